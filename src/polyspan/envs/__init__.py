@@ -1,0 +1,1 @@
+"""Tasks, their variants, and one way to step any environment in batches."""

@@ -1,0 +1,83 @@
+"""The one stepping interface: copies of an environment, side by side in lanes.
+
+Observations and actions are flat matrices (width, lanes) in the environment's own units.
+A batch never resets a lane unasked, so `step` always returns the true next observation.
+"""
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from typing import NamedTuple, Self
+
+import numpy as np
+
+from polyspan.arrays import Array
+from polyspan.policy.spaces import Space
+
+
+class Step(NamedTuple):
+    """New arrays, which the caller may keep. A broken simulation shows as a NaN reward."""
+
+    observations: Array  # (width, lanes)
+    rewards: Array  # (lanes,), like the flags below
+    terminated: Array
+    truncated: Array
+    valid: Array  # the lanes that made a transition; the others hold no information
+
+
+class Batch(ABC):
+    lanes: int
+    observation_space: Space
+    action_space: Space
+    limit: int | None = None  # the time limit that the environment declares
+    wrappers: tuple[str, ...] = ()
+    can_cut = True  # whether one lane can be reset in the middle of its episode
+    steps_before_use = 0  # steps that it took to open the batch
+
+    @abstractmethod
+    def reset(self, lanes: Array, seeds: Sequence[int] | None = None) -> Array:
+        """Start an episode in each of `lanes` (indices) and return their first observations.
+
+        Without seeds, each lane goes on with its own random stream.
+        """
+
+    @abstractmethod
+    def step(self, actions: Array, active: Array) -> Step:
+        """Advance the lanes where `active` is true."""
+
+    def close(self) -> None:  # noqa: B027
+        """Release whatever the batch opened."""
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+
+class Simulator(Batch):
+    """A batch whose physics is ours. It keeps each lane's clock and random stream."""
+
+    limit: int
+
+    def __init__(self, lanes: int) -> None:
+        self.lanes = lanes
+        self.ages = np.zeros(lanes, int)
+        self.rngs: dict[int, np.random.Generator] = {}
+
+    @abstractmethod
+    def start(self, lanes: Array, rngs: Sequence[np.random.Generator]) -> Array:
+        """Draw a start state for each of `lanes`, and return their observations."""
+
+    @abstractmethod
+    def advance(self, actions: Array, active: Array) -> tuple[Array, Array, Array]:
+        """Return the observations, the rewards and which lanes terminated."""
+
+    def reset(self, lanes: Array, seeds: Sequence[int] | None = None) -> Array:
+        if seeds is not None:
+            self.rngs |= zip(lanes.tolist(), map(np.random.default_rng, seeds), strict=True)
+        self.ages[lanes] = 0
+        return self.start(lanes, [self.rngs[lane] for lane in lanes.tolist()])
+
+    def step(self, actions: Array, active: Array) -> Step:
+        self.ages += active
+        return Step(*self.advance(actions, active), self.ages >= self.limit, active.copy())

@@ -1,0 +1,31 @@
+"""The errors that polyspan raises on purpose. The command prints each as one line."""
+
+import importlib
+from types import ModuleType
+
+
+class PolyspanError(Exception):
+    """A fault whose message names the cause, so that a traceback would add nothing."""
+
+
+class InputError(PolyspanError, ValueError):
+    """A wrong name, setting, file, observation or environment."""
+
+
+class SimulationError(PolyspanError, RuntimeError):
+    """An environment or the learner broke down while running."""
+
+
+class MissingExtraError(PolyspanError, ImportError):
+    """An optional dependency is not installed."""
+
+
+def import_extra(module: str, extra: str) -> ModuleType:
+    """Import an optional dependency, or say how to install it."""
+    try:
+        return importlib.import_module(module)
+    except ModuleNotFoundError as error:
+        raise MissingExtraError(
+            f"{error.name} is not installed; in your clone of polyspan, run: "
+            f'pip install ".[{extra}]"'
+        ) from error

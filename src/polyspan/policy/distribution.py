@@ -1,0 +1,102 @@
+"""The policy's distribution over actions: a Gaussian for each amount, a softmax for each choice.
+
+The actor's outputs hold, row by row, the means, the logits and the log standard deviations.
+"""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+
+from polyspan.arrays import Array, Namespace
+
+LOG_SQRT_TAU = 0.5 * math.log(math.tau)
+
+
+@dataclass(frozen=True)
+class Distribution:
+    bounded: tuple[bool, ...]  # for each amount: does [-1, 1] cover all that it can be?
+    choices: tuple[int, ...]  # for each choice: how many options it has
+
+    @property
+    def amounts(self) -> int:
+        return len(self.bounded)
+
+    @property
+    def size(self) -> int:
+        """How many means and logits there are. Every choice is padded to the widest."""
+        return self.amounts + len(self.choices) * max(self.choices, default=0)
+
+    def noise(self, rng: np.random.Generator, steps: int, samples: int) -> Array:
+        """All the randomness of `steps` calls of `sample`: normal and Gumbel draws."""
+        normal = rng.standard_normal((steps, self.amounts, samples), np.float32)
+        waits = rng.standard_exponential((steps, self.size - self.amounts, samples), np.float32)
+        return np.concatenate([normal, -np.log(waits + np.float32(1e-30))], axis=1)
+
+    def sample(self, xp: Namespace, outputs: Array, noise: Array | None = None) -> Array:
+        """Amounts, then the indices of the choices. With no noise, the likeliest action."""
+        amounts = self.means(outputs)
+        if noise is not None and self.amounts:
+            amounts = amounts + xp.exp(self._log_stds(outputs)) * noise[: self.amounts]
+        if not self.choices:
+            return amounts
+        logits = self._logits(outputs if noise is None else outputs[: self.size] + noise)
+        chosen = logits.argmax(axis=1).astype(outputs.dtype)
+        return xp.concatenate([amounts, chosen]) if self.amounts else chosen
+
+    def log_probability(self, xp: Namespace, outputs: Array, samples: Array) -> Array:
+        log_stds = self._log_stds(outputs)
+        distances = (samples[: self.amounts] - self.means(outputs)) * xp.exp(-log_stds)
+        total = (-0.5 * distances**2 - log_stds - LOG_SQRT_TAU).sum(axis=0)
+        if self.choices:
+            chosen = samples[self.amounts :, None] == np.arange(max(self.choices))[None, :, None]
+            total += xp.where(chosen, self._log_softmax(xp, outputs), 0).sum(axis=(0, 1))
+        return total
+
+    def entropy(self, xp: Namespace, outputs: Array) -> Array:
+        total = (self._log_stds(outputs) + LOG_SQRT_TAU + 0.5).sum(axis=0)
+        if self.choices:
+            log_p = self._log_softmax(xp, outputs)
+            total -= (xp.exp(log_p) * log_p).sum(axis=(0, 1))
+        return total
+
+    def kl(self, xp: Namespace, old: Array, new: Array) -> Array:
+        """KL(old ‖ new), exactly."""
+        widening = self._log_stds(new) - self._log_stds(old)
+        shift = (self.means(new) - self.means(old)) * xp.exp(-self._log_stds(new))
+        total = (widening + 0.5 * (xp.exp(-2 * widening) + shift**2 - 1)).sum(axis=0)
+        if self.choices:
+            log_p, log_q = self._log_softmax(xp, old), self._log_softmax(xp, new)
+            total += (xp.exp(log_p) * (log_p - log_q)).sum(axis=(0, 1))
+        return total
+
+    def overshoot(self, xp: Namespace, outputs: Array) -> Array:
+        """The squared distance by which the means lie outside the action bounds."""
+        outside = xp.maximum(xp.abs(self.means(outputs)) - 1, 0)
+        return (outside**2 * np.array(self.bounded, np.float32)[:, None]).sum(axis=0)
+
+    def expected(self, xp: Namespace, outputs: Array) -> Array:
+        """The means, then each option's probability: an action that gradients pass through."""
+        if not self.choices:
+            return self.means(outputs)
+        chances = xp.exp(self._log_softmax(xp, outputs)).reshape(-1, outputs.shape[1])
+        return xp.concatenate([self.means(outputs), chances])
+
+    def means(self, outputs: Array) -> Array:
+        return outputs[: self.amounts]
+
+    def _log_stds(self, outputs: Array) -> Array:
+        return outputs[self.size :]
+
+    def _logits(self, outputs: Array) -> Array:
+        shape = (len(self.choices), max(self.choices), outputs.shape[1])
+        logits = outputs[self.amounts : self.size].reshape(shape)
+        if min(self.choices) == shape[1]:
+            return logits
+        padding = np.arange(shape[1]) >= np.array(self.choices)[:, None]
+        return logits - np.float32(1e9) * padding[:, :, None]
+
+    def _log_softmax(self, xp: Namespace, outputs: Array) -> Array:
+        logits = self._logits(outputs)
+        logits = logits - logits.max(axis=1, keepdims=True)
+        return logits - xp.log(xp.exp(logits).sum(axis=1, keepdims=True))

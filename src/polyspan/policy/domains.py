@@ -1,0 +1,134 @@
+"""The points of a subspace, and how a point mixes the anchors. Points are columns."""
+
+import math
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+from typing import Annotated
+
+import numpy as np
+
+from polyspan.arrays import Array, Namespace
+from polyspan.errors import InputError
+from polyspan.settings import Checked, Range, Registry
+
+Anchors = Annotated[int, Range(1, 256)]
+
+
+@dataclass(frozen=True)
+class Domain(Checked, ABC):
+    anchors: Anchors
+
+    @property
+    def size(self) -> int:
+        """How many numbers a point has."""
+        return self.anchors
+
+    @property
+    def centre(self) -> Array:
+        return np.full(self.size, 1 / self.anchors)
+
+    def mix(self, xp: Namespace, points: Array) -> Array:
+        """The anchors' weights (anchors, count) at `points` (size, count)."""
+        return points
+
+    @abstractmethod
+    def draw(self, rng: np.random.Generator, count: int) -> Array:
+        """Uniformly random points."""
+
+    def spread(self, count: int) -> Array:
+        """`count` points that cover the domain evenly, always the same ones."""
+        cloud = np.hstack([self.corners(), self.draw(np.random.default_rng(0), 4096)])
+        chosen, distances = [], np.full(cloud.shape[1], np.inf)
+        for _ in range(count):
+            if distances.max() == 0:
+                distances[:] = np.inf  # a finite domain starts over
+            chosen.append(cloud[:, distances.argmax()])
+            distances = np.minimum(distances, np.abs(cloud - chosen[-1][:, None]).sum(axis=0))
+        return np.array(chosen).reshape(count, self.size).T
+
+    def corners(self) -> Array:
+        return np.eye(self.anchors)
+
+    def checked(self, point: object) -> Array:
+        """A user's point as a vector. It may lie outside the hull of the anchors."""
+        try:
+            vector = np.array(point, float, ndmin=1)
+        except (TypeError, ValueError):
+            vector = np.empty(0)
+        if vector.shape != (self.size,) or not np.isfinite(vector).all():
+            raise InputError(f"a point of {self} is {self.size} finite numbers, not {point!r}")
+        total = self.mix(np, vector[:, None]).sum()
+        if abs(total - 1) > 1e-4:
+            raise InputError(f"the numbers of a point must sum to 1, not {total:g}")
+        return vector
+
+
+@dataclass(frozen=True)
+class Simplex(Domain):
+    """The convex hull of the anchors. A point is their weights."""
+
+    def draw(self, rng: np.random.Generator, count: int) -> Array:
+        waits = rng.standard_exponential((self.anchors, count))
+        return waits / waits.sum(axis=0)
+
+    def spread(self, count: int) -> Array:
+        if self.anchors != 2:
+            return super().spread(count)
+        t = np.linspace(0, 1, count)
+        return np.array([1 - t, t])
+
+
+@dataclass(frozen=True)
+class Vertices(Domain):
+    """The anchors themselves. A point is one-hot."""
+
+    @property
+    def centre(self) -> Array:
+        return self.corners()[:, 0]
+
+    def draw(self, rng: np.random.Generator, count: int) -> Array:
+        return self.corners()[:, rng.integers(self.anchors, size=count)]
+
+
+@dataclass(frozen=True)
+class Cube(Domain):
+    """The box [0, 1]ⁿ, whose origin is the first anchor and whose axes end at the others."""
+
+    @property
+    def size(self) -> int:
+        return self.anchors - 1
+
+    @property
+    def centre(self) -> Array:
+        return np.full(self.size, 0.5)
+
+    def mix(self, xp: Namespace, points: Array) -> Array:
+        return xp.concatenate([1 - points.sum(axis=0, keepdims=True), points])
+
+    def draw(self, rng: np.random.Generator, count: int) -> Array:
+        return rng.random((self.size, count))
+
+    def spread(self, count: int) -> Array:
+        return np.linspace(0, 1, count)[None] if self.size == 1 else super().spread(count)
+
+    def corners(self) -> Array:
+        return np.array([np.zeros(self.size), np.ones(self.size)]).T
+
+
+@dataclass(frozen=True)
+class Curve(Cube):
+    """The Bézier curve with the anchors as its control points. A point is t in [0, 1]."""
+
+    @property
+    def size(self) -> int:
+        return 1
+
+    def mix(self, xp: Namespace, points: Array) -> Array:
+        t, degree = points[0], self.anchors - 1
+        terms = [math.comb(degree, i) * t**i * (1 - t) ** (degree - i) for i in range(degree + 1)]
+        return xp.stack(terms)
+
+
+DOMAINS: Registry[Domain] = Registry(
+    "domain", Domain, {"simplex": Simplex, "vertices": Vertices, "cube": Cube, "curve": Curve}
+)

@@ -1,0 +1,190 @@
+"""A subspace of policies, standing at one of its points."""
+
+import itertools
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from polyspan.arrays import Array
+from polyspan.errors import InputError
+from polyspan.policy import file
+from polyspan.policy.coding import Decoder, Encoder
+from polyspan.policy.domains import DOMAINS, Domain
+from polyspan.policy.history import History
+from polyspan.policy.network import ACTIVATIONS, Actor, Layer
+from polyspan.policy.normaliser import Normaliser
+from polyspan.policy.spaces import Space
+from polyspan.settings import choose
+from polyspan.storage import PathLike
+
+FILE_NAME = "policy.safetensors"  # inside a run folder
+ONE_ANCHOR = np.ones((1, 1), np.float32)
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Policy:
+    """Anchors, a domain of points, and the point at which `act` acts."""
+
+    actor: Actor
+    activation: str
+    normaliser: Normaliser
+    observation_space: Space
+    action_space: Space
+    domain: Domain
+    point: Array
+    probes: Array  # network inputs met in training, on which members are compared
+    origin: Mapping[str, Any] = field(default_factory=dict)  # the environment and the settings
+    history: History | None = None  # only on the result of `train`
+
+    def at(self, point: object) -> "Policy":
+        """The same subspace, acting at `point`."""
+        return replace(self, point=self.domain.checked(point))
+
+    def act(
+        self, observation: Any, *, sample: bool = False, rng: np.random.Generator | None = None
+    ) -> Any:
+        """The action for one observation, or the actions for a batch.
+
+        The action is the likeliest one, unless `sample` asks for a draw (from `rng`, if given).
+        """
+        columns, batched = self.observation_space.columns(observation)
+        if not np.isfinite(columns).all():
+            raise InputError("the observation holds a NaN or an infinity")
+        noise = None
+        if sample:
+            rng = np.random.default_rng(rng)
+            noise = self.decoder.distribution.noise(rng, 1, columns.shape[1])[0]
+        actions = self.action_space.unflatten(self.flat_actions(columns, noise))
+        return actions if batched else self.action_space.item(actions, 0)
+
+    def predict(
+        self,
+        observation: Any,
+        state: Any = None,
+        episode_start: Any = None,
+        deterministic: bool = True,
+    ) -> tuple[Any, Any]:
+        """`act` with Stable-Baselines3's signature, for its `evaluate_policy`."""
+        return self.act(observation, sample=not deterministic), state
+
+    def flat_actions(
+        self, observations: Array, noise: Array | None = None, points: Array | None = None
+    ) -> Array:
+        """Act on flat observations, each at its own column of `points` if those are given."""
+        inputs = self.normaliser(np, self.encoder(observations))
+        actor, mix = (self._member, ONE_ANCHOR) if points is None else (self.actor, self._mix(points))
+        outputs = actor.outputs(np, self.activation, inputs, mix)
+        return self.decoder(np, self.decoder.distribution.sample(np, outputs, noise))
+
+    def behaviour_distance(self) -> float:
+        """How differently the far ends of the subspace act on states met in training.
+
+        It is the mean, over pairs of ends and parts of the action, of an amount's difference as
+        a share of its range, or of a choice's total variation distance: 0 is alike, 1 opposite.
+        """
+        ends, distribution = self.domain.corners(), self.decoder.distribution
+        count = self.probes.shape[1]
+        if ends.shape[1] < 2 or not count:
+            return 0.0
+        inputs = np.tile(self.probes, ends.shape[1])
+        outputs = self.actor.outputs(np, self.activation, inputs, self._mix(ends))
+        expected = distribution.expected(np, outputs)
+        bounded = np.flatnonzero(distribution.bounded)
+        expected[bounded] = expected[bounded].clip(-1, 1)
+        pairs = itertools.combinations(np.split(expected, ends.shape[1], axis=1), 2)
+        total = np.mean([np.abs(one - other).sum() for one, other in pairs])
+        return float(total / (2 * count * self.action_space.width))
+
+    def weight_distance(self) -> float:
+        """The mean distance between two anchors' parameters, relative to an anchor's norm."""
+        if self.domain.anchors == 1:
+            return 0.0
+        parts = [part.reshape(len(part), -1) for layer in self.actor.layers for part in layer]
+        products = sum((part @ part.T for part in parts), np.zeros((self.domain.anchors,) * 2))
+        norms = np.diag(products)
+        squares = (norms[:, None] + norms - 2 * products)[np.triu_indices(len(norms), 1)]
+        return float(np.sqrt(squares.clip(0)).mean() / np.sqrt(norms).mean())
+
+    def save(self, path: PathLike) -> None:
+        """Write the whole subspace and its point to one file, atomically."""
+        tensors = {"log_std": self.actor.log_std, "point": self.point, "probes": self.probes}
+        tensors |= {f"normaliser.{k}": v for k, v in self.normaliser._asdict().items()}
+        for depth, layer in enumerate(self.actor.layers):
+            tensors |= {f"layers.{depth}.{k}": v for k, v in layer._asdict().items()}
+        description = {
+            "layers": len(self.actor.layers),
+            "activation": self.activation,
+            "observation_space": self.observation_space.to_json(),
+            "action_space": self.action_space.to_json(),
+            "domain": DOMAINS.table(self.domain),
+            "origin": self.origin,
+        }
+        if description["domain"]["name"] not in DOMAINS.kinds:  # type: ignore[index]
+            raise InputError(f"a policy file holds only the domains {', '.join(DOMAINS.kinds)}")
+        file.write(Path(path), description, tensors)
+
+    @cached_property
+    def encoder(self) -> Encoder:
+        return Encoder(self.observation_space)
+
+    @cached_property
+    def decoder(self) -> Decoder:
+        return Decoder(self.action_space)
+
+    @cached_property
+    def _member(self) -> Actor:
+        return self.actor.at(self._mix(self.point[:, None]))
+
+    def _mix(self, points: Array) -> Array:
+        return self.domain.mix(np, points).astype(np.float32)
+
+    def __repr__(self) -> str:
+        return f"Policy({self.domain}, point={np.round(self.point, 3).tolist()})"
+
+
+def load(path: PathLike) -> Policy:
+    """Open a policy file, or the policy of a run folder. No code in or named by it is run."""
+    path = Path(path) / FILE_NAME if Path(path).is_dir() else Path(path)
+    description, tensors = file.read(path)
+    try:
+        layers = tuple(
+            Layer(tensors[f"layers.{depth}.weight"], tensors[f"layers.{depth}.bias"])
+            for depth in range(description["layers"])
+        )
+        table = description["domain"]
+        domain = DOMAINS.kinds[table["name"]](table["anchors"])
+        policy = Policy(
+            Actor(layers, tensors["log_std"]),
+            choose(description["activation"], ACTIVATIONS, "activation"),
+            Normaliser(*(tensors[f"normaliser.{name}"] for name in Normaliser._fields)),
+            Space.from_json(description["observation_space"]),
+            Space.from_json(description["action_space"]),
+            domain,
+            domain.checked(tensors["point"]),
+            tensors["probes"],
+            dict(description["origin"]),
+        )
+        _check_shapes(policy)
+    except (LookupError, TypeError, ValueError, OverflowError, RecursionError) as error:
+        raise InputError(f"{path} does not describe a whole policy: {error!r:.200}") from error
+    return policy
+
+
+def _check_shapes(policy: Policy) -> None:
+    distribution, inputs = policy.decoder.distribution, policy.encoder.size
+    mean, scale, clip = policy.normaliser
+    fits = mean.shape == scale.shape == (inputs, 1) and clip.shape == ()
+    fits &= policy.probes.ndim == 2 and len(policy.probes) == inputs
+    expected = [(policy.actor.log_std, (distribution.amounts,))]
+    for weight, bias in policy.actor.layers:
+        outputs = bias.shape[-1]
+        expected += [(weight, (outputs, inputs)), (bias, (outputs,))]
+        inputs = outputs
+    for array, shape in expected:
+        fits &= array.shape in ((1, *shape), (policy.domain.anchors, *shape))
+    if not fits or inputs != distribution.size:
+        raise ValueError("the shapes of its arrays do not fit its spaces")

@@ -1,0 +1,166 @@
+"""Observation and action spaces, and how their values become flat rows of numbers."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, Self
+
+import numpy as np
+
+from polyspan.arrays import Array
+from polyspan.errors import InputError
+
+LEAVES = ("Box", "Discrete", "MultiDiscrete", "MultiBinary")
+CONTAINERS = ("Tuple", "Dict")
+
+
+@dataclass(frozen=True)
+class Space:
+    """A Gymnasium space of fixed size, described without Gymnasium.
+
+    `low` and `high` hold the inclusive bounds of each number in a flat value.
+    """
+
+    kind: str
+    low: tuple[float, ...]
+    high: tuple[float, ...]
+    shape: tuple[int, ...] = ()
+    dtype: str = ""
+    keys: tuple[str | int, ...] = ()
+    parts: tuple["Space", ...] = ()
+
+    @classmethod
+    def leaf(cls, kind: str, low: Any, high: Any, dtype: Any) -> Self:
+        low, high = np.broadcast_arrays(np.asarray(low, float), np.asarray(high, float))
+        bounds = tuple(low.ravel().tolist()), tuple(high.ravel().tolist())
+        return cls(kind, *bounds, low.shape, np.dtype(dtype).name)
+
+    @classmethod
+    def box(cls, low: Any, high: Any, dtype: Any = np.float32) -> Self:
+        return cls.leaf("Box", np.asarray(low, dtype), np.asarray(high, dtype), dtype)
+
+    @classmethod
+    def discrete(cls, count: int) -> Self:
+        return cls.leaf("Discrete", 0, count - 1, np.int64)
+
+    @classmethod
+    def container(cls, kind: str, parts: Mapping[Any, "Space"]) -> Self:
+        low = tuple(bound for part in parts.values() for bound in part.low)
+        high = tuple(bound for part in parts.values() for bound in part.high)
+        return cls(kind, low, high, keys=tuple(parts), parts=tuple(parts.values()))
+
+    @property
+    def width(self) -> int:
+        """How many numbers a flat value has."""
+        return len(self.low)
+
+    @cached_property
+    def leaves(self) -> tuple["Space", ...]:
+        if self.kind in LEAVES:
+            return (self,)
+        return tuple(leaf for part in self.parts for leaf in part.leaves)
+
+    @cached_property
+    def continuous(self) -> Array:
+        """Which numbers of a flat value are amounts; the others name a choice."""
+        widths = [leaf.width for leaf in self.leaves]
+        return np.repeat([leaf.kind == "Box" for leaf in self.leaves], widths)
+
+    def flatten(self, value: Any) -> Array:
+        """One value as a vector. Stray axes of length one are let through."""
+        if self.kind in CONTAINERS:
+            return np.concatenate([part.flatten(item) for part, item in self._paired(value)])
+        array = self._numbers(value)
+        if array.shape != self.shape and array.squeeze().shape != _squeezed(self.shape):
+            raise InputError(f"expected the shape {self.shape} of {self}, not {array.shape}")
+        return array.ravel()
+
+    def columns(self, value: Any) -> tuple[Array, bool]:
+        """One value or a batch as a matrix (width, samples), and whether it was a batch."""
+        if self.kind in CONTAINERS:
+            found = [part.columns(item) for part, item in self._paired(value)]
+            if len({(matrix.shape[1], batched) for matrix, batched in found}) > 1:
+                raise InputError(f"the parts of a value of {self} differ in their batch size")
+            return np.concatenate([matrix for matrix, _ in found]), found[0][1]
+        array = self._numbers(value)
+        if array.shape == self.shape:
+            return array.reshape(-1, 1), False
+        if array.ndim and array.shape[1:] == self.shape:
+            return array.reshape(len(array), self.width).T, True
+        raise InputError(f"expected the shape {self.shape} or a batch of it, not {array.shape}")
+
+    def unflatten(self, columns: Array) -> Any:
+        """A matrix (width, samples) as a batch, laid out as a vector environment takes it."""
+        if self.kind in LEAVES:
+            return columns.T.astype(self.dtype, order="C").reshape(columns.shape[1], *self.shape)
+        pieces = np.split(columns, np.cumsum([part.width for part in self.parts])[:-1])
+        return self._joined([p.unflatten(c) for p, c in zip(self.parts, pieces, strict=True)])
+
+    def item(self, batch: Any, index: int) -> Any:
+        """One value of a batch."""
+        if self.kind in LEAVES:
+            return batch[index] if self.kind == "Discrete" else batch[index, ...]
+        return self._joined([part.item(item, index) for part, item in self._paired(batch)])
+
+    def matches(self, other: "Space") -> bool:
+        """Whether both spaces hold the same values, whatever their floating-point precision."""
+        if (self.kind, self.shape, self.keys) != (other.kind, other.shape, other.keys):
+            return False
+        if self.kind in CONTAINERS:
+            return all(a.matches(b) for a, b in zip(self.parts, other.parts, strict=True))
+        return np.allclose((self.low, self.high), (other.low, other.high), rtol=1e-6, atol=0)
+
+    def to_json(self) -> dict[str, Any]:
+        if self.kind in CONTAINERS:
+            parts = [part.to_json() for part in self.parts]
+            return {"kind": self.kind, "keys": self.keys, "parts": parts}
+        # JSON has no infinity, so an open bound is stored as the text "inf" or "-inf".
+        low, high = ([b if math.isfinite(b) else str(b) for b in s] for s in (self.low, self.high))
+        return dict(kind=self.kind, shape=self.shape, dtype=self.dtype, low=low, high=high)
+
+    @classmethod
+    def from_json(cls, record: Mapping[str, Any]) -> Self:
+        if record["kind"] in CONTAINERS:
+            parts = map(cls.from_json, record["parts"])
+            return cls.container(record["kind"], dict(zip(record["keys"], parts, strict=True)))
+        if record["kind"] not in LEAVES or np.dtype(record["dtype"]).kind not in "fiub":
+            raise ValueError(f"unknown space {record['kind']} of {record['dtype']}")
+        low, high = (np.array(record[k], float).reshape(record["shape"]) for k in ("low", "high"))
+        return cls.leaf(record["kind"], low, high, record["dtype"])
+
+    def __str__(self) -> str:
+        if self.kind in CONTAINERS:
+            parts = (f"{key!r}: {part}" for key, part in zip(self.keys, self.parts, strict=True))
+            return f"{self.kind}({', '.join(parts)})"
+        return f"{self.kind}({_brief(self.low)} to {_brief(self.high)}, {self.shape}, {self.dtype})"
+
+    def _numbers(self, value: Any) -> Array:
+        try:
+            array = np.asarray(value)
+            if array.dtype.kind in "fiub" or (array.dtype.kind == "O" and value is not None):
+                return array.astype(np.float64)
+        except (TypeError, ValueError):
+            pass
+        raise InputError(f"expected numbers for {self}, not {value!r:.80}")
+
+    def _paired(self, value: Any) -> list[tuple["Space", Any]]:
+        try:
+            if self.kind == "Dict" or len(value) == len(self.parts):
+                return [(part, value[k]) for k, part in zip(self.keys, self.parts, strict=True)]
+        except (KeyError, IndexError, TypeError):
+            pass
+        raise InputError(f"expected a value with the parts {self.keys}, not {value!r:.80}")
+
+    def _joined(self, values: list[Any]) -> Any:
+        return dict(zip(self.keys, values, strict=True)) if self.kind == "Dict" else tuple(values)
+
+
+def _squeezed(shape: tuple[int, ...]) -> tuple[int, ...]:
+    return tuple(length for length in shape if length != 1)
+
+
+def _brief(bounds: tuple[float, ...]) -> str:
+    if len(set(bounds)) == 1:
+        return f"{bounds[0]:g}"
+    return f"[{' '.join(f'{b:g}' for b in bounds[:12])}{' ...' if len(bounds) > 12 else ''}]"
