@@ -258,6 +258,11 @@ def test_absurd_factors_are_refused_or_reported(family):
     assert np.isnan(run(opened(family, motor=1e12), steps=1)[0, -1, 0])
 
 
+def test_a_model_with_a_singular_inertia_is_refused():
+    with pytest.raises(InputError, match="singular"):
+        opened(CHEETAH, foot=1e6)
+
+
 def test_the_named_variants():
     assert [len(family.variants) for family in FAMILIES] == [16, 15, 0, 0]
     assert CHEETAH.variants["foot-x0.75"].factors == {"foot": 0.75}

@@ -1,5 +1,6 @@
 """Compile a robot's model with its factors, so that MuJoCo derives everything that follows."""
 
+import warnings
 from collections.abc import Mapping
 from fnmatch import fnmatchcase
 from importlib.resources import files
@@ -32,12 +33,13 @@ def compile_model(robot: Robot, factors: Mapping[str, float]) -> mujoco.MjModel:
                 _resize(geom, stock.geom(geom.name).size[1], factors[part])
 
     try:
-        model = spec.compile()
+        with warnings.catch_warnings(action="error", category=UserWarning):  # a singular inertia
+            model = spec.compile()
         if total_mass > 0:
             growth = model.body_mass.sum() / stock.body_mass.sum()
             mujoco.mj_setTotalmass(model, total_mass * growth)
             mujoco.mj_setConst(model, mujoco.MjData(model))
-    except (ValueError, mujoco.FatalError) as error:
+    except (ValueError, UserWarning, mujoco.FatalError) as error:
         changes = ", ".join(f"{name} ×{value:g}" for name, value in factors.items() if value != 1)
         reason = str(error).splitlines()[0].removeprefix("Error: ")
         raise InputError(f"MuJoCo cannot build {robot.id} with {changes}: {reason}") from error
