@@ -1,3 +1,76 @@
-"""Train a subspace of policies once, then adapt to a changed system in a few episodes."""
+"""Train a subspace of policies once, then adapt to a changed system in a few episodes.
+
+Each name is imported when it is first used, so that loading and running a policy never imports
+JAX.
+"""
+
+import importlib
+from typing import TYPE_CHECKING, Any
 
 __version__ = "0.1.0"
+
+if TYPE_CHECKING:
+    from polyspan.adaptation.running import Adaptation, Score, adapt, evaluate
+    from polyspan.adaptation.search import Search, SearchWarning
+    from polyspan.adaptation.strategies import Grid, Random, Strategy
+    from polyspan.adaptation.trial import Trial
+    from polyspan.envs.faults import (
+        BiasedSensors,
+        DeadActuators,
+        DeadSensors,
+        DelayedActuators,
+        Distractors,
+        Fault,
+        NoisySensors,
+        WeakActuators,
+    )
+    from polyspan.envs.tasks import Task, task
+    from polyspan.errors import InputError, MissingExtraError, PolyspanError, SimulationError
+    from polyspan.policy.domains import Cube, Curve, Simplex, Vertices
+    from polyspan.policy.history import History
+    from polyspan.policy.policy import Policy, load
+    from polyspan.training.algorithms import A2C, PPO, PPOKL, Algorithm, Reinforce
+    from polyspan.training.methods import (
+        DIAYN,
+        DIAYNL2,
+        BoP,
+        CoP,
+        Ensemble,
+        LatentConditioned,
+        LoP,
+        Method,
+        Single,
+        Span,
+    )
+    from polyspan.training.networks import MLP
+    from polyspan.training.train import train
+
+_NAMES = {
+    "adaptation.running": "Adaptation Score adapt evaluate",
+    "adaptation.search": "Search SearchWarning",
+    "adaptation.strategies": "Grid Random Strategy",
+    "adaptation.trial": "Trial",
+    "envs.faults": "BiasedSensors DeadActuators DeadSensors DelayedActuators Distractors Fault "
+    "NoisySensors WeakActuators",
+    "envs.tasks": "Task task",
+    "errors": "InputError MissingExtraError PolyspanError SimulationError",
+    "policy.domains": "Cube Curve Simplex Vertices",
+    "policy.history": "History",
+    "policy.policy": "Policy load",
+    "training.algorithms": "A2C PPO PPOKL Algorithm Reinforce",
+    "training.methods": "DIAYN DIAYNL2 BoP CoP Ensemble LatentConditioned LoP Method Single Span",
+    "training.networks": "MLP",
+    "training.train": "train",
+}
+_MODULE_OF = {name: module for module, names in _NAMES.items() for name in names.split()}
+
+if not TYPE_CHECKING:
+    __all__ = sorted(_MODULE_OF)
+
+    def __getattr__(name: str) -> Any:
+        if name not in _MODULE_OF:
+            raise AttributeError(f"module 'polyspan' has no attribute {name!r}")
+        return getattr(importlib.import_module(f"polyspan.{_MODULE_OF[name]}"), name)
+
+    def __dir__() -> list[str]:
+        return [*__all__, "__version__"]

@@ -11,7 +11,10 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from polyspan.arrays import Array
+from polyspan.errors import SimulationError
 from polyspan.policy.spaces import Space
+
+EPISODE_CAP = 100_000  # steps, unless the environment declares a longer time limit
 
 
 class Step(NamedTuple):
@@ -23,6 +26,11 @@ class Step(NamedTuple):
     truncated: Array
     valid: Array  # the lanes that made a transition; the others hold no information
 
+    def broken(self) -> Array:
+        """The lanes that gave a NaN or an infinity."""
+        finite = np.isfinite(self.observations).all(axis=0) & np.isfinite(self.rewards)
+        return self.valid & ~finite
+
 
 class Batch(ABC):
     lanes: int
@@ -31,7 +39,7 @@ class Batch(ABC):
     limit: int | None = None  # the time limit that the environment declares
     wrappers: tuple[str, ...] = ()
     can_cut = True  # whether one lane can be reset in the middle of its episode
-    steps_before_use = 0  # steps that it took to open the batch
+    unseen_steps = 0  # steps that were taken, but were valid in no `Step`
 
     @abstractmethod
     def reset(self, lanes: Array, seeds: Sequence[int] | None = None) -> Array:
@@ -81,3 +89,12 @@ class Simulator(Batch):
     def step(self, actions: Array, active: Array) -> Step:
         self.ages += active
         return Step(*self.advance(actions, active), self.ages >= self.limit, active.copy())
+
+
+def check_episode_length(batch: Batch, length: int) -> None:
+    cap = max(EPISODE_CAP, batch.limit or 0)
+    if length >= cap:
+        raise SimulationError(
+            f"an episode has not ended after {cap:,} steps; give the environment a time limit, "
+            "for example with gymnasium.wrappers.TimeLimit"
+        )

@@ -21,7 +21,7 @@ class Encoder:
     def __init__(self, space: Space) -> None:
         self.space = space
         self.counts = _choice_counts(space)[:, None]
-        self.first = np.array(space.low)[~space.continuous, None]
+        self.first = space.bounds[0, ~space.continuous]
         self.amounts = int(space.continuous.sum())
         self.size = self.amounts + int(self.counts.sum())
         self.offsets = self.amounts + np.cumsum(self.counts, axis=0) - self.counts
@@ -47,7 +47,7 @@ class Decoder:
     """
 
     def __init__(self, space: Space) -> None:
-        self.low, self.high = np.array(space.low)[:, None], np.array(space.high)[:, None]
+        self.low, self.high = space.bounds
         amount = space.continuous[:, None]
         has_low, has_high = self.low > -UNBOUNDED, self.high < UNBOUNDED
         low, high = np.where(has_low, self.low, 0), np.where(has_high, self.high, 0)

@@ -1,6 +1,7 @@
 """A subspace of policies, standing at one of its points."""
 
 import itertools
+import os
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -76,7 +77,9 @@ class Policy:
     ) -> Array:
         """Act on flat observations, each at its own column of `points` if those are given."""
         inputs = self.normaliser(np, self.encoder(observations))
-        actor, mix = (self._member, ONE_ANCHOR) if points is None else (self.actor, self._mix(points))
+        actor, mix = (
+            (self.member, ONE_ANCHOR) if points is None else (self.actor, self._mix(points))
+        )
         outputs = actor.outputs(np, self.activation, inputs, mix)
         return self.decoder(np, self.decoder.distribution.sample(np, outputs, noise))
 
@@ -136,7 +139,8 @@ class Policy:
         return Decoder(self.action_space)
 
     @cached_property
-    def _member(self) -> Actor:
+    def member(self) -> Actor:
+        """The weights at the policy's point."""
         return self.actor.at(self._mix(self.point[:, None]))
 
     def _mix(self, points: Array) -> Array:
@@ -172,6 +176,16 @@ def load(path: PathLike) -> Policy:
     except (LookupError, TypeError, ValueError, OverflowError, RecursionError) as error:
         raise InputError(f"{path} does not describe a whole policy: {error!r:.200}") from error
     return policy
+
+
+def as_policy(given: Policy | PathLike) -> Policy:
+    if isinstance(given, Policy):
+        return given
+    if isinstance(given, str | os.PathLike):
+        return load(given)
+    raise InputError(
+        f"expected a Policy, a policy file or a run folder, not {type(given).__name__}"
+    )
 
 
 def _check_shapes(policy: Policy) -> None:

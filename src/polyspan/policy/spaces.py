@@ -67,6 +67,16 @@ class Space:
         widths = [leaf.width for leaf in self.leaves]
         return np.repeat([leaf.kind == "Box" for leaf in self.leaves], widths)
 
+    @cached_property
+    def bounds(self) -> Array:
+        """`low` and `high` as columns."""
+        return np.array([self.low, self.high])[:, :, None]
+
+    @cached_property
+    def nearest_zero(self) -> Array:
+        """A column that is sure to lie in the space."""
+        return np.zeros((self.width, 1)).clip(*self.bounds)
+
     def flatten(self, value: Any) -> Array:
         """One value as a vector. Stray axes of length one are let through."""
         if self.kind in CONTAINERS:

@@ -1,0 +1,3 @@
+from polyspan.cli.main import main
+
+main()

@@ -1,0 +1,1 @@
+"""Finding the member that works on a changed system, and scoring a policy."""

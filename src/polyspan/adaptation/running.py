@@ -1,0 +1,142 @@
+"""`adapt` and `evaluate`: the episodes are run for you."""
+
+import math
+from dataclasses import dataclass
+from typing import Annotated
+
+import numpy as np
+
+from polyspan.adaptation.search import Search
+from polyspan.adaptation.strategies import Strategy
+from polyspan.adaptation.trial import Trial
+from polyspan.arrays import Array
+from polyspan.envs.batch import Batch
+from polyspan.envs.episodes import run_episodes
+from polyspan.envs.tasks import Environment, Task, task
+from polyspan.errors import SimulationError
+from polyspan.policy.policy import Policy, as_policy
+from polyspan.seeds import reset_seeds
+from polyspan.settings import Episodes, Range, Seed, checked
+from polyspan.storage import PathLike
+
+BUILT_IN_LANES = 256
+
+
+@dataclass(frozen=True, eq=False)
+class Adaptation:
+    """The trials' returns chose the winner, so they flatter it: score it with `evaluate`."""
+
+    policy: Policy
+    trials: tuple[Trial, ...]
+    steps: int
+    deterministic: bool
+    notes: tuple[str, ...]  # the warnings that were given
+
+    @property
+    def point(self) -> Array:
+        return self.policy.point
+
+
+@dataclass(frozen=True, eq=False)
+class Score:
+    returns: Array
+    lengths: Array
+    deterministic: bool
+
+    @property
+    def mean(self) -> float:
+        return float(self.returns.mean())
+
+    @property
+    def standard_error(self) -> float | None:
+        """Of the mean; one episode has none."""
+        count = len(self.returns)
+        return float(self.returns.std(ddof=1)) / math.sqrt(count) if count > 1 else None
+
+    def __str__(self) -> str:
+        error = "" if self.standard_error is None else f" ± {self.standard_error:.3g}"
+        mode = "deterministic" if self.deterministic else "sampled"
+        episodes = f"{len(self.returns)} episode{'s' if len(self.returns) > 1 else ''}"
+        return f"{self.mean:.5g}{error} ({episodes}, {mode} actions)"
+
+
+def adapt(
+    policy: Policy | PathLike,
+    env: Environment,
+    episodes: int = 10,
+    *,
+    seed: int = 0,
+    strategy: str | Strategy = "grid",
+    sample: bool = False,
+    minimise: bool = False,
+    num_envs: int | None = None,
+) -> Adaptation:
+    """Find the member of `policy` that does best on `env`, in exactly `episodes` episodes.
+
+    Args:
+        policy: A policy, a policy file or a run folder.
+        env: An id, a `Task`, a function that makes an environment, or an environment.
+        episodes: The number of trials. The first is the unadapted policy.
+        seed: Fixes the start state, which the trials share.
+        strategy: A name or a `Strategy`.
+        sample: Draw the actions, and do not take the likeliest.
+        minimise: Look for the lowest sum of rewards.
+        num_envs: How many instances to open. For your own environment the default is one.
+    """
+    target = task(env)
+    search = Search(
+        policy,
+        episodes,
+        strategy=strategy,
+        seed=seed,
+        minimise=minimise,
+        shared_starts=target.family is not None,  # a user's environment may ignore its seed
+    )
+    seeds, steps, failure = reset_seeds(search.seed, "adaptation", search.episodes), 0, ""
+    with _opened(target, search.episodes, num_envs) as batch:
+        while not search.done:
+            trials = search.ask_all()
+            points = np.transpose([trial.point for trial in trials])
+            starts = [seeds[trial.repeat] for trial in trials]
+            results = run_episodes(batch, search.policy, starts, points=points, sample=sample)
+            for trial, episode in zip(trials, results, strict=True):
+                search.tell(trial, episode.total)
+                steps += episode.length
+                if episode.fault:
+                    failure = f"Trial {trial.number} failed: {target} gave {episode.fault}."
+                    search.note(failure)
+        steps += batch.unseen_steps
+    try:
+        return Adaptation(search.best, search.trials, steps, not sample, tuple(search.notes))
+    except SimulationError as error:
+        raise SimulationError(f"{error}. {failure}") from None
+
+
+def evaluate(
+    policy: Policy | PathLike,
+    env: Environment,
+    episodes: int = 20,
+    *,
+    seed: int = 0,
+    sample: bool = False,
+    num_envs: int | None = None,
+) -> Score:
+    """Score `policy` on exactly `episodes` episodes, none of which training or adapting saw.
+
+    The arguments are as for `adapt`. Policies scored with one seed meet the same start states.
+    """
+    policy, target = as_policy(policy), task(env)
+    episodes = checked("episodes", episodes, Episodes)
+    seeds = reset_seeds(checked("seed", seed, Seed), "evaluation", episodes)
+    with _opened(target, episodes, num_envs) as batch:
+        results = run_episodes(batch, policy, seeds, sample=sample)
+    for number, episode in enumerate(results):
+        if episode.fault:
+            raise SimulationError(f"{target} gave {episode.fault} of episode {number}")
+    returns, lengths = [e.total for e in results], [e.length for e in results]
+    return Score(np.array(returns), np.array(lengths), not sample)
+
+
+def _opened(target: Task, episodes: int, num_envs: int | None) -> Batch:
+    lanes = checked("num_envs", num_envs, Annotated[int, Range(1, 65_536)] | None)
+    return target.open(min(episodes, lanes or (BUILT_IN_LANES if target.family else 1)))

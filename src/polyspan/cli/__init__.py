@@ -1,0 +1,1 @@
+"""The `polyspan` command: parse, call the library, print."""

@@ -1,0 +1,154 @@
+"""`polyspan adapt` and `polyspan evaluate`."""
+
+from dataclasses import replace
+from pathlib import Path
+from typing import Annotated, Any
+
+import polyspan as ps
+from polyspan.cli.options import UNCHANGED, ChangeOptions, Changes, print_json, shown_as
+from polyspan.errors import InputError
+from polyspan.settings import Range, checked
+
+PolicyPath = Annotated[Path, shown_as("POLICY")]
+Env = Annotated[str | None, shown_as("[ENV]")]
+Instances = Annotated[int | None, shown_as("N")]
+SCORE_EPISODES = 50
+
+
+def adapt(
+    policy: PolicyPath,
+    env: Env = None,
+    /,
+    episodes: int = 10,
+    out: Annotated[Path | None, shown_as("FILE")] = None,
+    plot: Annotated[Path | None, shown_as("FILE")] = None,
+    score: Annotated[int | None, shown_as("N")] = None,
+    strategy: str = "grid",
+    seed: int = 0,
+    sample: bool = False,
+    num_envs: Instances = None,
+    json: bool = False,
+    changes: ChangeOptions = UNCHANGED,
+) -> None:
+    """Find the member of a trained subspace that works on a changed system.
+
+    Args:
+        policy: A policy file or a run folder.
+        env: The environment. The default is the one that the policy was trained on.
+        episodes: How many trials to run. The first is the unadapted policy.
+        out: A new file for the adapted policy.
+        plot: A new .png, .svg or .pdf file for a picture of return against point.
+        score: Fresh episodes on which to score the policy before and after, N each. The default
+            is 50 on a built-in task, and 0 on your own environment.
+        strategy: grid, random, or module:Object.
+        seed: Fixes the start states.
+        sample: Draw the actions, and do not take the likeliest.
+        num_envs: How many instances of your environment to open. The default is one.
+        json: Print the result as JSON.
+    """
+    from polyspan.pictures import check_format, draw_trials
+
+    unadapted = ps.load(policy)
+    target = _target(unadapted, env, changes)
+    score = checked("score", score, Annotated[int, Range(0, 1_000_000)] | None)
+    if plot:
+        check_format(plot)
+    for path in filter(None, (out, plot)):  # now, and not once the trials are spent
+        if path.exists():
+            raise InputError(f"{path} already exists; choose another name")
+        path.parent.mkdir(parents=True, exist_ok=True)
+    shared: dict[str, Any] = dict(seed=seed, sample=sample, num_envs=num_envs)
+    found = ps.adapt(unadapted, target, episodes, strategy=strategy, **shared)
+    chosen = next(trial.number for trial in found.trials if trial.policy is found.policy)
+    if out:
+        found.policy.save(out)
+    if plot:
+        draw_trials(
+            [t.point for t in found.trials],
+            [t.value for t in found.trials],
+            chosen,
+            str(target),
+            plot,
+        )
+    if not json:
+        _print_trials(found, target, chosen)
+
+    scores = {}
+    if count := (SCORE_EPISODES if target.family else 0) if score is None else score:
+        both = {"before": unadapted, "after": found.policy}
+        scores = {when: ps.evaluate(each, target, count, **shared) for when, each in both.items()}
+    if json:
+        trials = [{"point": t.point, "return": t.value, "failed": t.failed} for t in found.trials]
+        report = {"env": str(target), "trials": trials, "chosen": chosen, "point": found.point}
+        report |= {"steps": found.steps, "deterministic": found.deterministic, "notes": found.notes}
+        print_json(
+            report
+            | {when: _report(each) for when, each in scores.items()}
+            | {"out": out and str(out)}
+        )
+        return
+    for when, each in scores.items():
+        print(f"{when.capitalize():<7}{each}")
+    print(
+        f"The adapted policy is in {out}"
+        if out
+        else "Nothing was saved; --out FILE keeps the adapted policy."
+    )
+
+
+def evaluate(
+    policy: PolicyPath,
+    env: Env = None,
+    /,
+    episodes: int = 20,
+    seed: int = 0,
+    sample: bool = False,
+    num_envs: Instances = None,
+    json: bool = False,
+    changes: ChangeOptions = UNCHANGED,
+) -> None:
+    """Score a policy: its mean return, with the standard error.
+
+    Args:
+        policy: A policy file or a run folder.
+        env: The environment. The default is the one that the policy was trained on.
+        episodes: How many episodes to run.
+        seed: Fixes the start states.
+        sample: Draw the actions, and do not take the likeliest.
+        num_envs: How many instances of your environment to open. The default is one.
+        json: Print the result as JSON.
+    """
+    loaded = ps.load(policy)
+    target = _target(loaded, env, changes)
+    score = ps.evaluate(loaded, target, episodes, seed=seed, sample=sample, num_envs=num_envs)
+    if json:
+        print_json({"env": str(target), "point": loaded.point, **_report(score)})
+    else:
+        print(f"{target}: {score}")
+
+
+def _target(policy: "ps.Policy", env: str | None, changes: Changes) -> "ps.Task":
+    if env is not None:
+        return changes.applied(env)
+    trained = ps.Task.from_json(policy.origin.get("env", {}))
+    # Factors multiply the stock physics, so new ones replace those of training. So do faults.
+    if changes.variant or changes.scale:
+        trained = replace(trained, variant=None, factors={})
+    return changes.applied(replace(trained, faults=()) if changes.fault else trained)
+
+
+def _print_trials(found: "ps.Adaptation", target: "ps.Task", chosen: int) -> None:
+    print(
+        f"Trials on {target}, with {'deterministic' if found.deterministic else 'sampled'} actions"
+    )
+    print("trial     return  point")
+    for trial in found.trials:
+        value = "failed" if trial.failed else f"{trial.value:.5g}"
+        marks = ["unadapted"] * (trial.number == 0) + ["chosen"] * (trial.number == chosen)
+        point = " ".join(f"{z:.2f}" for z in trial.point)
+        print(f"{trial.number:>5} {value:>10}  {point}  {', '.join(marks)}".rstrip())
+
+
+def _report(score: "ps.Score") -> dict[str, Any]:
+    names = ("mean", "standard_error", "deterministic", "returns", "lengths")
+    return {name: getattr(score, name) for name in names}

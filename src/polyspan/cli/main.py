@@ -1,0 +1,52 @@
+"""The entry point."""
+
+import sys
+import warnings
+from collections.abc import Callable
+from pathlib import Path
+
+import tyro
+
+from polyspan import __version__
+from polyspan.cli.adapt import adapt, evaluate
+from polyspan.cli.tasks import tasks
+from polyspan.cli.train import train
+from polyspan.compile_cache import use_compile_cache
+from polyspan.errors import PolyspanError
+from polyspan.settings import choose
+
+COMMANDS: dict[str, Callable[..., None]] = {
+    command.__name__: command for command in (train, adapt, evaluate, tasks)
+}
+ABOUT = "Train a subspace of policies once, then adapt to a changed system in a few episodes."
+
+
+def main() -> None:
+    try:
+        _run(sys.argv[1:] or ["--help"])
+    except (PolyspanError, OSError) as error:
+        sys.exit(f"error: {error}")
+    except KeyboardInterrupt:
+        print("interrupted", file=sys.stderr)
+        sys.exit(130)
+
+
+def _run(arguments: list[str]) -> None:
+    if arguments == ["--version"]:
+        print(f"polyspan {__version__}")
+        return
+    if not arguments[0].startswith("-"):
+        arguments[0] = choose(arguments[0], COMMANDS, "command")
+    if any(":" in word or word.lower().endswith(".toml") for word in arguments):
+        sys.path.insert(0, str(Path.cwd()))  # where `module:Name` may be, as with `python -m`
+    for output in (sys.stdout, sys.stderr):  # a pipe on Windows may lack "±"
+        output.reconfigure(errors="replace")  # type: ignore[union-attr]
+    warnings.formatwarning = lambda message, *_, **__: f"note: {message}\n"
+    use_compile_cache()
+    tyro.extras.subcommand_cli_from_dict(
+        COMMANDS,
+        prog="polyspan",
+        description=ABOUT,
+        args=arguments,
+        config=(tyro.conf.FlagCreatePairsOff,),
+    )

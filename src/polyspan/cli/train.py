@@ -1,0 +1,99 @@
+"""`polyspan train`."""
+
+import itertools
+import re
+from pathlib import Path
+from typing import Annotated, Any
+
+import polyspan as ps
+from polyspan.cli.options import UNCHANGED, ChangeOptions, Name, Words, pairs, print_json, shown_as
+from polyspan.errors import InputError
+from polyspan.settings import choose
+
+Number = Annotated[float | None, shown_as("N")]
+
+
+def train(
+    env: Annotated[str, shown_as("ENV")],
+    /,
+    algo: Name = None,
+    method: Name = None,
+    steps: Number = None,
+    episodes: Number = None,
+    seed: Annotated[int | None, shown_as("N")] = None,
+    out: Annotated[Path | None, shown_as("DIR")] = None,
+    preset: Name = None,
+    config: Annotated[Path | None, shown_as("FILE")] = None,
+    set: Annotated[Words, shown_as("KEY=VALUE ...")] = (),
+    start: Annotated[Path | None, shown_as("POLICY")] = None,
+    workers: Annotated[int | None, shown_as("N")] = None,
+    json: bool = False,
+    changes: ChangeOptions = UNCHANGED,
+) -> None:
+    """Train a subspace of policies and write a run folder.
+
+    Args:
+        env: A built-in task, any Gymnasium id, or module:Id-v0 for a module in this folder.
+        algo: reinforce, a2c, ppo (the default), ppo-kl, or module:Object.
+        method: single, span (the default), lop, cop, bop, ensemble, diayn, diayn-l2, lc, module:Object.
+        steps: The budget in environment steps. Each task has a default.
+        episodes: The budget in episodes.
+        seed: The same seed gives the same run. The default is 0.
+        out: A new folder for the run. The default is the first free runs/ENV-1, runs/ENV-2, ...
+        preset: Named settings: textbook.
+        config: A TOML file of settings, such as a run's settings.toml.
+        set: Single settings, as in algo.learning_rate=3e-4 network.actor=[128,128].
+        start: A policy file or run folder to fine-tune.
+        workers: Processes that step your environment; 0 for none. By default, used if they pay.
+        json: Print the result as JSON.
+    """
+    target = changes.applied(env)
+    flags = dict(algo=algo, method=method, steps=steps, episodes=episodes, seed=seed)
+    settings = _with_overrides({k: v for k, v in flags.items() if v is not None}, pairs(set))
+    out = out or _free_folder(target.source)
+    policy = ps.train(
+        target, preset=preset, config=config, start=start, out=out, workers=workers, **settings
+    )
+    history = policy.history
+    assert history is not None
+    if json:
+        last = {name: column[-1] for name, column in history.metrics.items()}
+        totals = {
+            "steps": history.steps,
+            "episodes": len(history.returns),
+            "seconds": history.seconds,
+        }
+        print_json(
+            {"out": str(out), **policy.origin, **totals, "point": policy.point, "metrics": last}
+        )
+        return
+    print(f"Took {history.steps:,} steps in {history.seconds:.1f} s, compiling included.")
+    if recent := history.returns[-policy.origin["settings"]["smoothing"] :].tolist():
+        mean = sum(recent) / len(recent)
+        print(f"The last {len(recent)} training episodes returned {mean:.5g} on average.")
+    print(f"The run is in {out}")
+
+
+def _with_overrides(settings: dict[str, Any], overrides: dict[str, Any]) -> dict[str, Any]:
+    from polyspan.training.config import KEYS
+
+    for key, value in overrides.items():
+        head, dot, field = key.partition(".")
+        head = choose(head, KEYS, "setting")
+        if dot or head in ("algo", "method"):
+            table = settings.get(head, {})
+            table = table if isinstance(table, dict) else {"name": table}
+            if (field or "name") in table:
+                raise InputError(f"{key} is given twice")
+            settings[head] = table | {field or "name": value}
+        elif head in settings:
+            raise InputError(f"{key} is given twice")
+        else:
+            settings[head] = value
+    return settings
+
+
+def _free_folder(env: str) -> Path:
+    name = re.sub(r"[^\w-]+", "-", env)
+    folders = (Path("runs", f"{name}-{number}") for number in itertools.count(1))
+    return next(folder for folder in folders if not folder.exists())

@@ -1,0 +1,91 @@
+"""The one episode runner, behind adapting, evaluating and choosing the unadapted point."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from polyspan.arrays import Array
+from polyspan.envs.batch import Batch, check_episode_length
+from polyspan.errors import InputError
+from polyspan.policy.policy import Policy
+from polyspan.seeds import stream
+
+NOISE_BLOCK = 64  # steps of action noise that an episode draws at once
+
+
+@dataclass(frozen=True)
+class Episode:
+    total: float  # the return; NaN if the episode broke
+    length: int
+    fault: str | None = None  # why it broke
+
+
+def run_episodes(
+    batch: Batch,
+    policy: Policy,
+    seeds: Sequence[int],
+    *,
+    points: Array | None = None,
+    sample: bool = False,
+) -> list[Episode]:
+    """Run one episode for each seed, at the policy's point or at its own column of `points`.
+
+    Episodes run in waves, and a wave waits for its longest: a lane that starts over as soon as
+    it is free would favour short episodes.
+    """
+    check_spaces(policy, batch)
+    episodes = []
+    for first in range(0, len(seeds), batch.lanes):
+        wave = slice(first, first + batch.lanes)
+        at = None if points is None else points[:, wave]
+        episodes += _wave(batch, policy, seeds[wave], at, sample)
+    return episodes
+
+
+def check_spaces(policy: Policy, batch: Batch) -> None:
+    for what in ("observation", "action"):
+        ours, theirs = getattr(policy, f"{what}_space"), getattr(batch, f"{what}_space")
+        if not ours.matches(theirs):
+            raise InputError(
+                f"the policy's {what} space is {ours}, but the environment's is {theirs}"
+            )
+
+
+def _wave(
+    batch: Batch, policy: Policy, seeds: Sequence[int], points: Array | None, sample: bool
+) -> list[Episode]:
+    count, distribution = len(seeds), policy.decoder.distribution
+    rngs = [stream(seed, "actions") for seed in seeds] if sample else []
+    observations = batch.reset(np.arange(count), seeds)
+    broken = ~np.isfinite(observations).all(axis=0)
+    active = np.zeros(batch.lanes, bool)
+    active[:count] = ~broken
+    totals, lengths = np.zeros(count), np.zeros(count, int)
+    actions, noise = np.zeros((batch.action_space.width, batch.lanes)), None
+    resting = batch.observation_space.nearest_zero  # what ended lanes show the policy
+    clock = 0
+    while active.any():
+        check_episode_length(batch, clock)
+        if sample and clock % NOISE_BLOCK == 0:
+            block = np.concatenate([distribution.noise(rng, NOISE_BLOCK, 1) for rng in rngs], 2)
+        if sample:
+            noise = block[clock % NOISE_BLOCK]
+        running = active[:count]
+        actions[:, :count] = policy.flat_actions(
+            np.where(running, observations, resting), noise, points
+        )
+        step = batch.step(actions, active)
+        observations = step.observations[:, :count]
+        failed = step.broken()
+        totals += np.where(running & ~failed[:count], step.rewards[:count], 0)
+        lengths += running
+        broken |= failed[:count] & running
+        active = active & ~(step.terminated | step.truncated | failed)
+        clock += 1
+    return [
+        Episode(np.nan, length, f"a NaN, an infinity or an unstable simulation at step {length}")
+        if fault
+        else Episode(total, length)
+        for total, length, fault in zip(totals.tolist(), lengths.tolist(), broken, strict=True)
+    ]

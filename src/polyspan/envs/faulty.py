@@ -1,0 +1,55 @@
+"""A batch with one fault between it and the policy."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from polyspan.arrays import Array
+from polyspan.envs.batch import Batch, Step
+from polyspan.envs.faults import Fault
+from polyspan.seeds import stream
+
+
+class FaultyBatch(Batch):
+    def __init__(self, inner: Batch, fault: Fault, index: int) -> None:
+        """`index` tells the noise of several faults apart."""
+        fault.check_actions(inner.action_space)
+        self.inner, self.fault, self.index = inner, fault, index
+        self.observation_space = fault.observation_space(inner.observation_space)
+        self.action_space = inner.action_space
+        self.lanes, self.limit, self.wrappers = inner.lanes, inner.limit, inner.wrappers
+        self.can_cut, self.unseen_steps = inner.can_cut, inner.unseen_steps
+        self.readable = inner.observation_space.bounds
+        self.on_the_way = np.zeros((fault.lag, self.action_space.width, self.lanes))
+        self.rngs: dict[int, np.random.Generator] = {}
+
+    def reset(self, lanes: Array, seeds: Sequence[int] | None = None) -> Array:
+        if seeds is not None and self.fault.noisy:
+            streams = (stream(seed, "fault", self.index) for seed in seeds)
+            self.rngs |= zip(lanes.tolist(), streams, strict=True)
+        self.on_the_way[:, :, lanes] = 0
+        return self._sensed(self.inner.reset(lanes, seeds), lanes, np.ones(len(lanes), bool))
+
+    def step(self, actions: Array, active: Array) -> Step:
+        queue = np.concatenate([self.on_the_way, self.fault.drive(actions)[None]])
+        step = self.inner.step(queue[0].clip(*self.action_space.bounds), active)
+        self.unseen_steps = self.inner.unseen_steps
+        self.on_the_way = np.where(step.valid, queue[1:], self.on_the_way)
+        sensed = self._sensed(step.observations, np.arange(self.lanes), active)
+        return step._replace(observations=sensed)
+
+    def close(self) -> None:
+        self.inner.close()
+
+    def _sensed(self, observations: Array, lanes: Array, active: Array) -> Array:
+        noise = np.zeros((len(lanes), self.observation_space.width))
+        if self.fault.noisy:
+            for column in np.flatnonzero(active):
+                self.rngs[lanes[column]].standard_normal(out=noise[column])
+        sensed, width = self.fault.sense(observations, noise.T).copy(), len(observations)
+        # A faulty sensor saturates at the bounds of the space, like a real one.
+        low, high = self.readable
+        sensed[:width] = sensed[:width].clip(
+            np.fmin(low, observations), np.fmax(high, observations)
+        )
+        return sensed

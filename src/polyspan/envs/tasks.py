@@ -1,0 +1,173 @@
+"""A task: any environment, together with what was changed about it."""
+
+import json
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass, field, replace
+from typing import TYPE_CHECKING, Annotated, Any, TypeAlias, Union
+
+from polyspan.envs import classic, maze, mujoco
+from polyspan.envs.batch import Batch
+from polyspan.envs.family import Family, Variant
+from polyspan.envs.faults import FAULTS, Fault
+from polyspan.envs.faulty import FaultyBatch
+from polyspan.errors import InputError
+from polyspan.settings import Range, checked, choose, with_valid_keys
+
+if TYPE_CHECKING:
+    import gymnasium
+
+FAMILIES: dict[str, Family] = {
+    family.id: family for family in (*classic.FAMILIES, *mujoco.FAMILIES, maze.Maze())
+}
+MAX_FACTOR = 1_000_000
+
+Environment: TypeAlias = Union[
+    str,
+    "Task",
+    Callable[..., Any],
+    "gymnasium.Env[Any, Any]",
+    "gymnasium.vector.VectorEnv[Any, Any, Any]",
+]
+
+
+@dataclass(frozen=True)
+class Task:
+    """Make one with `polyspan.task`."""
+
+    source: Any  # an id, a function that makes an environment, or an environment
+    variant: str | None = None
+    factors: Mapping[str, float] = field(default_factory=dict)  # on top of the variant's
+    faults: tuple[Fault, ...] = ()  # after the variant's
+    kwargs: Mapping[str, Any] = field(default_factory=dict)
+
+    @property
+    def family(self) -> Family | None:
+        """The built-in task, unless this one is Gymnasium's to make."""
+        return (
+            FAMILIES.get(self.source) if isinstance(self.source, str) and not self.kwargs else None
+        )
+
+    @property
+    def physics(self) -> dict[str, float]:
+        """Every factor of a built-in task, with the variant's multiplied in."""
+        names, own = self.family.factors if self.family else (), self._variant.factors
+        return {name: own.get(name, 1.0) * self.factors.get(name, 1.0) for name in names}
+
+    @property
+    def all_faults(self) -> tuple[Fault, ...]:
+        return self._variant.faults + self.faults
+
+    def scaled(self, factors: Mapping[str, float]) -> "Task":
+        """This task with more factors multiplied in."""
+        if not factors:
+            return self
+        family, combined = self._built_in(), dict(self.factors)
+        for name, value in with_valid_keys(factors, family.factors, f"{family.id} factor").items():
+            allowed = Range(0, MAX_FACTOR, open_low=name not in family.may_be_zero)
+            combined[name] = combined.get(name, 1) * checked(name, value, Annotated[float, allowed])
+        return replace(self, factors=combined)
+
+    def open(self, lanes: int, *, steps: int | None = None, workers: int | None = None) -> Batch:
+        """Open a batch, which the caller closes. An environment object brings its own lanes.
+
+        Given the `steps` ahead, a user's environment moves to worker processes if that pays.
+        """
+        if self.family:
+            batch = self.family.open(self.physics, self.variant, lanes)
+        else:
+            from polyspan.envs.users.opening import open_batch
+
+            batch = open_batch(self.source, self.kwargs, lanes, steps, workers)
+        try:
+            for index, fault in enumerate(self.all_faults):
+                batch = FaultyBatch(batch, fault, index)
+        except BaseException:
+            batch.close()
+            raise
+        return batch
+
+    def make(self) -> "gymnasium.Env[Any, Any]":
+        """This task as a Gymnasium environment."""
+        from polyspan.envs.as_gymnasium import make_env
+
+        return make_env(self)
+
+    def to_json(self) -> dict[str, Any]:
+        """A record for people and for `from_json`. It has an `id` only if that is enough."""
+        record: dict[str, Any] = {"name": str(self)}
+        try:
+            kwargs = json.loads(json.dumps(self.kwargs, allow_nan=False))
+        except (TypeError, ValueError):
+            return record
+        if isinstance(self.source, str):
+            record |= {"id": self.source, "variant": self.variant, "factors": dict(self.factors)}
+            record |= {"faults": [FAULTS.table(fault) for fault in self.faults], "kwargs": kwargs}
+        return record
+
+    @classmethod
+    def from_json(cls, record: Mapping[str, Any]) -> "Task":
+        """Rebuild a stored task, unless that would import code that the record names."""
+        names = [record.get("id"), *(fault["name"] for fault in record.get("faults", ()))]
+        if not all(isinstance(name, str) and ":" not in name for name in names):
+            raise InputError(
+                f"the policy was trained on {record.get('name', 'an unknown environment')}, "
+                "which needs your own code; name the environment"
+            )
+        changes = {key: record[key] for key in ("variant", "faults", "kwargs")}
+        return task(record["id"], **changes).scaled(record["factors"])
+
+    def __str__(self) -> str:
+        source = self.source
+        if not isinstance(source, str):
+            inner = getattr(source, "unwrapped", source)
+            source = getattr(inner, "__name__", type(inner).__name__)
+        changes = [self.variant] if self.variant else []
+        changes += [f"{name} ×{value:g}" for name, value in self.factors.items()]
+        changes += [f"{name}={value!r:.40}" for name, value in self.kwargs.items()]
+        changes += [FAULTS.name(fault) for fault in self.faults]
+        return f"{source} ({', '.join(changes)})" if changes else source
+
+    def _built_in(self) -> Family:
+        if self.family is None:
+            raise InputError(
+                f"{self} is not a built-in task, so it has no variants or factors; change it "
+                "through its constructor's arguments (kwargs) or with faults. "
+                f"Built in: {', '.join(FAMILIES)}"
+            )
+        return self.family
+
+    @property
+    def _variant(self) -> Variant:
+        return self.family.variants[self.variant] if self.family and self.variant else Variant()
+
+
+def task(
+    env: Environment,
+    /,
+    *,
+    variant: str | None = None,
+    faults: Iterable[Fault | Mapping[str, Any] | str] = (),
+    kwargs: Mapping[str, Any] | None = None,
+    **factors: float,
+) -> Task:
+    """Describe a changed environment.
+
+    Args:
+        env: An id, a `Task`, a function that makes a Gymnasium environment, or an environment.
+        variant: A named variant of a built-in task.
+        faults: Sensor and actuator faults, which suit any environment.
+        kwargs: Arguments for the environment's constructor. With them, Gymnasium makes the
+            environment even if its id is built in.
+        **factors: Multipliers on a built-in task's physics, such as `gravity=0.5`.
+    """
+    base = env if isinstance(env, Task) else Task(env)
+    kwargs = {**base.kwargs, **(kwargs or {})}
+    source = base.source
+    if isinstance(source, str):
+        source = {name.casefold(): name for name in FAMILIES}.get(source.casefold(), source)
+    listed = [faults] if isinstance(faults, Fault | Mapping | str) else faults
+    result = Task(source, faults=(*base.faults, *map(FAULTS.make, listed)), kwargs=kwargs)
+    if variant := variant or base.variant:
+        family = result._built_in()
+        result = replace(result, variant=choose(variant, family.variants, f"{family.id} variant"))
+    return result.scaled(base.factors).scaled(factors)

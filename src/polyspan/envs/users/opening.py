@@ -1,0 +1,135 @@
+"""Opening a user's environment, and deciding where its lanes are stepped."""
+
+import dataclasses
+import importlib
+import logging
+import time
+from collections.abc import Mapping
+from functools import partial
+from typing import Any
+
+import gymnasium
+import numpy as np
+from gymnasium.envs.registration import load_env_creator
+
+from polyspan.cores import usable_cores
+from polyspan.envs.batch import Batch
+from polyspan.envs.users.serial import Factory, SerialBatch
+from polyspan.envs.users.vector import VectorBatch
+from polyspan.errors import InputError, MissingExtraError
+from polyspan.settings import choose
+
+TIMED_STEPS = 8
+ROUND_TRIP_SECONDS = 150e-6  # what workers must save on each step of the batch
+START_SECONDS = 1.0  # and over the whole run
+
+
+def open_batch(
+    source: Any, kwargs: Mapping[str, Any], lanes: int, steps: int | None, workers: int | None
+) -> Batch:
+    if isinstance(source, gymnasium.Env | gymnasium.vector.VectorEnv):
+        if kwargs:
+            raise InputError("an environment that is already made takes no constructor arguments")
+        single = isinstance(source, gymnasium.Env)
+        return SerialBatch(source, owned=False) if single else VectorBatch(source)  # type: ignore[arg-type]
+    factory = _factory(source, kwargs)
+    batch = SerialBatch.opened(factory, 1)
+    if steps is None or lanes == 1:
+        return batch.grown(factory, lanes)
+    try:
+        # Timed even if `workers` is set, so that the steps taken never depend on that setting.
+        seconds = _seconds_per_step(batch)
+    except BaseException:
+        batch.close()
+        raise
+    result = _placed(batch, factory, lanes, _workers_that_pay(seconds, lanes, steps), workers)
+    result.unseen_steps = TIMED_STEPS
+    return result
+
+
+def _placed(
+    timed: SerialBatch, factory: Factory, lanes: int, paying: int, asked: int | None
+) -> Batch:
+    # The timed instance is dropped either way: it may remember those steps.
+    timed.close()
+    if count := min(lanes, paying if asked is None else asked):
+        from polyspan.envs.users.workers import WorkerBatch
+
+        try:
+            return WorkerBatch(factory, timed, lanes, count)
+        except Exception as error:
+            if asked is not None:
+                raise
+            logging.getLogger("polyspan").warning(
+                "The environment stays in this process, since workers cannot open it: %s",
+                str(error).strip().rpartition("\n")[2],
+            )
+    return SerialBatch.opened(factory, lanes)
+
+
+def _seconds_per_step(batch: SerialBatch) -> float:
+    lane, active, times = np.zeros(1, int), np.ones(1, bool), []
+    action, ended = batch.action_space.nearest_zero, True
+    for _ in range(TIMED_STEPS):
+        if ended:
+            batch.reset(lane, [0])
+        start = time.perf_counter()
+        step = batch.step(action, active)
+        times.append(time.perf_counter() - start)
+        ended = step.terminated[0] or step.truncated[0]
+    return float(np.median(times))
+
+
+def _workers_that_pay(seconds: float, lanes: int, steps: int) -> int:
+    count = min(usable_cores(), lanes)
+    saved = seconds * lanes * (1 - 1 / count) - ROUND_TRIP_SECONDS
+    return count if saved * steps / lanes > START_SECONDS else 0
+
+
+def _factory(source: Any, kwargs: Mapping[str, Any]) -> Factory:
+    if isinstance(source, str):
+        return partial(_make, _spec(source), dict(kwargs))
+    if callable(source):
+        return partial(source, **kwargs)
+    raise InputError(
+        "an environment is an id, a Task, a function that makes a gymnasium.Env, a gymnasium.Env "
+        f"or a gymnasium.vector.VectorEnv, not {type(source).__name__}"
+    )
+
+
+def _spec(name: str) -> gymnasium.envs.registration.EnvSpec:
+    """Look an id up here, since a worker lacks what the user's script has registered."""
+    module, _, env_id = name.rpartition(":")
+    try:
+        if module:
+            importlib.import_module(module)
+    except (ModuleNotFoundError, TypeError) as error:
+        raise InputError(f"cannot import {module!r} for {name}: {error}") from error
+    from polyspan.envs.tasks import FAMILIES
+
+    known = {key: key for key in (*gymnasium.registry, *FAMILIES)}
+    try:
+        spec = gymnasium.spec(choose(env_id, known, "environment"))
+    except InputError as error:
+        raise InputError(
+            f"{str(error).partition('; valid:')[0]}; valid: {', '.join(FAMILIES)}, any id "
+            "registered with Gymnasium, or module:Id-v0"
+        ) from None
+    except gymnasium.error.Error:
+        raise InputError(f"{env_id} takes no constructor arguments") from None
+    if isinstance(spec.entry_point, str) and spec.entry_point.startswith("__main__:"):
+        creator: Any = load_env_creator(spec.entry_point)
+        return dataclasses.replace(spec, entry_point=creator)
+    return spec
+
+
+def _make(spec: gymnasium.envs.registration.EnvSpec, kwargs: dict[str, Any]) -> Any:
+    try:
+        # Our own checks take the place of Gymnasium's, which refuse forms that we can read.
+        return gymnasium.make(spec, **{"disable_env_checker": True, **kwargs})
+    except (gymnasium.error.DependencyNotInstalled, ModuleNotFoundError) as error:
+        raise MissingExtraError(f"{spec.id} cannot be made: {error}") from error
+    except TypeError as error:
+        if "unexpected keyword argument" not in str(error) and "required" not in str(error):
+            raise
+        raise InputError(str(error)) from error

@@ -1,0 +1,131 @@
+"""Gymnasium environments stepped one after another in this process."""
+
+from collections.abc import Callable, Sequence
+from contextlib import ExitStack
+from typing import Any
+
+import gymnasium
+import numpy as np
+
+from polyspan.arrays import Array
+from polyspan.envs.batch import Batch, Step
+from polyspan.envs.users.spaces import from_gymnasium
+from polyspan.errors import InputError
+
+Factory = Callable[[], Any]
+
+
+class SerialBatch(Batch):
+    """Starts with one lane. `owned` says whether closing the batch closes that environment."""
+
+    def __init__(self, env: gymnasium.Env[Any, Any], *, owned: bool) -> None:
+        self.envs, self.lanes, self.closing = [env], 1, ExitStack()
+        with ExitStack() as stack:
+            if owned:
+                stack.callback(env.close)
+            self.observation_space = from_gymnasium(env.observation_space, "observation")
+            self.action_space = from_gymnasium(env.action_space, "action")
+            self.wrappers, self.limit = wrappers_of(env), time_limit(env)
+            self.closing = stack.pop_all()
+
+    @classmethod
+    def opened(cls, factory: Factory, lanes: int) -> "SerialBatch":
+        return cls(made(factory), owned=True).grown(factory, lanes)
+
+    def grown(self, factory: Factory, lanes: int) -> "SerialBatch":
+        """Open more environments until there are `lanes`. If one fails, all are closed."""
+        first = self.envs[0]
+        with self.closing as stack:
+            cores = {id(first.unwrapped)}
+            for _ in range(lanes - self.lanes):
+                env = made(factory)
+                if id(env.unwrapped) in cores:
+                    raise InputError(
+                        "the function returned the same environment twice; make a new one at each "
+                        "call, or pass the environment itself"
+                    )
+                cores.add(id(env.unwrapped))
+                stack.callback(env.close)
+                self.envs.append(env)
+                if (env.observation_space, env.action_space) != (
+                    first.observation_space,
+                    first.action_space,
+                ):
+                    raise InputError("the function made environments with different spaces")
+            self.closing = stack.pop_all()
+        self.lanes = lanes
+        return self
+
+    def reset(self, lanes: Array, seeds: Sequence[int] | None = None) -> Array:
+        rows = np.empty((len(lanes), self.observation_space.width))
+        for row, lane in enumerate(lanes.tolist()):
+            result = self.envs[lane].reset(seed=None if seeds is None else seeds[row])
+            if not (isinstance(result, tuple) and len(result) == 2 and isinstance(result[1], dict)):
+                raise InputError("the environment's reset must return (observation, info)")
+            rows[row] = self._flat(result[0])
+        return rows.T
+
+    def step(self, actions: Array, active: Array) -> Step:
+        space, values = self.action_space, self.action_space.unflatten(actions)
+        rows, outcomes = (
+            np.zeros((self.lanes, self.observation_space.width)),
+            np.zeros((3, self.lanes)),
+        )
+        rewards, terminated, truncated = outcomes
+        for lane in np.flatnonzero(active).tolist():
+            result = self.envs[lane].step(space.item(values, lane))
+            if not isinstance(result, tuple | list) or len(result) != 5:
+                raise InputError(
+                    "the environment's step must return "
+                    "(observation, reward, terminated, truncated, info)"
+                )
+            # Copy at once: environments reuse their buffers, even across instances.
+            rows[lane] = self._flat(result[0])
+            rewards[lane] = _number(result[1], "reward")
+            terminated[lane] = _number(result[2], "terminated flag")
+            truncated[lane] = _number(result[3], "truncated flag")
+        return Step(rows.T, rewards, terminated != 0, truncated != 0, active.copy())
+
+    def close(self) -> None:
+        self.closing.close()
+
+    def _flat(self, observation: Any) -> Array:
+        try:
+            return self.observation_space.flatten(observation)
+        except InputError as error:
+            raise InputError(f"the environment gave a wrong observation: {error}") from None
+
+
+def _number(value: Any, what: str) -> Any:
+    if isinstance(value, (float, int, np.floating, np.integer, np.bool_)):
+        return value
+    array = np.asarray(value)
+    if array.size != 1 or array.dtype.kind not in "fiub":
+        raise InputError(f"the environment's {what} must be one number, not {value!r:.80}")
+    return array.item()
+
+
+def made(factory: Factory) -> gymnasium.Env[Any, Any]:
+    env = factory()
+    if not isinstance(env, gymnasium.Env):
+        raise InputError(f"the function must return a gymnasium.Env, not {type(env).__name__}")
+    return env
+
+
+def _layers(env: Any) -> list[Any]:
+    """The wrappers around an environment, innermost first."""
+    wraps = isinstance(env, gymnasium.Wrapper | gymnasium.vector.VectorWrapper)
+    return [*_layers(env.env), env] if wraps else []
+
+
+def wrappers_of(env: Any) -> tuple[str, ...]:
+    names = (type(layer).__name__ for layer in _layers(env))
+    return tuple(name for name in names if name not in ("OrderEnforcing", "PassiveEnvChecker"))
+
+
+def time_limit(env: Any) -> int | None:
+    # `env.spec` would copy the environment's arguments, and is missing without `gymnasium.make`.
+    limits = [
+        w._max_episode_steps for w in _layers(env) if isinstance(w, gymnasium.wrappers.TimeLimit)
+    ]
+    return min(limits, default=None)

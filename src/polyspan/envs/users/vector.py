@@ -1,0 +1,75 @@
+"""A user's own vector environment, in any autoreset mode."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from gymnasium.vector import AsyncVectorEnv, AutoresetMode, SyncVectorEnv, VectorEnv
+
+from polyspan.arrays import Array
+from polyspan.envs.batch import Batch, Step
+from polyspan.envs.users.serial import wrappers_of
+from polyspan.envs.users.spaces import from_gymnasium
+from polyspan.errors import InputError
+
+
+class VectorBatch(Batch):
+    """All lanes always move together, so those that are not active run on unheeded.
+
+    A seeded reset resets them all. Any other reset hands out the start that the environment
+    has already made; in next-step mode that start comes with a step that is not `valid`.
+    """
+
+    can_cut = False
+
+    def __init__(self, env: VectorEnv[Any, Any, Any]) -> None:
+        self.env, self.lanes, self.wrappers = env, env.num_envs, wrappers_of(env)
+        self.observation_space = from_gymnasium(env.single_observation_space, "observation")
+        self.action_space = from_gymnasium(env.single_action_space, "action")
+        # Vector environments of one class can share a `metadata` dictionary; the attribute is
+        # always their own. Gymnasium's wrappers take next-step mode where none is declared.
+        declared = env.metadata.get("autoreset_mode", AutoresetMode.NEXT_STEP)
+        self.mode = AutoresetMode(getattr(env.unwrapped, "autoreset_mode", declared))
+        self.seeds_each_lane = isinstance(env.unwrapped, SyncVectorEnv | AsyncVectorEnv)
+        self.starts = np.zeros((self.observation_space.width, self.lanes))
+        self.resetting = np.zeros(self.lanes, bool)
+
+    def reset(self, lanes: Array, seeds: Sequence[int] | None = None) -> Array:
+        if seeds is not None:
+            each = np.full(self.lanes, seeds[0])
+            each[lanes] = seeds
+            seed: Any = each.tolist() if self.seeds_each_lane else seeds[0]
+            self.starts = self._columns(self.env.reset(seed=seed)[0])
+            self.resetting[:] = False
+        return self.starts[:, lanes]
+
+    def step(self, actions: Array, active: Array) -> Step:
+        idle = self.action_space.nearest_zero
+        values = self.action_space.unflatten(np.where(active, actions, idle))
+        raw, rewards, terminated, truncated, info = self.env.step(values)
+        self.starts = self._columns(raw)
+        observations, valid = self.starts.copy(), active & ~self.resetting
+        self.unseen_steps += int((~active & ~self.resetting).sum())
+        rewards = np.array(rewards, float).reshape(self.lanes)
+        terminated, truncated = (
+            np.array(f, bool).reshape(self.lanes) for f in (terminated, truncated)
+        )
+        ended = terminated | truncated
+        if self.mode == AutoresetMode.NEXT_STEP:
+            self.resetting = ended
+        elif ended.any() and self.mode == AutoresetMode.DISABLED:
+            self.starts = self._columns(self.env.reset(options={"reset_mask": ended})[0])
+        elif ended.any():
+            if "final_obs" not in info:
+                raise InputError(
+                    "a vector environment in same-step mode must give info['final_obs']"
+                )
+            for lane in np.flatnonzero(ended):
+                observations[:, lane] = self.observation_space.flatten(info["final_obs"][lane])
+        return Step(observations, rewards, terminated, truncated, valid)
+
+    def _columns(self, observations: Any) -> Array:
+        columns, _ = self.observation_space.columns(observations)
+        if columns.shape[1] != self.lanes:
+            raise InputError(f"expected {self.lanes} observations, not {columns.shape[1]}")
+        return columns

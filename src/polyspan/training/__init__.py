@@ -1,0 +1,1 @@
+"""Collect, estimate, update: one learner for every algorithm, method and environment."""

@@ -1,0 +1,76 @@
+"""What an algorithm must say, and the settings that all of them share."""
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Annotated, Any
+
+import jax.numpy as jnp
+
+from polyspan.arrays import Array
+from polyspan.policy.distribution import Distribution
+from polyspan.settings import Checked, Fraction, Range, Weight
+from polyspan.training.rollout import Samples
+
+Lanes = Annotated[int, Range(1, 65_536)]
+Steps = Annotated[int, Range(1, 1_000_000)]
+Passes = Annotated[int, Range(1, 4096)]
+Rate = Annotated[float, Range(0, 1, open_low=True)]
+Loss = tuple[Array, dict[str, Array]]  # what to descend, and metrics to log
+
+
+@dataclass(frozen=True)
+class Comparison:
+    """The policy being trained, on a minibatch that an earlier one collected."""
+
+    distribution: Distribution
+    batch: Samples
+    outputs: Array
+
+    @cached_property
+    def log_probabilities(self) -> Array:
+        """log π(a|s)"""
+        return self.distribution.log_probability(jnp, self.outputs, self.batch.actions)
+
+    @cached_property
+    def log_ratios(self) -> Array:
+        """log π(a|s) - log π_old(a|s), capped far beyond any useful value so that exp is finite."""
+        return jnp.minimum(self.log_probabilities - self.batch.log_probabilities, 20)
+
+    @cached_property
+    def kl(self) -> Array:
+        """KL(π_old ‖ π), averaged over the minibatch."""
+        return self.batch.mean(self.distribution.kl(jnp, self.batch.outputs, self.outputs))
+
+
+@dataclass(frozen=True, kw_only=True)
+class Algorithm(Checked, ABC):
+    num_envs: Lanes = 16
+    learning_rate: Rate = 1e-3
+    anneal: bool = True  # let the learning rate fall linearly to zero
+    gamma: Fraction = 0.99
+    normalise_advantages: bool = True
+    entropy_bonus: Weight = 0.0
+    bound_penalty: Weight = 0.01  # on means outside the action bounds
+    max_grad_norm: Weight = 0.5  # 0 clips nothing
+
+    # An algorithm turns any of these into a setting by annotating it.
+    rollout_steps = 0  # which stands for one whole episode in each lane
+    epochs = 1
+    minibatches = 1
+    gae_lambda = 1.0
+
+    @property
+    def has_critic(self) -> bool:
+        return True
+
+    @abstractmethod
+    def loss(self, new: Comparison, state: Any) -> Loss:
+        """The actor's loss on one minibatch."""
+
+    def init(self) -> Any:
+        """What the algorithm carries from one update to the next."""
+        return None
+
+    def after_update(self, state: Any, metrics: dict[str, Array]) -> Any:
+        return state

@@ -1,0 +1,35 @@
+"""Proximal policy optimisation with a clipped ratio (Schulman et al., 2017)."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import jax.numpy as jnp
+
+from polyspan.settings import Fraction, Positive
+from polyspan.training.algorithms.base import Algorithm, Comparison, Loss, Passes, Steps
+
+
+@dataclass(frozen=True, kw_only=True)
+class Proximal(Algorithm):
+    """The settings of algorithms that make several passes over a rollout."""
+
+    rollout_steps: Steps = 128
+    epochs: Passes = 8
+    minibatches: Passes = 4
+    gae_lambda: Fraction = 0.95
+
+
+@dataclass(frozen=True, kw_only=True)
+class PPO(Proximal):
+    """Ascend min(ρ·Â, clip(ρ, 1-ε, 1+ε)·Â), where ρ = π(a|s) / π_old(a|s)."""
+
+    clip: Positive = 0.2
+
+    def loss(self, new: Comparison, state: Any) -> Loss:
+        batch, ratios = new.batch, jnp.exp(new.log_ratios)
+        clipped = ratios.clip(1 - self.clip, 1 + self.clip)
+        gain = batch.mean(jnp.minimum(ratios * batch.advantages, clipped * batch.advantages))
+        return -gain, {
+            "approx_kl": batch.mean(ratios - 1 - new.log_ratios),
+            "clip_fraction": batch.mean(ratios != clipped),
+        }

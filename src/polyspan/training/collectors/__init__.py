@@ -1,0 +1,1 @@
+"""The two collectors that feed the one learner."""

@@ -1,0 +1,38 @@
+"""What the training loop asks of a collector."""
+
+from abc import ABC, abstractmethod
+
+import numpy as np
+
+from polyspan.arrays import Array
+from polyspan.policy.network import Actor
+from polyspan.policy.normaliser import Normaliser
+from polyspan.training.model import Model
+from polyspan.training.rollout import Allowance, Rollout
+
+
+class Collector(ABC):
+    """`head_starts` is how many steps each lane's first episode is cut short by.
+
+    Without it, lanes whose episodes all last equally long would stay in step, and each rollout
+    would show one phase of the task.
+    """
+
+    def __init__(self, model: Model, rng: np.random.Generator, head_starts: Array) -> None:
+        self.model, self.rng, self.head_starts = model, rng, head_starts
+        self.lanes = model.algo.num_envs
+        self.whole_episodes = not model.algo.rollout_steps
+
+    @abstractmethod
+    def collect(
+        self, actor: Actor, normaliser: Normaliser, progress: float, left: Allowance
+    ) -> tuple[Rollout, Array]:
+        """Return a rollout, and its inputs before they were normalised."""
+
+    def draw_points(self, count: int, progress: float) -> Array:
+        return np.asarray(self.model.method.draw(self.rng, count, progress), np.float32)
+
+    def lane_points(self, progress: float) -> Array:
+        """A new point for every lane, shared within each group."""
+        groups = self.model.groups or self.lanes
+        return self.draw_points(groups, progress).repeat(self.lanes // groups, axis=1)

@@ -1,0 +1,136 @@
+"""Collecting from a batch that is stepped on the host, with the actor in NumPy."""
+
+import jax
+import numpy as np
+
+from polyspan.arrays import Array
+from polyspan.envs.batch import Batch, check_episode_length
+from polyspan.errors import SimulationError
+from polyspan.policy.coding import Decoder, Encoder
+from polyspan.policy.network import Actor
+from polyspan.policy.normaliser import Normaliser
+from polyspan.training.collectors.base import Collector
+from polyspan.training.model import Model
+from polyspan.training.rollout import Allowance, Rollout
+
+NOISE_BLOCK = 64
+
+
+class HostCollector(Collector):
+    def __init__(
+        self,
+        model: Model,
+        rng: np.random.Generator,
+        head_starts: Array,
+        batch: Batch,
+        seeds: list[int],
+        name: str,
+    ) -> None:
+        super().__init__(model, rng, head_starts)
+        self.batch, self.seeds, self.name = batch, seeds, name
+        self.encode, self.decode = Encoder(batch.observation_space), Decoder(batch.action_space)
+        self.idle = batch.observation_space.nearest_zero
+        self.observations = self.idle.repeat(self.lanes, axis=1)
+        self.points = self.lane_points(0.0)
+        # A lane is reset only when it is about to act: a real machine starts no idle episode.
+        self.ended, self.started = np.ones(self.lanes, bool), False
+        self.ages, self.steps = np.zeros(self.lanes, int), 0
+        self.cut_at = np.where(head_starts > 0, (batch.limit or 0) - head_starts, -1)
+        self.padded_to = model.algo.rollout_steps or 64
+
+    def collect(
+        self, actor: Actor, normaliser: Normaliser, progress: float, left: Allowance
+    ) -> tuple[Rollout, Array]:
+        model, actor, index = self.model, jax.tree.map(np.asarray, actor), np.arange(self.lanes)
+        if not all(np.isfinite(part).all() for part in jax.tree.leaves(actor)):
+            raise SimulationError(
+                f"the weights are not finite after {self.steps:,} steps; lower the learning rate"
+            )
+        active = index < (left.episodes if self.whole_episodes else left.steps)
+        if model.groups:
+            self.points = self.lane_points(progress)
+        if self.whole_episodes and not self.batch.can_cut and self.started:
+            self.started, self.seeds = False, self.rng.integers(2**31, size=self.lanes).tolist()
+        records: list[Rollout] = []
+        episodes = 0
+        while active.any() and (self.whole_episodes or len(records) < self.padded_to):
+            if len(records) % NOISE_BLOCK == 0:
+                check_episode_length(self.batch, self.ages.max(where=~self.ended, initial=0))
+                noise = model.distribution.noise(self.rng, NOISE_BLOCK, self.lanes)
+            if not self.started or (self.ended & active).any():
+                self._begin_episodes(active, progress)
+            records.append(self._step(actor, normaliser, noise[len(records) % NOISE_BLOCK], active))
+            if self.whole_episodes:
+                active = active & ~self.ended
+            elif (episodes := episodes + int(self.ended.sum())) >= left.episodes:
+                break
+            elif left.steps < (len(records) + 1) * self.lanes:
+                active = len(records) * self.lanes + index < left.steps
+        return self._stacked(records, normaliser)
+
+    def _begin_episodes(self, active: Array, progress: float) -> None:
+        lanes = np.flatnonzero(self.ended & active if self.started else active)
+        seeds = None if self.started else [self.seeds[lane] for lane in lanes]
+        starts = self.batch.reset(lanes, seeds)
+        if not np.isfinite(starts).all():
+            raise self._broken(lanes[np.isfinite(starts).all(axis=0).argmin()], "at a reset")
+        # The arrays are replaced, since the records still refer to the old ones.
+        self.observations = self.observations.copy()
+        self.observations[:, lanes], self.ages[lanes] = starts, 0
+        if self.started:
+            self.cut_at[lanes] = -1
+        if not self.model.groups:
+            self.points = self.points.copy()
+            self.points[:, lanes] = self.draw_points(len(lanes), progress)
+        self.started = True
+
+    def _step(self, actor: Actor, normaliser: Normaliser, noise: Array, active: Array) -> Rollout:
+        model = self.model
+        mix = model.mix(np, self.points)
+        raw = self.encode(self.observations)
+        outputs = actor.outputs(np, model.activation, normaliser(np, raw), mix)
+        actions = model.distribution.sample(np, outputs, noise)
+        step = self.batch.step(self.decode(np, actions), active)
+        self.ages += step.valid
+        if (broken := step.broken()).any():
+            raise self._broken(
+                broken.argmax(), f"at step {self.ages[broken.argmax()]} of an episode"
+            )
+        terminated = step.terminated & step.valid
+        truncated = (step.truncated | (self.ages == self.cut_at)) & step.valid
+        self.ended = np.where(active, terminated | truncated, self.ended)
+        self.observations = np.where(active, step.observations, self.idle)
+        self.steps += int(np.count_nonzero(step.valid))
+        after = self.encode(self.observations)
+        return Rollout(
+            raw,
+            after,
+            self.points,
+            outputs,
+            actions,
+            step.rewards,
+            terminated,
+            truncated,
+            step.valid,
+        )
+
+    def _stacked(self, records: list[Rollout], normaliser: Normaliser) -> tuple[Rollout, Array]:
+        # Whole episodes vary in length. Padding to a power of two keeps the compilations few.
+        while self.padded_to < len(records):
+            self.padded_to *= 2
+        padding = [records[-1]._replace(valid=np.zeros(self.lanes, bool))] * (
+            self.padded_to - len(records)
+        )
+        raw = Rollout(*map(np.array, zip(*records, *padding, strict=True)))
+        rollout = raw._replace(
+            inputs=normaliser(np, raw.inputs),
+            next_inputs=normaliser(np, raw.next_inputs),
+            rewards=np.where(raw.valid, raw.rewards, 0).astype(np.float32),
+        )
+        return rollout, raw.inputs
+
+    def _broken(self, lane: int, when: str) -> SimulationError:
+        return SimulationError(
+            f"{self.name} gave a NaN or an infinity, or became unstable, in instance {lane} "
+            f"{when}, after {self.steps:,} steps of training"
+        )

@@ -1,0 +1,43 @@
+"""How our programs are compiled. Nothing here changes JAX's global configuration."""
+
+import functools
+from collections.abc import Callable
+from typing import Any, TypeVar, cast
+
+import jax
+
+from polyspan.arrays import Array
+
+F = TypeVar("F", bound=Callable[..., Any])
+OPTIONS = {"xla_cpu_prefer_vector_width": 512}
+
+
+def compiled(function: F) -> F:
+    """`jit`, with the first argument static. The rest is traced, and is free to change."""
+    return cast(F, jax.jit(function, static_argnums=0, compiler_options=OPTIONS))
+
+
+# GPUs multiply in reduced precision by default, and the learner would part from the NumPy actor.
+_matmul = functools.partial(jax.numpy.matmul, precision="highest")
+
+
+@jax.custom_vjp
+def product(weight: Array, x: Array) -> Array:
+    """`weight @ x`, with a backward pass that stays on XLA's fast CPU kernels.
+
+    XLA hands a product whose left side is transposed to a slower library; the barrier makes it
+    transpose the small weight matrix first.
+    """
+    return _matmul(weight, x)
+
+
+def _forward(weight: Array, x: Array) -> tuple[Array, tuple[Array, Array]]:
+    return _matmul(weight, x), (weight, x)
+
+
+def _backward(saved: tuple[Array, Array], gradient: Array) -> tuple[Array, Array]:
+    weight, x = saved
+    return _matmul(gradient, x.mT), _matmul(jax.lax.optimization_barrier(weight.mT), gradient)
+
+
+product.defvjp(_forward, _backward)

@@ -1,0 +1,126 @@
+"""The settings of a run, and how defaults, a preset, a file and arguments add up to them."""
+
+import dataclasses
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Annotated, Any
+
+from polyspan.envs.tasks import Task
+from polyspan.errors import InputError
+from polyspan.settings import Checked, Range, Seed, build, choose, with_valid_keys
+from polyspan.training import defaults
+from polyspan.training.algorithms import ALGORITHMS
+from polyspan.training.algorithms.base import Algorithm
+from polyspan.training.algorithms.ppo import Proximal
+from polyspan.training.methods import METHODS
+from polyspan.training.methods.base import Method
+from polyspan.training.networks import MLP
+
+FORMAT = 1
+Budget = Annotated[int, Range(1, 10**12)]
+PLUGINS: dict[str, Any] = {"algo": ALGORITHMS, "method": METHODS}
+
+
+@dataclass(frozen=True)
+class Settings(Checked):
+    algo: Algorithm
+    method: Method
+    network: MLP
+    steps: Budget | None = None
+    episodes: Budget | None = None
+    seed: Seed = 0
+    normalise_observations: bool = True
+    smoothing: Annotated[int, Range(1, 1_000_000)] = 50  # episodes in the moving average
+
+    def to_table(self) -> dict[str, Any]:
+        """Plain data, in the form of a settings file."""
+        table = {field.name: getattr(self, field.name) for field in dataclasses.fields(self)}
+        table |= {key: registry.table(table[key]) for key, registry in PLUGINS.items()}
+        table |= {"network": dataclasses.asdict(self.network)}
+        return {"format": FORMAT} | {k: v for k, v in table.items() if v is not None}
+
+    def extras(self) -> list[str]:
+        """Everything in force that goes beyond the algorithm's bare formula."""
+        algo = self.algo
+        extras = {
+            "observation scaling": self.normalise_observations,
+            "critic with return scaling": algo.has_critic,
+            "advantage scaling": algo.normalise_advantages,
+            f"gradient clipping at {algo.max_grad_norm:g}": algo.max_grad_norm,
+            f"entropy bonus {algo.entropy_bonus:g}": algo.entropy_bonus,
+            f"bound penalty {algo.bound_penalty:g}": algo.bound_penalty,
+            "falling learning rate": algo.anneal,
+        }
+        return [name for name, in_force in extras.items() if in_force]
+
+
+KEYS = tuple(field.name for field in dataclasses.fields(Settings))
+
+
+def resolve(
+    task: Task, *layers: Mapping[str, Any], preset: str | None = None, lanes: int | None = None
+) -> Settings:
+    """Lay the `preset` and then each layer over the task's defaults.
+
+    `lanes` is for an environment object, which brings its own number of them.
+    """
+    if preset is not None:
+        layers = (defaults.PRESETS[choose(preset, defaults.PRESETS, "preset")], *layers)
+    table: dict[str, Any] = {"algo": {"name": "ppo"}, "method": {"name": "span"}, "network": {}}
+    for layer in layers:
+        table = _overlaid(table, layer)
+    tuned = defaults.TASKS.get(task.source, {}) if isinstance(task.source, str) else {}
+    if "episodes" not in table:
+        table.setdefault("steps", tuned.get("steps", defaults.STEPS))
+    table["network"] = build(MLP, tuned.get("network", {}) | table["network"], "network")
+    table["algo"] = _algorithm(table["algo"], tuned, lanes)
+    table["method"] = _plugin("method", table["method"], {})
+    return Settings(**table)
+
+
+def _overlaid(table: dict[str, Any], layer: Mapping[str, Any]) -> dict[str, Any]:
+    given = {
+        k: v
+        for k, v in with_valid_keys(layer, (*KEYS, "format"), "setting").items()
+        if v is not None
+    }
+    if given.pop("format", FORMAT) != FORMAT:
+        raise InputError(f"this polyspan reads settings of format {FORMAT} only; upgrade it")
+    if "steps" in given and "episodes" in given:
+        raise InputError("give the budget in steps or in episodes, not both")
+    if "steps" in given or "episodes" in given:
+        table = {k: v for k, v in table.items() if k not in ("steps", "episodes")}
+    if isinstance(network := given.get("network", {}), MLP):
+        network = dataclasses.asdict(network)
+    names = (field.name for field in dataclasses.fields(MLP))
+    given["network"] = table["network"] | with_valid_keys(network, names, "network setting")
+    for key, registry in PLUGINS.items():
+        if key in given and not isinstance(given[key], registry.base):
+            old, new = registry.table(table[key]), registry.table(given[key])
+            new = {str(name).casefold().replace("-", "_"): value for name, value in new.items()}
+            # Settings made for one algorithm or method do not carry over to another.
+            given[key] = old | new if new.get("name", old["name"]) == old["name"] else new
+    return table | given
+
+
+def _plugin(key: str, given: Any, tuned: Mapping[str, Any]) -> Any:
+    return PLUGINS[key].make({**tuned, **given} if isinstance(given, Mapping) else given)
+
+
+def _algorithm(given: Any, tuned: Mapping[str, Any], lanes: int | None) -> Algorithm:
+    name = given["name"] if isinstance(given, Mapping) else ""
+    proximal = issubclass(ALGORITHMS.kinds.get(name, Algorithm), Proximal)
+    algo = _plugin(
+        "algo", given, (tuned.get("proximal", {}) if proximal else {}) | tuned.get(name, {})
+    )
+    if lanes is not None:
+        changes = {"num_envs": lanes}
+        if name and algo.rollout_steps and "rollout_steps" not in given:  # keep the rollout's size
+            changes["rollout_steps"] = max(1, algo.rollout_steps * algo.num_envs // lanes)
+        algo = dataclasses.replace(algo, **changes)
+    if algo.rollout_steps and algo.minibatches > algo.rollout_steps * algo.num_envs:
+        raise InputError(
+            f"minibatches must be at most the {algo.rollout_steps * algo.num_envs} steps of a "
+            f"rollout (num_envs × rollout_steps), not {algo.minibatches}"
+        )
+    return algo

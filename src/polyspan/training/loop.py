@@ -1,0 +1,183 @@
+"""The training loop: collect, update, account, until the budget is spent."""
+
+import sys
+import time
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
+
+import jax
+import numpy as np
+
+from polyspan.arrays import Array
+from polyspan.envs.batch import Batch
+from polyspan.envs.classic.equations import Equations
+from polyspan.envs.tasks import Task
+from polyspan.errors import SimulationError
+from polyspan.policy.coding import Decoder, Encoder
+from polyspan.policy.history import History
+from polyspan.policy.normaliser import Moments, Normaliser
+from polyspan.policy.policy import Policy
+from polyspan.seeds import reset_seeds, stream
+from polyspan.training import home
+from polyspan.training.collectors.base import Collector
+from polyspan.training.collectors.compiled import CompiledCollector
+from polyspan.training.collectors.host import HostCollector
+from polyspan.training.config import Settings
+from polyspan.training.learner import Learner
+from polyspan.training.ledger import Ledger
+from polyspan.training.model import Model
+from polyspan.training.networks import Builder
+from polyspan.training.rollout import Allowance, Rollout
+
+ROWS = 100  # of metrics in a run, at most
+PROBES = 128
+
+Row = dict[str, float]
+
+
+class Training:
+    """One run. `start` is a policy to go on from; its normaliser then stays frozen."""
+
+    def __init__(
+        self,
+        task: Task,
+        batch: Batch,
+        settings: Settings,
+        start: Policy | None,
+        thread: ThreadPoolExecutor,
+    ) -> None:
+        self.task, self.batch, self.settings = task, batch, settings
+        seed, network = settings.seed, settings.network
+        features, distribution = (
+            Encoder(batch.observation_space).size,
+            Decoder(batch.action_space).distribution,
+        )
+        self.model = Model(settings.algo, settings.method, network.activation, distribution)
+        builder = Builder(
+            network,
+            features,
+            distribution,
+            stream(seed, "weights"),
+            start.member if start else None,
+        )
+        self.learner = Learner(self.model, builder, thread)
+        self.moments = Moments(features) if settings.normalise_observations and not start else None
+        self.normaliser = start.normaliser if start else Normaliser.identity(features)
+        if self.moments:
+            self.normaliser = self.moments.normaliser()
+        self.collector = self._collector()
+        self.ledger = Ledger(self.collector.head_starts > 0)
+        self.shuffling = stream(seed, "minibatches")
+        self.budget = settings.steps or settings.episodes or 0
+        self.rows: list[Row] = []
+        self.began = time.perf_counter()
+
+    @property
+    def steps(self) -> int:
+        return self.ledger.steps + self.batch.unseen_steps
+
+    @property
+    def spent(self) -> int:
+        return self.steps if self.settings.steps else len(self.ledger.returns)
+
+    def run(self, advanced: Callable[[int], None], logged: Callable[[Row], None]) -> Policy:
+        algo, target = self.settings.algo, self.budget - self._reserve()
+        progress, next_row = 0.0, 0
+        while progress < 1:
+            left = Allowance(sys.maxsize, sys.maxsize)._replace(
+                **{"steps" if self.settings.steps else "episodes": max(1, target - self.spent)}
+            )
+            acted_with = self.normaliser
+            rollout, raw = self.collector.collect(self.learner.actor, acted_with, progress, left)
+            rate = algo.learning_rate * (1 - progress if algo.anneal else 1)
+            if algo.rollout_steps:  # the last rollout may be a sliver, and must not count as whole
+                rate *= min(1, left.steps / min(target, rollout.valid.size))
+            self.learner.update(rollout, rate, self.shuffling)
+            self._account(rollout, np.asarray(raw))
+            progress = min(1, self.spent / target)
+            advanced(self.spent)
+            if progress * ROWS >= next_row:
+                next_row = int(progress * ROWS) + 1
+                policy = self._policy(acted_with, rollout)
+                self.rows.append(self._row(policy, rate))
+                logged(self.rows[-1])
+        return self._finished(policy)
+
+    def _collector(self) -> Collector:
+        settings, batch, family = self.settings, self.batch, self.task.family
+        lanes, rng = settings.algo.num_envs, stream(settings.seed, "rollouts")
+        stagger = settings.steps and settings.algo.rollout_steps and batch.can_cut and batch.limit
+        head_starts = rng.permutation(lanes) * (stagger or 0) // lanes
+        if isinstance(family, Equations) and not self.task.all_faults:
+            return CompiledCollector(self.model, rng, head_starts, family, self.task.physics)
+        seeds = reset_seeds(settings.seed, "training", lanes)
+        return HostCollector(self.model, rng, head_starts, batch, seeds, str(self.task))
+
+    def _reserve(self) -> int:
+        """The part of the budget that is kept for choosing the unadapted point."""
+        if self.model.method.domain.anchors == 1:
+            return 0
+        cost = self.batch.limit if self.settings.steps else 1
+        return home.affordable(self.budget, cost) * cost if cost else int(home.SHARE * self.budget)
+
+    def _account(self, rollout: Rollout, raw: Array) -> None:
+        rewards, terminated, truncated, valid = map(np.asarray, rollout[-4:])
+        inputs = raw.swapaxes(0, 1).reshape(raw.shape[1], -1)
+        if not (np.isfinite(inputs).all() and np.isfinite(rewards).all()):
+            raise SimulationError(
+                f"{self.task} gave a NaN or an infinity between the steps {self.steps:,} and "
+                f"{self.steps + valid.sum():,} of training"
+            )
+        self.ledger.add(rewards, terminated | truncated, valid)
+        if self.moments:
+            self.moments.add(inputs if valid.all() else inputs[:, valid.ravel()])
+            self.normaliser = self.moments.normaliser()
+
+    def _policy(self, normaliser: Normaliser, rollout: Rollout) -> Policy:
+        """The policy after an update, with the `normaliser` that the update's inputs had."""
+        actor, domain = jax.tree.map(np.array, self.learner.actor), self.model.method.domain
+        if not all(np.isfinite(part).all() for part in jax.tree.leaves(actor)):
+            raise SimulationError(
+                f"the weights are not finite after {self.steps:,} steps; lower the learning rate"
+            )
+        steps, lanes = np.nonzero(np.asarray(rollout.valid))
+        some = np.linspace(0, len(steps) - 1, min(PROBES, len(steps))).astype(int)
+        probes = np.asarray(rollout.inputs)[steps[some], :, lanes[some]].T
+        spaces = self.batch.observation_space, self.batch.action_space
+        return Policy(
+            actor, self.model.activation, normaliser, *spaces, domain, domain.centre, probes
+        )
+
+    def _row(self, policy: Policy, rate: float) -> Row:
+        ledger, recent = self.ledger, slice(-self.settings.smoothing, None)
+        return {
+            "steps": self.steps,
+            "episodes": len(ledger.returns),
+            "seconds": time.perf_counter() - self.began,
+            "return": float(np.mean(ledger.returns[recent] or [np.nan])),
+            "length": float(np.mean(ledger.lengths[recent] or [np.nan])),
+            "learning_rate": rate,
+            **self.learner.metrics(),
+            "weight_distance": policy.weight_distance(),
+            "behaviour_distance": policy.behaviour_distance(),
+        }
+
+    def _finished(self, policy: Policy) -> Policy:
+        ledger, family, extra = self.ledger, self.task.family, 0
+        cost = (
+            (self.batch.limit or max(ledger.lengths, default=self.budget))
+            if self.settings.steps
+            else 1
+        )
+        if policy.domain.anchors > 1 and (episodes := home.affordable(self.budget, cost)):
+            sample, seed = bool(family and family.sampled), self.settings.seed
+            if isinstance(family, Equations):  # free to open, and one wave is faster than several
+                self.batch = self.task.open(episodes)
+            policy, extra = home.at_home(policy, self.batch, episodes, seed, sample)
+        metrics = {name: np.array([row[name] for row in self.rows]) for name in self.rows[0]}
+        episode_columns = map(np.array, (ledger.returns, ledger.lengths, ledger.ended_at))
+        history = History(
+            self.steps + extra, time.perf_counter() - self.began, metrics, *episode_columns
+        )
+        return replace(policy, history=history)

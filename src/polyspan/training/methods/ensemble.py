@@ -1,0 +1,28 @@
+"""Independent policies that share the step budget."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from polyspan.arrays import Array
+from polyspan.policy.domains import Domain, Vertices
+from polyspan.training.methods.base import Anchors, Method
+
+
+@dataclass(frozen=True, kw_only=True)
+class Ensemble(Method):
+    """Each member has its own actor, critic and episodes."""
+
+    separate_critics = True
+    anchors: Anchors = 4
+
+    @property
+    def domain(self) -> Domain:
+        return Vertices(self.anchors)
+
+    def groups(self, lanes: int) -> int | None:
+        return self.anchors if lanes % self.anchors == 0 else None
+
+    def draw(self, rng: np.random.Generator, count: int, progress: float) -> Array:
+        # One point a member is what the groups ask for: each then keeps its lanes throughout.
+        return self.domain.corners() if count == self.anchors else self.domain.draw(rng, count)

@@ -1,0 +1,61 @@
+"""Line, convex hull and Bézier curve of policies (Gaya, Soulier and Denoyer, 2022)."""
+
+from dataclasses import dataclass
+
+import jax.numpy as jnp
+import numpy as np
+
+from polyspan.arrays import Array
+from polyspan.policy.domains import Curve, Domain, Simplex
+from polyspan.policy.network import Actor
+from polyspan.settings import Weight
+from polyspan.training.algorithms.base import Loss
+from polyspan.training.methods.base import Anchors, Method
+from polyspan.training.model import Model
+from polyspan.training.rollout import Samples
+
+
+def cosine_penalty(actor: Actor) -> Array:
+    """Σ cos²(θᵢ, θⱼ) over the ordered pairs i ≠ j, averaged over the weight matrices."""
+    total = 0.0
+    for weight, _ in actor.layers:
+        flat = weight.reshape(len(weight), -1)
+        products = flat @ flat.T
+        norms = jnp.diagonal(products) + 1e-12
+        others = 1 - np.eye(len(weight), dtype=np.float32)
+        total += (others * products**2 / jnp.outer(norms, norms)).sum()
+    return total / len(actor.layers)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Hull(Method):
+    """Independently initialised anchors, which a penalty keeps from collapsing into one."""
+
+    beta: Weight = 1.0
+
+    def penalty(self, model: Model, parameters: Actor, batch: Samples, outputs: Array) -> Loss:
+        cosines = cosine_penalty(parameters)
+        return self.beta * cosines, {"cosine_penalty": cosines}
+
+
+@dataclass(frozen=True, kw_only=True)
+class LoP(Hull):
+    @property
+    def domain(self) -> Domain:
+        return Simplex(2)
+
+
+@dataclass(frozen=True, kw_only=True)
+class CoP(Hull):
+    anchors: Anchors = 3
+
+    @property
+    def domain(self) -> Domain:
+        return Simplex(self.anchors)
+
+
+@dataclass(frozen=True, kw_only=True)
+class BoP(Hull):
+    @property
+    def domain(self) -> Domain:
+        return Curve(3)

@@ -1,0 +1,16 @@
+"""One policy: the subspace with one anchor."""
+
+from dataclasses import dataclass
+
+from polyspan.policy.domains import Domain, Simplex
+from polyspan.training.methods.base import Method
+
+
+@dataclass(frozen=True, kw_only=True)
+class Single(Method):
+    @property
+    def domain(self) -> Domain:
+        return Simplex(1)
+
+    def groups(self, lanes: int) -> int:
+        return 1

@@ -1,0 +1,114 @@
+"""One network that is told a skill z, and a judge network that learns to read z back.
+
+Feeding z to the first layer is the same as giving that layer a bias for each anchor.
+"""
+
+from dataclasses import dataclass
+from typing import Annotated, NamedTuple
+
+import jax
+import jax.numpy as jnp
+
+from polyspan.arrays import Array
+from polyspan.policy.distribution import Distribution
+from polyspan.policy.domains import Cube, Domain, Vertices
+from polyspan.policy.network import Actor, Layer
+from polyspan.settings import Range, Weight
+from polyspan.training.algorithms.base import Loss
+from polyspan.training.methods.base import Anchors, Method
+from polyspan.training.model import Model
+from polyspan.training.networks import Builder
+from polyspan.training.rollout import Rollout, Samples
+
+JUDGE = (64, 64)
+SKILL_SPREAD = 0.5  # of the skills' first biases
+
+
+class Parts(NamedTuple):
+    actor: Actor
+    judge: tuple[Layer, ...]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Skilled(Method):
+    beta: Weight = 0.1
+
+    def init(self, builder: Builder) -> Parts:
+        (first, *rest), log_std = builder.actor(1)
+        shape = (self.domain.anchors, first.bias.shape[1])
+        biases = first.bias + SKILL_SPREAD * builder.rng.standard_normal(shape, "float32")
+        judge = builder.layers((self.evidence(builder), *JUDGE, self.domain.size), last_gain=0.1)
+        return Parts(Actor((first._replace(bias=biases), *rest), log_std), judge)
+
+    def evidence(self, builder: Builder) -> int:
+        """How many numbers the judge sees."""
+        return builder.features
+
+    def actor(self, parameters: Parts) -> Actor:
+        return parameters.actor
+
+    def error(self, guesses: Array, points: Array) -> Array:
+        """The judge's loss on each sample."""
+        return ((guesses - (2 * points - 1)) ** 2).sum(axis=0)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Rewarded(Skilled):
+    """The policy is paid β times less the judge's error, for visiting states that betray z."""
+
+    def bonus(self, model: Model, parameters: Parts, rollout: Rollout) -> Array:
+        return -self.beta * self.error(
+            model.run(parameters.judge, rollout.next_inputs), rollout.points
+        )
+
+    def penalty(self, model: Model, parameters: Parts, batch: Samples, outputs: Array) -> Loss:
+        error = batch.mean(self.error(model.run(parameters.judge, batch.inputs), batch.points))
+        return error, {"skill_error": error}
+
+
+@dataclass(frozen=True, kw_only=True)
+class DIAYN(Rewarded):
+    """DIAYN+R: the task's reward plus β·log q(skill | state) (Eysenbach et al., 2019)."""
+
+    skills: Anchors = 5
+
+    @property
+    def domain(self) -> Domain:
+        return Vertices(self.skills)
+
+    def error(self, guesses: Array, points: Array) -> Array:
+        return -(points * jax.nn.log_softmax(guesses, axis=0)).sum(axis=0)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Continuous(Skilled):
+    dimensions: Annotated[int, Range(1, 63)] = 1
+
+    @property
+    def domain(self) -> Domain:
+        return Cube(self.dimensions + 1)
+
+
+@dataclass(frozen=True, kw_only=True)
+class DIAYNL2(Continuous, Rewarded):
+    """DIAYN+R with a continuous skill and a regressor's squared error."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class LatentConditioned(Continuous):
+    """The error of q(z | state, action) is descended through the action (Osa et al., 2022)."""
+
+    def refusal(self, distribution: Distribution) -> str | None:
+        return "needs continuous actions" if distribution.choices else None
+
+    def evidence(self, builder: Builder) -> int:
+        return builder.features + builder.distribution.amounts
+
+    def penalty(self, model: Model, parameters: Parts, batch: Samples, outputs: Array) -> Loss:
+        # The action as it was taken, but moving with the new mean, at β times the gradient:
+        # the judge itself learns at full strength whatever β is.
+        means = model.distribution.means(outputs)
+        actions = batch.actions + self.beta * (means - jax.lax.stop_gradient(means))
+        guesses = model.run(parameters.judge, jnp.concatenate([batch.inputs, actions]))
+        error = batch.mean(self.error(guesses, batch.points))
+        return error, {"skill_error": error}

@@ -1,0 +1,66 @@
+"""The shape of the networks, and their first weights."""
+
+import itertools
+from dataclasses import dataclass
+from typing import Annotated, Literal
+
+import numpy as np
+
+from polyspan.errors import InputError
+from polyspan.policy.distribution import Distribution
+from polyspan.policy.network import Actor, Layer
+from polyspan.settings import Checked, Range
+
+Widths = tuple[Annotated[int, Range(1, 16_384)], ...]
+MAX_DEPTH = 32
+
+
+@dataclass(frozen=True)
+class MLP(Checked):
+    """The widths of the hidden layers of the actor and of the separate critic."""
+
+    actor: Widths = (64, 64)
+    critic: Widths = (64, 64)
+    activation: Literal["tanh", "relu"] = "tanh"
+    log_std: Annotated[float, Range(-10, 2)] = -0.5  # at first; an action's range is 2 wide
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if max(len(self.actor), len(self.critic)) > MAX_DEPTH:
+            raise InputError(f"a network has at most {MAX_DEPTH} hidden layers")
+
+
+@dataclass(frozen=True)
+class Builder:
+    """Makes new networks for a method."""
+
+    network: MLP
+    features: int
+    distribution: Distribution
+    rng: np.random.Generator
+    start: Actor | None = None  # a member that every anchor begins as
+
+    def actor(self, anchors: int) -> Actor:
+        """Independently drawn anchors, which act almost at random."""
+        if self.start:
+            layers = (
+                Layer(*(part.repeat(anchors, 0) for part in layer)) for layer in self.start.layers
+            )
+            return Actor(tuple(layers), self.start.log_std.repeat(anchors, 0))
+        widths = (self.features, *self.network.actor, self.distribution.size)
+        log_std = np.full((anchors, self.distribution.amounts), self.network.log_std, np.float32)
+        return Actor(self.layers(widths, anchors, last_gain=0.01), log_std)
+
+    def layers(
+        self, widths: tuple[int, ...], anchors: int = 1, last_gain: float = 1.0
+    ) -> tuple[Layer, ...]:
+        """Normal weights that keep the variance from layer to layer, and zero biases."""
+        hidden_gain = 2**0.5 if self.network.activation == "relu" else 1.0
+        layers = []
+        for depth, (inputs, outputs) in enumerate(itertools.pairwise(widths), 2):
+            gain = last_gain if depth == len(widths) else hidden_gain
+            weight = self.rng.standard_normal((anchors, outputs, inputs), np.float32)
+            layers.append(
+                Layer(weight * (gain / inputs**0.5), np.zeros((anchors, outputs), np.float32))
+            )
+        return tuple(layers)

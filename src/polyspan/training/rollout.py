@@ -1,0 +1,43 @@
+"""The one record of experience, and the flat samples that updates are made from."""
+
+from typing import NamedTuple
+
+from polyspan.arrays import Array
+
+
+class Rollout(NamedTuple):
+    """Each array is (steps, rows, lanes), or (steps, lanes) from `rewards` on."""
+
+    inputs: Array  # normalised as they were when the policy acted
+    next_inputs: Array  # the true next observation, even where the episode ended
+    points: Array
+    outputs: Array  # of the policy that acted
+    actions: Array  # raw samples, before they were clipped to the space
+    rewards: Array
+    terminated: Array
+    truncated: Array
+    valid: Array  # false for padding and for a vector environment's reset steps
+
+
+class Samples(NamedTuple):
+    """Transitions as columns, lane after lane. Each array is (rows, samples) or (samples,)."""
+
+    inputs: Array
+    points: Array
+    outputs: Array
+    actions: Array
+    log_probabilities: Array
+    advantages: Array
+    targets: Array  # for the critic
+    valid: Array  # 1 or 0
+
+    def mean(self, values: Array) -> Array:
+        """The mean of one value a sample, over the valid ones."""
+        return (values * self.valid).sum() / self.valid.sum().clip(1)
+
+
+class Allowance(NamedTuple):
+    """How much of the budget is left for a rollout."""
+
+    steps: int
+    episodes: int

@@ -1,0 +1,137 @@
+"""`train`: from arguments to a trained policy."""
+
+import json
+from collections.abc import Mapping
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
+from dataclasses import replace
+from pathlib import Path
+from typing import Annotated, Any
+
+from threadpoolctl import threadpool_limits
+
+from polyspan import __version__
+from polyspan.envs.episodes import check_spaces
+from polyspan.envs.tasks import Environment, task
+from polyspan.errors import InputError
+from polyspan.policy.coding import Decoder
+from polyspan.policy.policy import Policy, as_policy
+from polyspan.settings import Range, checked, read_toml
+from polyspan.storage import PathLike
+from polyspan.training.algorithms.base import Algorithm
+from polyspan.training.config import resolve
+from polyspan.training.folder import RunFolder, check_unused
+from polyspan.training.loop import Row, Training
+from polyspan.training.memory import check_memory
+from polyspan.training.methods import METHODS
+from polyspan.training.methods.base import Method
+from polyspan.training.networks import MLP
+
+Table = Mapping[str, Any]
+
+
+def train(
+    env: Environment,
+    *,
+    algo: str | Algorithm | Table | None = None,
+    method: str | Method | Table | None = None,
+    network: MLP | Table | None = None,
+    steps: int | None = None,
+    episodes: int | None = None,
+    seed: int | None = None,
+    normalise_observations: bool | None = None,
+    smoothing: int | None = None,
+    preset: str | None = None,
+    config: PathLike | None = None,
+    start: Policy | PathLike | None = None,
+    out: PathLike | None = None,
+    workers: int | None = None,
+    progress: bool = True,
+) -> Policy:
+    """Train a subspace of policies on `env`. The result carries the run's `history`.
+
+    What is left out comes from `config`, then from `preset`, then from the task's defaults.
+
+    Args:
+        env: An id, a `Task`, a function that makes an environment, or an environment.
+        algo: A name (`ppo` by default), or a table such as `{"name": "ppo", "epochs": 8}`: both
+            build on the task's tuned settings. An object such as `PPO()` is taken as it is.
+        method: Likewise; `span` by default.
+        network: The layers, as an `MLP` or a table of some of its fields.
+        steps: The budget in environment steps.
+        episodes: The budget in episodes.
+        seed: 0 by default. The same seed gives the same run.
+        normalise_observations: Standardise the inputs; on by default.
+        smoothing: How many episodes the logged return and the picture average over.
+        preset: Named settings: `textbook`.
+        config: A TOML file of settings, such as a run folder's `settings.toml`.
+        start: A policy to fine-tune. Every anchor begins as the member at its point, its
+            normaliser stays frozen, and the default method is `single`.
+        out: A new folder for the run. With none, nothing is written.
+        workers: Processes that step your own environment; 0 keeps it in this one. By default
+            they are used if they pay.
+        progress: Show the settings in force and a progress bar, on standard error.
+    """
+    target, start = task(env), None if start is None else as_policy(start)
+    layers: list[Table] = [
+        {"method": "single"} if start else {},
+        read_toml(Path(config)) if config else {},
+    ]
+    layers.append(
+        dict(algo=algo, method=method, network=network, steps=steps, episodes=episodes, seed=seed)
+        | dict(normalise_observations=normalise_observations, smoothing=smoothing)
+    )
+    settings = resolve(target, *layers, preset=preset)
+    workers = checked("workers", workers, Annotated[int, Range(0, 1024)] | None)
+    if out is not None:
+        check_unused(Path(out))
+
+    with ExitStack() as closing:
+        ahead = settings.steps or 200 * (settings.episodes or 0)
+        batch = closing.enter_context(
+            target.open(settings.algo.num_envs, steps=ahead, workers=workers)
+        )
+        if batch.lanes != settings.algo.num_envs:
+            settings = resolve(target, *layers, preset=preset, lanes=batch.lanes)
+        if start:
+            check_spaces(start, batch)
+            widths = [layer.bias.shape[1] for layer in start.actor.layers[:-1]]
+            shape: Table = {"actor": widths, "activation": start.activation}
+            settings = replace(settings, network=replace(settings.network, **shape))
+        if refusal := settings.method.refusal(Decoder(batch.action_space).distribution):
+            raise InputError(
+                f"{METHODS.name(settings.method)} {refusal}, but {target} has {batch.action_space}"
+            )
+        check_memory(settings, batch)
+
+        record = target.to_json() | {"wrappers": batch.wrappers}
+        origin = json.loads(
+            json.dumps(
+                {"env": record, "settings": settings.to_table(), "polyspan": __version__},
+                default=repr,
+            )
+        )
+        folder = None if out is None else RunFolder(Path(out), settings, record, closing)
+        display = None
+        if progress:
+            from polyspan.training.progress import Display
+
+            display = Display(str(target), settings, closing)
+
+        def logged(row: Row) -> None:
+            if folder:
+                folder.log(row)
+            if display:
+                display.log(row)
+
+        # NumPy's products here are tiny, and its idle threads would spin on the simulator's cores.
+        closing.enter_context(threadpool_limits(1, "blas"))
+        training = Training(
+            target, batch, settings, start, closing.enter_context(ThreadPoolExecutor(1))
+        )
+        policy = replace(
+            training.run(display.advance if display else lambda _: None, logged), origin=origin
+        )
+        if folder:
+            folder.finish(policy)
+    return policy
