@@ -29,6 +29,8 @@ if TYPE_CHECKING:
     from polyspan.policy.domains import Cube, Curve, Simplex, Vertices
     from polyspan.policy.history import History
     from polyspan.policy.policy import Policy, load
+    from polyspan.studies.findings import Study
+    from polyspan.studies.running import study
     from polyspan.training.algorithms import A2C, PPO, PPOKL, Algorithm, Reinforce
     from polyspan.training.methods import (
         DIAYN,
@@ -57,6 +59,8 @@ _NAMES = {
     "policy.domains": "Cube Curve Simplex Vertices",
     "policy.history": "History",
     "policy.policy": "Policy load",
+    "studies.findings": "Study",
+    "studies.running": "study",
     "training.algorithms": "A2C PPO PPOKL Algorithm Reinforce",
     "training.methods": "DIAYN DIAYNL2 BoP CoP Ensemble LatentConditioned LoP Method Single Span",
     "training.networks": "MLP",

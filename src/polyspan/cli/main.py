@@ -9,6 +9,7 @@ import tyro
 
 from polyspan import __version__
 from polyspan.cli.adapt import adapt, evaluate
+from polyspan.cli.study import study
 from polyspan.cli.tasks import tasks
 from polyspan.cli.train import train
 from polyspan.compile_cache import use_compile_cache
@@ -16,7 +17,7 @@ from polyspan.errors import PolyspanError
 from polyspan.settings import choose
 
 COMMANDS: dict[str, Callable[..., None]] = {
-    command.__name__: command for command in (train, adapt, evaluate, tasks)
+    command.__name__: command for command in (train, adapt, evaluate, study, tasks)
 }
 ABOUT = "Train a subspace of policies once, then adapt to a changed system in a few episodes."
 

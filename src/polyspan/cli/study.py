@@ -1,0 +1,119 @@
+"""`polyspan study`."""
+
+import contextlib
+import re
+import sys
+from collections import Counter
+from pathlib import Path
+from typing import Annotated, Any
+
+import polyspan as ps
+from polyspan.cli.options import Words, pairs, print_json, shown_as
+from polyspan.errors import InputError, PolyspanError
+
+Number = Annotated[int | None, shown_as("N")]
+Names = Annotated[Words, shown_as("NAME ...")]
+
+
+def study(
+    env: Annotated[str, shown_as("ENV|FILE.toml")],
+    /,
+    methods: Names = (),
+    adaptations: Names = (),
+    variants: Names = (),
+    only: Annotated[Words, shown_as("TASK ...")] = (),
+    seeds: Number = None,
+    steps: Annotated[float | None, shown_as("N")] = None,
+    trials: Annotated[int | None, shown_as("K")] = None,
+    specialists: Number = None,
+    set: Annotated[Words, shown_as("KEY=VALUE ...")] = (),
+    out: Annotated[Path | None, shown_as("DIR")] = None,
+    workers: Number = None,
+    ray: Annotated[str | None, shown_as("ADDRESS")] = None,
+    dry_run: bool = False,
+    json: bool = False,
+) -> None:
+    """Compare methods over seeds and variants, and write a report.
+
+    Args:
+        env: A built-in task, any environment together with --variants, or a study file.
+        methods: Names, module:Object, or labels in the file. The default is all that apply.
+        adaptations: Uses of the K episodes: a search strategy (grid by default), none, finetune.
+        variants: Some of a built-in task's variants, or module:Object for a list of your own.
+        only: Run only these tasks of the file.
+        seeds: How many times each method is trained. The default is 5.
+        steps: The training budget of every method. Each task has a default.
+        trials: The episodes for adapting to a variant. Each task has a default.
+        specialists: Also train on each variant itself with N seeds, and report the gap.
+        set: Other keys of a study file, as in score_episodes=20 algo.epochs=8.
+        out: The study's folder, where it goes on from what is done. The default is studies/NAME.
+        workers: How many jobs run at once. The default is one a core.
+        ray: Run the jobs on the Ray cluster at HOST:PORT, or auto.
+        dry_run: List the jobs, and run none.
+        json: Print the result as JSON.
+    """
+    from polyspan.settings import with_valid_keys
+    from polyspan.studies.findings import REPORT
+    from polyspan.studies.plan import SHARED_KEYS, is_file
+
+    settings = with_valid_keys(_nested(pairs(set)), SHARED_KEYS, "study setting")
+    tests = _names(variants)
+    flags: dict[str, Any] = dict(seeds=seeds, steps=steps, trials=trials, specialists=specialists)
+    flags |= dict(methods=_names(methods), adaptations=_names(adaptations))
+    flags["variants"] = tests[0] if tests and len(tests) == 1 else tests
+    for key, value in flags.items():
+        if value is not None and settings.setdefault(key, value) is not value:
+            raise InputError(f"{key} is given twice")
+    out = out or Path("studies", re.sub(r"[^\w-]+", "-", Path(env).stem if is_file(env) else env))
+    with contextlib.redirect_stdout(sys.stderr):  # an environment may print as it opens
+        found = ps.study(
+            env, only=_names(only), out=out, workers=workers, ray=ray, dry_run=dry_run, **settings
+        )
+    if dry_run:
+        _list_jobs(found, json)
+        return
+    counts = Counter(found.states.values())
+    if json:
+        print_json({"out": str(out), "jobs": counts, "changes": found.changes} | found.to_json())
+    else:
+        print(f"{found}\n\nRan {counts['ran']} jobs, and {counts['stored']} were done before.")
+        print(f"The report is {out / REPORT}")
+    if found.failures:
+        sys.stdout.flush()
+        blocked = f", and {counts['missing']} needed their policies" if counts["missing"] else ""
+        raise PolyspanError(
+            f"{counts['failed']} of {len(found.jobs)} jobs failed{blocked}. "
+            "The report has the tracebacks, and the same command tries them again"
+        )
+
+
+def _list_jobs(found: "ps.Study", json: bool) -> None:
+    states = found.states
+    if json:
+        jobs = [{**name._asdict(), "state": state} for name, state in states.items()]
+        print_json({"jobs": jobs, "changes": found.changes})
+        return
+    for name, state in states.items():
+        print(f"{state:<9}{name}")
+    for task, comparison in found.plan.comparisons.items():
+        for method, refusal in comparison.left_out.items():
+            print(f"Left out of {task}: {method} {refusal}.")
+    missing = [job.work for name, job in found.jobs.items() if states[name] == "missing"]
+    steps = sum(work.settings.steps for work in missing if hasattr(work, "settings"))
+    print(f"{len(missing)} of {len(states)} jobs would run, with {steps:,} steps of training.")
+
+
+def _names(groups: tuple[tuple[str, ...], ...]) -> list[str] | None:
+    """Names may be separated by spaces or by commas."""
+    names = [name for words in groups for word in words for name in re.split(r",(?! )", word)]
+    return list(filter(None, names)) if groups else None
+
+
+def _nested(settings: dict[str, Any]) -> dict[str, Any]:
+    """`algo.epochs` as the key `epochs` of the table `algo`."""
+    table = {key: value for key, value in settings.items() if "." not in key}
+    for key in [key for key in settings if "." in key]:
+        head, _, field = key.partition(".")
+        old = table.get(head, {})
+        table[head] = (old if isinstance(old, dict) else {"name": old}) | {field: settings[key]}
+    return table

@@ -1,0 +1,92 @@
+"""The two axes of a comparison: what is trained, and how the K episodes are used."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import Any, TypeVar
+
+from polyspan.adaptation.strategies import STRATEGIES, Strategy
+from polyspan.errors import InputError
+from polyspan.settings import build, choose, with_valid_keys
+from polyspan.studies.naming import by_name, inside, listed
+from polyspan.studies.work.scoring import Use
+from polyspan.training.algorithms import ALGORITHMS, Reinforce
+from polyspan.training.methods import METHODS, Method
+
+T = TypeVar("T")
+SPECIALIST, RANDOM = "specialist", "random policy"  # the references
+OWN_TRAINING: tuple[str, ...] = ("algo", "network")  # the budget is the same for all
+NONE, FINETUNE = "none", "finetune"
+FINE_TUNING = {"num_envs": 1, "learning_rate": 1e-3}  # one update after each of the K episodes
+
+
+@dataclass(frozen=True)
+class Entry:
+    """A method, and the training settings that hold for it alone."""
+
+    method: Method
+    training: Mapping[str, Any]
+
+
+def methods_of(given: Any) -> dict[str, Entry]:
+    methods = _labelled(list(METHODS.kinds) if given is None else given, "method", _entry)
+    if taken := methods.keys() & {SPECIALIST, RANDOM}:
+        raise InputError(f"the label {taken.pop()!r} belongs to a reference; choose another")
+    return methods
+
+
+def adaptations_of(given: Any) -> dict[str, Use]:
+    return _labelled("grid" if given is None else given, "adaptation", _use)
+
+
+def use_table(use: Use) -> dict[str, Any]:
+    """Plain data, in the form of a study file."""
+    if isinstance(use, Strategy):
+        return STRATEGIES.table(use)
+    return ALGORITHMS.table(use) | {"name": FINETUNE} if use else {"name": NONE}
+
+
+def _labelled(given: Any, what: str, make: Callable[[Any], tuple[str, T]]) -> dict[str, T]:
+    """`given` is a list whose tables may hold a `label`, or a table from labels to items."""
+    if isinstance(given, Mapping) and "name" not in given:
+        pairs = [(label, given[label]) for label in listed(list(given), f"{what}s")]
+    else:
+        pairs = [(None, item) for item in listed(given, f"{what}s")]
+    made = []
+    for label, item in pairs:
+        if isinstance(item, Mapping):
+            item = {str(key).casefold(): value for key, value in item.items()}
+            label = item.pop("label", label)
+        with inside(f"{what}s"):
+            name, value = make(item)
+        made.append((name.rpartition(":")[2] if label is None else label, value))
+    return by_name(made, what, "label")
+
+
+def _entry(item: Any) -> tuple[str, Entry]:
+    if isinstance(item, type) and issubclass(item, Method):
+        item = build(item, {}, item.__name__)
+    table = METHODS.table(item)
+    if isinstance(item, Method):
+        return table["name"], Entry(item, {})
+    training = {key: table.pop(key) for key in OWN_TRAINING if key in table}
+    method = METHODS.make(table)
+    return table["name"], Entry(method, training)
+
+
+def _use(item: Any) -> tuple[str, Use]:
+    if isinstance(item, type) and issubclass(item, Strategy):
+        item = build(item, {}, item.__name__)
+    if isinstance(item, Strategy):
+        return STRATEGIES.name(item), item
+    table = dict(item) if isinstance(item, Mapping) else {"name": item}
+    name = str(table.pop("name", ""))
+    if ":" not in name:
+        name = choose(name, (*STRATEGIES.kinds, NONE, FINETUNE), "adaptation")
+    if name == NONE:
+        with_valid_keys(table, (), f"{NONE} setting")
+        return name, None
+    if name == FINETUNE:
+        free = ALGORITHMS.table(Reinforce()).keys() - {"name", "num_envs"}
+        settings = with_valid_keys(table, sorted(free), f"{FINETUNE} setting")
+        return name, build(Reinforce, FINE_TUNING | settings, FINETUNE)
+    return name, STRATEGIES.make({"name": name, **table})

@@ -1,0 +1,101 @@
+"""A study's training environments and their variants, from the forms that users write."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any
+
+import gymnasium
+
+from polyspan.envs.tasks import Task, task
+from polyspan.errors import InputError
+from polyspan.policy.spaces import Space
+from polyspan.settings import checked, import_object, with_valid_keys
+from polyspan.studies.naming import by_name, inside, listed
+
+KEYS = ("name", "env", "variant", "factors", "faults", "kwargs")
+
+
+def described(table: Mapping[str, Any], base: Task | None = None) -> Task:
+    """The environment that `table` names, or else `base` with the table's changes.
+
+    Factors multiply the stock physics, so new ones replace those of `base`. So do faults.
+    """
+    if "env" in table:
+        base = _source(table["env"])
+    elif base is None:
+        raise InputError("a task needs the setting 'env'")
+    else:
+        if "variant" in table or "factors" in table:
+            base = replace(base, variant=None, factors={})
+        if "faults" in table:
+            base = replace(base, faults=())
+    for key in ("factors", "kwargs"):
+        if not isinstance(table.get(key, {}), Mapping):
+            raise InputError(f"{key} must be a table, not {table[key]!r}")
+    changed = task(
+        base,
+        variant=checked("variant", table.get("variant"), str | None),
+        faults=listed(table["faults"], "faults") if table.get("faults") else (),
+        kwargs=table.get("kwargs"),
+    )
+    return changed.scaled(table.get("factors", {}))
+
+
+def variants_of(trained: Task, given: Any) -> dict[str, Task]:
+    """The test environments by name. A built-in task has its own by default."""
+    if isinstance(given, str) and ":" in given:
+        given = import_object(given)
+    if given is None:
+        if not (trained.family and trained.family.variants):
+            raise InputError(
+                "it has no variants to test on. List some under `variants`, in Python or in a "
+                'study file: variants = [{name = "lag", faults = ["delayed-actuators"]}]. '
+                "Each can have faults, kwargs, an env of its own or, if built in, factors"
+            )
+        given = list(trained.family.variants)
+    if isinstance(given, Mapping):
+        given = [
+            {"name": name, **(item if isinstance(item, Mapping) else {"env": item})}
+            for name, item in given.items()
+        ]
+    items = listed(given, "variants")
+    return by_name((_variant(trained, item) for item in items), "variant", "name")
+
+
+def common_actions(trained: Task, variants: Mapping[str, Task]) -> Space:
+    """Open every environment once, so that a wrong one is refused before any training."""
+    with trained.open(1) as batch:
+        spaces = {"observation": batch.observation_space, "action": batch.action_space}
+    for name, variant in variants.items():
+        with inside(f"variant {name!r}"), variant.open(1) as batch:
+            for what, ours in spaces.items():
+                if not ours.matches(theirs := getattr(batch, f"{what}_space")):
+                    raise InputError(f"its {what} space is {theirs}, but training has {ours}")
+    return spaces["action"]
+
+
+def _variant(trained: Task, item: Any) -> tuple[object, Task]:
+    if isinstance(item, str):
+        variant = described({"variant": item}, trained)
+        return variant.variant, variant
+    table = item if isinstance(item, Mapping) else {"env": item}
+    table = with_valid_keys(table, KEYS, "variant setting")
+    with inside(f"variant {table['name']!r}" if "name" in table else "a variant"):
+        variant = described(table, trained)
+    return table.get("name", str(variant)), variant
+
+
+def _source(env: Any) -> Task:
+    if isinstance(env, str) and ":" in env:
+        module, _, name = env.partition(":")
+        # `module:Id-v0` is an id that the module registers, and `module:make` is an object in it.
+        import_object(module)
+        if name not in gymnasium.registry and all(map(str.isidentifier, name.split("."))):
+            env = import_object(env)
+    result = task(env)
+    if isinstance(result.source, gymnasium.Env | gymnasium.vector.VectorEnv):
+        raise InputError(
+            "a study opens many instances in other processes, so it cannot use an environment "
+            "that is already made; pass a function that makes one"
+        )
+    return result

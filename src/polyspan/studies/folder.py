@@ -1,0 +1,117 @@
+"""The study folder. Results are filed under their fingerprints, and none is ever removed."""
+
+import json
+from collections import Counter
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import filelock
+
+from polyspan.errors import InputError
+from polyspan.storage import write_atomically
+from polyspan.studies.jobs import Job
+from polyspan.studies.sources import digest
+from polyspan.studies.work.base import Result
+
+FORMAT = 1
+MARKER, LOCK, DRAFTS = "study.json", ".lock", ".*.part"
+
+
+class StudyFolder:
+    """Making one writes nothing."""
+
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        if (path / MARKER).is_file():
+            version = (_read(path / MARKER) or {}).get("polyspan_study")
+            if version != FORMAT:
+                raise InputError(
+                    f"{path / MARKER} has the format version {version!r:.20}, and this polyspan "
+                    f"reads {FORMAT}; upgrade polyspan or choose another folder"
+                )
+        elif path.exists() and (not path.is_dir() or any(map(_foreign, path.iterdir()))):
+            raise InputError(f"{path} holds something other than a study; choose another folder")
+
+    @contextmanager
+    def writing(self) -> Iterator[None]:
+        self.path.mkdir(parents=True, exist_ok=True)
+        try:
+            held = filelock.FileLock(self.path / LOCK).acquire(blocking=False)
+        except filelock.Timeout:
+            raise InputError(f"another study is writing to {self.path}; wait for it") from None
+        with held:
+            for folder in (self.path, self.path / "results", self.path / "policies"):
+                for draft in folder.glob(DRAFTS):  # of a study that was killed
+                    draft.unlink()
+            write_atomically(self.path / MARKER, json.dumps({"polyspan_study": FORMAT}).encode())
+            yield
+
+    def policy_path(self, job: Job) -> Path:
+        return self.path / "policies" / f"{job.key}.safetensors"
+
+    def result(self, job: Job) -> Result | None:
+        """None if it is missing or damaged, or if its policy is."""
+        record = _read(self._record_path(job))
+        if not record or record.get("checksum") != self._checksum(job, record.get("result")):
+            return None
+        return record["result"]
+
+    def store(self, job: Job, result: Result, policy: bytes | None) -> None:
+        if policy:
+            write_atomically(self.policy_path(job), policy)
+        record = {"job": str(job.name), "result": result, "fingerprint": job.fingerprint}
+        record["checksum"] = self._checksum(job, result)
+        write_atomically(self._record_path(job), json.dumps(record).encode())
+
+    def changes(self, missing: Iterable[Job]) -> list[str]:
+        """How jobs that must run differ from the last results that were stored in their places."""
+        wanted, earlier = {str(job.name): job for job in missing}, {}
+        paths = (self.path / "results").glob("*.json") if wanted else ()
+        for path in sorted(paths, key=lambda path: path.stat().st_mtime_ns):
+            record = _read(path) or {}
+            if record.get("job") in wanted:
+                earlier[record["job"]] = record.get("fingerprint", {})
+        reasons = Counter(
+            reason
+            for name, old in earlier.items()
+            for reason in _differences(old, wanted[name].fingerprint)
+        )
+        return [f"{reason} ({count} job{'s' * (count > 1)})" for reason, count in reasons.items()]
+
+    def _record_path(self, job: Job) -> Path:
+        return self.path / "results" / f"{job.key}.json"
+
+    def _checksum(self, job: Job, result: Any) -> str:
+        path = self.policy_path(job)
+        return digest(json.dumps(result).encode() + (path.read_bytes() if path.exists() else b""))
+
+
+def _foreign(path: Path) -> bool:
+    return path.name != LOCK and not path.match(DRAFTS)
+
+
+def _read(path: Path) -> dict[str, Any] | None:
+    try:
+        record = json.loads(path.read_bytes())
+    except (FileNotFoundError, ValueError, RecursionError):
+        return None
+    return record if isinstance(record, dict) else None
+
+
+def _differences(old: Mapping[str, str], new: Mapping[str, str]) -> list[str]:
+    if old == new:
+        return ["the stored result is damaged"]
+    if old.get("policy") != new.get("policy"):
+        return ["the policy is trained anew"]
+    reasons = []
+    for key in dict.fromkeys([*new, *old]):
+        if key not in old or key not in new:  # one line for a whole table, not one for each key
+            group = "the imports" if key.startswith(("code ", "library ")) else key.split(".")[0]
+            reasons.append(f"{group} changed")
+        elif old[key] != new[key] and key.startswith("code "):
+            reasons.append(f"the code of {key.removeprefix('code ')} changed")
+        elif old[key] != new[key]:
+            reasons.append(f"{key} changed from {old[key]:.80} to {new[key]:.80}")
+    return list(dict.fromkeys(reasons))

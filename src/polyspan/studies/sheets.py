@@ -1,0 +1,132 @@
+"""Tables laid out in cells, once for the terminal, Markdown and the report alike."""
+
+import math
+import re
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple
+
+from rich.cells import cell_len
+
+from polyspan.studies.statistics import Estimate
+from polyspan.studies.tables import Row, Table, mean_gaps
+
+
+class Cell(NamedTuple):
+    text: str
+    margin: str = ""  # half the width of the 95% interval
+    highest: bool = False
+
+    def __str__(self) -> str:
+        return f"{self.text} ± {self.margin}" if self.margin else self.text
+
+
+Sheet = list[list[Cell]]  # the first row and the first column hold names
+BLANK = Cell("–")
+
+
+def caption(table: Table) -> str:
+    protocol, steps = table.protocol, table.comparison.specialist.steps
+    return (
+        f"{_count(len(table.variants), 'variant')}, {_count(protocol.seeds, 'seed')}, {steps:,} "
+        f"training steps, K = {protocol.trials}, scored on "
+        f"{_count(protocol.score_episodes, 'fresh episode')} with "
+        f"{'sampled' if protocol.sample else 'deterministic'} actions"
+    )
+
+
+def summary(table: Table) -> Sheet:
+    rows, decimals = table.rows, _decimals(table)
+    chances = (table.beats(row, table.baseline) if row.adaptation else None for row in rows)
+    columns = {
+        "method": [Cell(row.name) for row in rows],
+        "mean": _marked(rows, [row.mean for row in rows], decimals),
+        "IQM": _marked(rows, [row.interquartile_mean for row in rows], decimals),
+        "gap": [_cell(table.gap(row), 2) for row in rows],
+        f"beats {table.baseline.name}": [_chance(chance) for chance in chances],
+        "training task": [_cell(row.training_task, decimals) for row in rows],
+    }
+    filled = [[Cell(head), *cells] for head, cells in columns.items() if set(cells) != {BLANK}]
+    return [list(row) for row in zip(*filled, strict=True)]
+
+
+def by_variant(table: Table) -> Sheet:
+    rows, decimals = table.rows, _decimals(table)
+    sheet = [[Cell("variant"), *(Cell(row.name) for row in rows)]]
+    for index, name in enumerate(table.variants):
+        sheet.append(
+            [Cell(name), *_marked(rows, [row.by_variant[index] for row in rows], decimals)]
+        )
+    return sheet
+
+
+def head_to_head(table: Table) -> Sheet:
+    rows = table.contenders
+    return [[Cell("row beats column"), *(Cell(row.name) for row in rows)]] + [
+        [Cell(one.name), *(_chance(table.beats(one, other)) for other in rows)] for one in rows
+    ]
+
+
+def across_tasks(tables: Iterable[Table]) -> tuple[str, Sheet] | None:
+    tasks, gaps = mean_gaps(tables)
+    rows = [[Cell(name), _cell(gap, 2)] for name, gap in gaps.items()]
+    title = f"Mean gap over {', '.join(tasks)}"
+    return (title, [[Cell("method"), Cell("gap")], *rows]) if gaps else None
+
+
+def as_text(sheet: Sheet) -> str:
+    columns = []
+    for index, cells in enumerate(zip(*sheet, strict=True)):
+        margin = max(len(cell.margin) for cell in cells)
+        texts = [cells[0].text] + [
+            cell.text + (f" ± {cell.margin}" if cell.margin else "").ljust(margin and margin + 3)
+            for cell in cells[1:]
+        ]
+        width = max(map(cell_len, texts))
+        padded = [(text, " " * (width - cell_len(text))) for text in texts]
+        columns.append([pad + text if index else text + pad for text, pad in padded])
+    return "\n".join("   ".join(row).rstrip() for row in zip(*columns, strict=True))
+
+
+def as_markdown(sheet: Sheet) -> str:
+    head, *rows = [[escaped(str(cell)) for cell in row] for row in sheet]
+    rule = ["---", *["---:"] * (len(head) - 1)]
+    return "\n".join(f"| {' | '.join(row)} |" for row in (head, rule, *rows))
+
+
+def escaped(text: str) -> str:
+    """Text that Markdown shows as it is."""
+    return re.sub(r"[\\`*_\[\]<>|&$~#]", r"\\\g<0>", text)
+
+
+def _decimals(table: Table) -> int:
+    """Enough for four digits of the largest mean, the same throughout a task."""
+    largest = max((abs(row.mean.value) for row in table.contenders if row.mean), default=0)
+    return min(12, max(0, 3 - math.floor(math.log10(largest)))) if largest else 1
+
+
+def _cell(known: Estimate | None, decimals: int) -> Cell:
+    if known is None:
+        return BLANK
+    margin = "" if known.high is None else f"{known.high - known.value:,.{decimals}f}"
+    return Cell(f"{known.value:z,.{decimals}f}", margin)
+
+
+def _marked(rows: Sequence[Row], values: Sequence[Estimate | None], decimals: int) -> list[Cell]:
+    """Cells with the highest marked, references aside."""
+    entered = [
+        x.value if x and row.adaptation else None for row, x in zip(rows, values, strict=True)
+    ]
+    known = {value for value in entered if value is not None}
+    highest = max(known) if len(known) > 1 else math.nan
+    return [
+        _cell(x, decimals)._replace(highest=value == highest)
+        for x, value in zip(values, entered, strict=True)
+    ]
+
+
+def _chance(probability: float | None) -> Cell:
+    return BLANK if probability is None else Cell(f"{probability:.0%}")
+
+
+def _count(number: int, noun: str) -> str:
+    return f"{number} {noun}{'s' * (number != 1)}"

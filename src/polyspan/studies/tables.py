@@ -1,0 +1,193 @@
+"""The results of one task, gathered into a table and summed up."""
+
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from polyspan.arrays import Array
+from polyspan.studies import statistics
+from polyspan.studies.contenders import RANDOM, SPECIALIST
+from polyspan.studies.jobs import TRAINING_TASK, Name
+from polyspan.studies.plan import Comparison
+from polyspan.studies.statistics import Estimate, estimate
+from polyspan.studies.verdict import Verdict, judge
+from polyspan.studies.work.base import Result
+from polyspan.training.methods import Single
+
+
+@dataclass(frozen=True, eq=False)
+class Row:
+    """A method with one use of the K episodes, or a reference. It holds only whole seeds."""
+
+    name: str
+    method: str
+    adaptation: str  # empty for a reference
+    returns: Array  # (seeds, variants)
+    at_home: Array  # (seeds, 1): unadapted, on the training task
+    planned: int  # seeds
+
+    @property
+    def complete(self) -> bool:
+        return len(self.returns) == self.planned
+
+    @cached_property
+    def mean(self) -> Estimate | None:
+        return _known(statistics.mean, self.returns)
+
+    @cached_property
+    def interquartile_mean(self) -> Estimate | None:
+        return _known(statistics.interquartile_mean, self.returns)
+
+    @cached_property
+    def by_variant(self) -> list[Estimate | None]:
+        return [_known(statistics.mean, column[:, None]) for column in self.returns.T]
+
+    @cached_property
+    def training_task(self) -> Estimate | None:
+        return _known(statistics.mean, self.at_home)
+
+
+class Table:
+    def __init__(self, task: str, comparison: Comparison, results: Mapping[Name, Result]) -> None:
+        self.task, self.comparison, self.results = task, comparison, results
+        self.variants, self.protocol = list(comparison.variants), comparison.protocol
+        self.contenders = list(self._contenders())
+        self.references = {row.method: row for row in self._references()}
+        self.rows = [*self.contenders, *self.references.values()]
+        self.complete = all(row.complete for row in self.rows)
+        kinds = {label: type(settings.method) for label, settings in comparison.methods.items()}
+        singles = (row for row in self.contenders if kinds[row.method] is Single)
+        self.baseline = next(singles, self.contenders[0])
+
+    def __getitem__(self, name: str) -> Row:
+        return {row.name: row for row in self.rows}[name]
+
+    @cached_property
+    def verdict(self) -> Verdict:
+        if lacking := [row.name for row in self.rows if not row.complete]:
+            return Verdict(None, f"No verdict: results are missing for {', '.join(lacking)}.")
+        return judge({row.name: row.returns for row in self.contenders}, self.baseline.name)
+
+    @property
+    def scale(self) -> tuple[Array, Array] | None:
+        """The returns that a gap is measured between, if both are there and in order."""
+        rows = [self.references.get(name) for name in (SPECIALIST, RANDOM)]
+        ends = [row.returns for row in rows if row and row.complete]
+        return (ends[0], ends[1]) if len(ends) == 2 and ends[0].mean() > ends[1].mean() else None
+
+    def gap(self, row: Row) -> Estimate | None:
+        if not (self.scale and row.adaptation):
+            return None
+        return _known(statistics.gap, row.returns, *self.scale)
+
+    def beats(self, one: Row, other: Row) -> float | None:
+        if one is other or not (len(one.returns) and len(other.returns)):
+            return None
+        return statistics.probability_of_beating(one.returns, other.returns)
+
+    def notes(self) -> list[str]:
+        notes = [f"Left out: {name} {why}." for name, why in self.comparison.left_out.items()]
+        notes += [
+            f"{row.name} has only {len(row.returns)} of its {row.planned} seeds."
+            for row in self.rows
+            if not row.complete
+        ]
+        if len(self.references) == 2 and self.complete and not self.scale:
+            notes.append("There is no gap, since the specialists do not beat the random policy.")
+        elif self.scale and self.protocol.specialists == 1:
+            notes.append("The specialists ran once, so the gap's interval leaves out their luck.")
+        if 1 < self.protocol.seeds < 10:
+            notes.append(
+                f"With {self.protocol.seeds} seeds, the intervals are too narrow for a method "
+                "that fails now and then but did not here."
+            )
+        return notes
+
+    def to_json(self) -> dict[str, Any]:
+        return {
+            "task": self.task,
+            "complete": self.complete,
+            "verdict": self.verdict.text,
+            "winner": self.verdict.winner,
+            "baseline": self.baseline.name,
+            "notes": self.notes(),
+            "left_out": dict(self.comparison.left_out),
+            "rows": [self._row_json(row) for row in self.rows],
+            "settings": self.comparison.to_json(),
+        }
+
+    def _row_json(self, row: Row) -> dict[str, Any]:
+        def plain(known: Estimate | None) -> dict[str, Any] | None:
+            return known._asdict() if known else None
+
+        rivals = [other for other in self.contenders if row.adaptation and other is not row]
+        return {
+            "name": row.name,
+            "method": row.method,
+            "adaptation": row.adaptation or None,
+            "seeds": len(row.returns),
+            "mean": plain(row.mean),
+            "interquartile_mean": plain(row.interquartile_mean),
+            "gap": plain(self.gap(row)),
+            "training_task": plain(row.training_task),
+            "variants": dict(zip(self.variants, map(plain, row.by_variant), strict=True)),
+            "beats": {other.name: self.beats(row, other) for other in rivals},
+        }
+
+    def _contenders(self) -> Iterator[Row]:
+        seeds = self.protocol.seed_list()
+        for method in self.comparison.methods:
+            homes = ([Name("home", self.task, method, seed)] for seed in seeds)
+            at_home = self._matrix(homes, [TRAINING_TASK])
+            for label in self.comparison.adaptations_for(method):
+                name = f"{method} + {label}" if len(self.comparison.adaptations) > 1 else method
+                scores = ([Name("score", self.task, method, seed, label)] for seed in seeds)
+                returns = self._matrix(scores, self.variants)
+                yield Row(name, method, label, returns, at_home, len(seeds))
+
+    def _references(self) -> Iterator[Row]:
+        protocol = self.protocol
+        for method, seeds, details in (
+            (SPECIALIST, protocol.seed_list(protocol.specialists), self.variants),
+            (RANDOM, protocol.seed_list(None if protocol.random else 0), [""]),
+        ):
+            if seeds:
+                jobs = ([Name("score", self.task, method, s, d) for d in details] for s in seeds)
+                returns = self._matrix(jobs, self.variants)
+                yield Row(method, method, "", returns, np.empty((0, 1)), len(seeds))
+
+    def _matrix(self, seeds: Iterable[list[Name]], variants: list[str]) -> Array:
+        """The mean returns of each seed whose jobs have all been done."""
+        rows = []
+        for names in seeds:
+            if all(name in self.results for name in names):
+                scores = {k: v for name in names for k, v in self.results[name].items()}
+                rows.append([np.mean(scores[variant]["returns"]) for variant in variants])
+        return np.reshape(rows, (-1, len(variants)))
+
+
+def mean_gaps(tables: Iterable[Table]) -> tuple[list[str], dict[str, Estimate]]:
+    """The tasks that have a gap, and the mean gap over them of each row that all of them have."""
+    scaled = [table for table in tables if table.complete and table.scale]
+    if len(scaled) < 2:
+        return [], {}
+
+    def mean_gap(*samples: Array) -> Array:
+        gaps = [statistics.gap(*samples[i : i + 3]) for i in range(0, len(samples), 3)]
+        return np.mean(gaps, axis=0)
+
+    gaps = {}
+    for name in (row.name for row in scaled[0].contenders):
+        if all(name in (row.name for row in table.contenders) for table in scaled):
+            samples = [x for table in scaled for x in (table[name].returns, *(table.scale or ()))]
+            found = estimate(mean_gap, *samples)
+            one_seed = any(table.protocol.seeds == 1 for table in scaled)
+            gaps[name] = Estimate(found.value) if one_seed else found
+    return [table.task for table in scaled], gaps
+
+
+def _known(statistic: Any, *samples: Array) -> Estimate | None:
+    return estimate(statistic, *samples) if len(samples[0]) else None

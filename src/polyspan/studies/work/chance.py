@@ -1,0 +1,51 @@
+"""The reference at the bottom of the scale: uniformly random actions."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+from scipy.special import ndtr
+
+from polyspan.adaptation.running import evaluate
+from polyspan.arrays import Array, Namespace
+from polyspan.envs.tasks import Task
+from polyspan.policy.coding import Decoder, Encoder
+from polyspan.policy.domains import Simplex
+from polyspan.policy.network import Actor, Layer
+from polyspan.policy.normaliser import Normaliser
+from polyspan.policy.policy import Policy
+from polyspan.studies.work.base import Measurement, Result
+
+
+class Flattening(Decoder):
+    """Turns a standard normal amount into a uniform one, if it has bounds."""
+
+    def __call__(self, xp: Namespace, samples: Array) -> Array:
+        samples, bounded = samples.copy(), np.flatnonzero(self.distribution.bounded)
+        samples[bounded] = 2 * ndtr(samples[bounded]) - 1
+        return super().__call__(xp, samples)
+
+
+class Uniform(Policy):
+    """With every weight at zero, all choices are as likely and every amount is standard normal."""
+
+    @classmethod
+    def on(cls, task: Task) -> "Uniform":
+        with task.open(1) as batch:
+            spaces = batch.observation_space, batch.action_space
+        inputs, outputs = Encoder(spaces[0]).size, Decoder(spaces[1]).distribution
+        layer = Layer(np.zeros((1, outputs.size, inputs)), np.zeros((1, outputs.size)))
+        actor, domain = Actor((layer,), np.zeros((1, outputs.amounts))), Simplex(1)
+        probes = np.zeros((inputs, 0))
+        return cls(actor, "tanh", Normaliser.identity(inputs), *spaces, domain, np.ones(1), probes)
+
+    @cached_property
+    def decoder(self) -> Decoder:
+        return Flattening(self.action_space)
+
+
+@dataclass(frozen=True)
+class Chance(Measurement):
+    def measure(self, policy: None, variant: Task) -> Result:
+        score = evaluate(Uniform.on(variant), variant, self.episodes, seed=self.seed, sample=True)
+        return {"returns": score.returns.tolist()}

@@ -1,0 +1,28 @@
+"""Training one policy."""
+
+import dataclasses
+from dataclasses import dataclass
+
+import numpy as np
+
+from polyspan.envs.tasks import Task
+from polyspan.policy.policy import Policy
+from polyspan.studies.work.base import Result, Work
+from polyspan.training.config import Settings
+from polyspan.training.train import train
+
+
+@dataclass(frozen=True)
+class Train(Work):
+    task: Task
+    settings: Settings
+
+    def run(self, policy: None) -> tuple[Result, Policy]:
+        names = (field.name for field in dataclasses.fields(self.settings))
+        given = {name: getattr(self.settings, name) for name in names}
+        trained = train(self.task, **given, workers=0, progress=False)
+        history = trained.history
+        assert history is not None
+        known = np.isfinite(history.metrics["return"])  # there is none before an episode ends
+        curve = {name: history.metrics[name][known].tolist() for name in ("steps", "return")}
+        return {"steps": history.steps, "seconds": history.seconds, "curve": curve}, trained
