@@ -1,5 +1,7 @@
 """The entry point."""
 
+import atexit
+import gc
 import sys
 import warnings
 from collections.abc import Callable
@@ -23,6 +25,10 @@ ABOUT = "Train a subspace of policies once, then adapt to a changed system in a 
 
 
 def main() -> None:
+    # Importing JAX makes a million objects that live to the end. Sweeping them for cycles again
+    # and again, and once more at exit, would take a fifth of a short run.
+    gc.set_threshold(200_000)
+    atexit.register(gc.freeze)
     try:
         _run(sys.argv[1:] or ["--help"])
     except (PolyspanError, OSError) as error:

@@ -35,7 +35,7 @@ def train(
     Args:
         env: A built-in task, any Gymnasium id, or module:Id-v0 for a module in this folder.
         algo: reinforce, a2c, ppo (the default), ppo-kl, or module:Object.
-        method: single, span (the default), lop, cop, bop, ensemble, diayn, diayn-l2, lc, module:Object.
+        method: span (the default), single, lop, cop, bop, ensemble, diayn, diayn-l2, lc.
         steps: The budget in environment steps. Each task has a default.
         episodes: The budget in episodes.
         seed: The same seed gives the same run. The default is 0.

@@ -64,7 +64,7 @@ def _wave(
     totals, lengths = np.zeros(count), np.zeros(count, int)
     actions, noise = np.zeros((batch.action_space.width, batch.lanes)), None
     resting = batch.observation_space.nearest_zero  # what ended lanes show the policy
-    clock = 0
+    members, clock = policy.member if points is None else policy.members(points), 0
     while active.any():
         check_episode_length(batch, clock)
         if sample and clock % NOISE_BLOCK == 0:
@@ -72,9 +72,8 @@ def _wave(
         if sample:
             noise = block[clock % NOISE_BLOCK]
         running = active[:count]
-        actions[:, :count] = policy.flat_actions(
-            np.where(running, observations, resting), noise, points
-        )
+        seen = np.where(running, observations, resting)
+        actions[:, :count] = policy.flat_actions(members, seen, noise)
         step = batch.step(actions, active)
         observations = step.observations[:, :count]
         failed = step.broken()

@@ -7,6 +7,7 @@ import numpy as np
 from polyspan.arrays import Array, Namespace
 
 CLIP = 10.0
+CONSTANT = 1e-12  # a smaller standard deviation is rounding error
 
 
 class Normaliser(NamedTuple):
@@ -26,21 +27,29 @@ class Normaliser(NamedTuple):
 
 
 class Moments:
-    """The running mean and variance of each feature, in double precision."""
+    """The running mean and variance of each feature.
+
+    They are taken about the first sample, so that an offset costs no precision and a constant
+    has a variance of exactly zero.
+    """
 
     def __init__(self, features: int) -> None:
         self.count = 0
-        self.mean, self.squares = np.zeros((features, 1)), np.zeros((features, 1))
+        self.origin, self.mean, self.squares = np.zeros((3, features, 1))
 
     def add(self, inputs: Array) -> None:
         count = inputs.shape[1]
         if not count:
             return
-        mean = inputs.mean(axis=1, keepdims=True, dtype=np.float64)
-        centred, shift, total = inputs - mean, mean - self.mean, self.count + count
+        if not self.count:
+            self.origin = inputs[:, :1].astype(np.float64)
+        centred = inputs - self.origin
+        mean = centred.mean(axis=1, keepdims=True)
+        centred -= mean
+        shift, total = mean - self.mean, self.count + count
         self.squares += np.einsum("fs,fs->f", centred, centred)[:, None]
         self.squares += shift**2 * (self.count * count / total)
-        self.mean = self.mean + shift * (count / total)
+        self.mean += shift * (count / total)
         self.count = total
 
     def normaliser(self) -> Normaliser:
@@ -48,5 +57,5 @@ class Moments:
             return Normaliser.identity(len(self.mean), CLIP)
         std = np.sqrt(self.squares / self.count)
         # The network never learned what a constant feature means, so it must not see it change.
-        varies = std > 1e-12 * (1 + np.abs(self.mean))
-        return Normaliser(self.mean, varies / np.where(varies, std, 1), np.array(CLIP))
+        varies = std > CONSTANT
+        return Normaliser(self.origin + self.mean, varies / std.clip(CONSTANT), np.array(CLIP))

@@ -23,7 +23,6 @@ from polyspan.settings import choose
 from polyspan.storage import PathLike
 
 FILE_NAME = "policy.safetensors"  # inside a run folder
-ONE_ANCHOR = np.ones((1, 1), np.float32)
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -59,7 +58,7 @@ class Policy:
         if sample:
             rng = np.random.default_rng(rng)
             noise = self.decoder.distribution.noise(rng, 1, columns.shape[1])[0]
-        actions = self.action_space.unflatten(self.flat_actions(columns, noise))
+        actions = self.action_space.unflatten(self.flat_actions(self.member, columns, noise))
         return actions if batched else self.action_space.item(actions, 0)
 
     def predict(
@@ -72,16 +71,15 @@ class Policy:
         """`act` with Stable-Baselines3's signature, for its `evaluate_policy`."""
         return self.act(observation, sample=not deterministic), state
 
-    def flat_actions(
-        self, observations: Array, noise: Array | None = None, points: Array | None = None
-    ) -> Array:
-        """Act on flat observations, each at its own column of `points` if those are given."""
+    def flat_actions(self, members: Actor, observations: Array, noise: Array | None) -> Array:
+        """Act on flat observations, of which each of the `members` takes an equal block."""
         inputs = self.normaliser(np, self.encoder(observations))
-        actor, mix = (
-            (self.member, ONE_ANCHOR) if points is None else (self.actor, self._mix(points))
-        )
-        outputs = actor.outputs(np, self.activation, inputs, mix)
+        outputs = members.outputs(np, self.activation, inputs)
         return self.decoder(np, self.decoder.distribution.sample(np, outputs, noise))
+
+    def members(self, points: Array) -> Actor:
+        """The weights at each column of `points`."""
+        return self.actor.at(self.domain.mix(np, points).astype(np.float32))
 
     def behaviour_distance(self) -> float:
         """How differently the far ends of the subspace act on states met in training.
@@ -94,7 +92,7 @@ class Policy:
         if ends.shape[1] < 2 or not count:
             return 0.0
         inputs = np.tile(self.probes, ends.shape[1])
-        outputs = self.actor.outputs(np, self.activation, inputs, self._mix(ends))
+        outputs = self.members(ends).outputs(np, self.activation, inputs)
         expected = distribution.expected(np, outputs)
         bounded = np.flatnonzero(distribution.bounded)
         expected[bounded] = expected[bounded].clip(-1, 1)
@@ -141,10 +139,7 @@ class Policy:
     @cached_property
     def member(self) -> Actor:
         """The weights at the policy's point."""
-        return self.actor.at(self._mix(self.point[:, None]))
-
-    def _mix(self, points: Array) -> Array:
-        return self.domain.mix(np, points).astype(np.float32)
+        return self.members(self.point[:, None])
 
     def __repr__(self) -> str:
         return f"Policy({self.domain}, point={np.round(self.point, 3).tolist()})"

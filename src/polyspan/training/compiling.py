@@ -9,7 +9,11 @@ import jax
 from polyspan.arrays import Array
 
 F = TypeVar("F", bound=Callable[..., Any])
-OPTIONS = {"xla_cpu_prefer_vector_width": 512}
+OPTIONS = {
+    "xla_cpu_prefer_vector_width": 512,
+    # Handing half of a small elementwise operation to another thread costs more than it saves.
+    "xla_disable_hlo_passes": "cpu-parallel-task-assigner",
+}
 
 
 def compiled(function: F) -> F:

@@ -28,7 +28,13 @@ class Critic(NamedTuple):
         inputs = builder.features + (domain.size if domain.anchors > 1 else 0)
         anchors = domain.anchors if model.method.separate_critics else 1
         layers = builder.layers((inputs, *builder.network.critic, 1), anchors, last_gain=0)
-        return cls(Fit.start(model, layers), np.zeros(3, np.float32))
+        # With zero biases, an input of zeros would leave only the last bias able to learn.
+        first, *rest = layers
+        if rest:
+            first = first._replace(
+                bias=builder.rng.uniform(-0.5, 0.5, first.bias.shape).astype(np.float32)
+            )
+        return cls(Fit.start(model, (first, *rest)), np.zeros(3, np.float32))
 
     def values(self, model: Model, inputs: Array, points: Array) -> Array:
         mean, scale, _ = self.moments

@@ -23,7 +23,7 @@ def _tuned(base: Table, **proximal: Any) -> Table:
 # "proximal" holds for `ppo` and `ppo-kl`; an algorithm's own name holds for it alone.
 TASKS: dict[str, Table] = {
     "CartPole-v1": {"steps": 300_000},
-    "Acrobot-v1": {"steps": 1_000_000},
+    "Acrobot-v1": {"steps": 500_000},
     "Pendulum-v1": _tuned({"steps": 500_000}, gamma=0.95),
     "HalfCheetah-v5": _tuned(_LOCOMOTION, gamma=0.98, gae_lambda=0.92),
     "Ant-v5": _LOCOMOTION,

@@ -113,7 +113,8 @@ def _columns(array: Array) -> Array:
 
 def actor_loss(model: Model, state: Any, parameters: Any, batch: Samples) -> tuple[Array, Metrics]:
     algo, distribution = model.algo, model.distribution
-    outputs = model.act(model.method.actor(parameters), batch.inputs, batch.points)
+    act = model.acting(jnp, model.method.actor(parameters), batch.points)
+    outputs = act(batch.inputs, batch.points)
     policy_loss, metrics = algo.loss(Comparison(distribution, batch, outputs), state)
     entropy = batch.mean(distribution.entropy(jnp, outputs))
     penalty, own = model.method.penalty(model, parameters, batch, outputs)

@@ -13,26 +13,26 @@ class Ledger:
         self.steps = 0
         self.returns, self.lengths, self.ended_at = array("d"), array("q"), array("q")
         self._skip = cut_short.copy()
-        self._open = np.zeros((2, len(cut_short)))  # each lane's return and length so far
+        self._so_far = np.zeros((2, len(cut_short)))  # each lane's return and length
 
     def add(self, rewards: Array, ended: Array, valid: Array) -> None:
         """Take in a rollout's (steps, lanes) arrays."""
         ended = ended & valid
-        sums = np.cumsum([np.where(valid, rewards, 0), valid], axis=1, dtype=float)
-        sums += self._open[:, None]
-        lanes, times = np.nonzero(ended.T)
-        first = np.diff(lanes, prepend=-1) != 0
-        at_ends = sums[:, times, lanes]
-        returns, lengths = np.where(first, at_ends, np.diff(at_ends, prepend=0))
-        self._open = sums[:, -1]
-        last = np.diff(lanes, append=-1) != 0
-        self._open[:, lanes[last]] -= at_ends[:, last]
+        # Number each lane's episodes within the rollout, and sum by (episode, lane).
+        episode, lanes = ended.cumsum(axis=0) - ended, ended.shape[1]
+        slots, count = episode * lanes + np.arange(lanes), (episode[-1].max() + 2) * lanes
+        sums = np.array(
+            [np.bincount(slots.ravel(), x.ravel(), count) for x in (rewards * valid, valid)]
+        )
+        sums[:, :lanes] += self._so_far
+        self._so_far = sums[:, slots[-1] + lanes * ended[-1]]
 
-        order = np.argsort(times, kind="stable")
-        order = order[~(first & self._skip[lanes])[order]]
-        self._skip[lanes] = False
-        taken = self.steps + np.cumsum(valid.sum(axis=1))
-        self.returns.extend(returns[order].tolist())
-        self.lengths.extend(lengths[order].astype(int).tolist())
-        self.ended_at.extend(taken[times[order]].tolist())
+        times, where = np.nonzero(ended)
+        whole = (episode[times, where] > 0) | ~self._skip[where]
+        self._skip[where] = False
+        returns, lengths = sums[:, slots[times, where][whole]]
+        taken = self.steps + valid.sum(axis=1).cumsum()
+        self.returns.extend(returns.tolist())
+        self.lengths.extend(lengths.astype(int).tolist())
+        self.ended_at.extend(taken[times[whole]].tolist())
         self.steps = int(taken[-1])

@@ -1,5 +1,7 @@
 """Everything that shapes the compiled programs, and the networks that it describes."""
 
+import operator
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
 from typing import TYPE_CHECKING
@@ -28,24 +30,30 @@ class Model:
         """How many groups of lanes share a point; None if each episode has its own."""
         return self.method.groups(self.algo.num_envs)
 
-    def act(self, actor: Actor, inputs: Array, points: Array) -> Array:
-        """The actor's outputs. Like every method here, it takes columns in the lanes' order."""
-        return actor.outputs(jnp, self.activation, inputs, self.mix(jnp, points), product)
+    def acting(self, xp: Namespace, actor: Actor, points: Array) -> Callable[[Array, Array], Array]:
+        """The actor as a function of inputs and points, which are columns in the lanes' order.
+
+        Groups keep the `points` given here, so their weights are mixed once and for all.
+        """
+        matmul = product if xp is jnp else operator.matmul
+        if self.groups:
+            members = actor.at(self._group_mix(xp, points))
+            return lambda inputs, _: members.outputs(xp, self.activation, inputs, None, matmul)
+        mix = self.method.domain.mix
+        return lambda inputs, at: actor.outputs(xp, self.activation, inputs, mix(xp, at), matmul)
 
     def value(self, critic: tuple[Layer, ...], inputs: Array, points: Array) -> Array:
         """The critic's standardised output for (state, point)."""
         if self.method.domain.anchors > 1:
             inputs = jnp.concatenate([inputs, points])
-        return forward(jnp, critic, self.activation, inputs, self.mix(jnp, points), product)[0]
-
-    def run(self, layers: tuple[Layer, ...], inputs: Array) -> Array:
-        """The outputs of a plain network, such as a method's classifier."""
-        return forward(
-            jnp, layers, self.activation, inputs, jnp.ones((1, 1), inputs.dtype), product
-        )
-
-    def mix(self, xp: Namespace, points: Array) -> Array:
-        """The anchors' weights for each group, or for each column if there are no groups."""
         if self.groups:
-            points = points[:, :: points.shape[1] // self.groups]
-        return self.method.domain.mix(xp, points)
+            mix = self._group_mix(jnp, points)
+            return self.run(tuple(layer.at(mix) for layer in critic), inputs)[0]
+        return self.run(critic, inputs, self.method.domain.mix(jnp, points))[0]
+
+    def run(self, layers: tuple[Layer, ...], inputs: Array, mix: Array | None = None) -> Array:
+        """The outputs of any other network, such as a method's classifier."""
+        return forward(jnp, layers, self.activation, inputs, mix, product)
+
+    def _group_mix(self, xp: Namespace, points: Array) -> Array:
+        return self.method.domain.mix(xp, points.reshape(len(points), self.groups, -1)[:, :, 0])

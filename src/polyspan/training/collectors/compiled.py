@@ -94,12 +94,12 @@ def roll_out(
     (model, task), (steps_left, episodes_left) = setup, allowed
     steps, index = len(draws.noise), jnp.arange(len(lanes.age))
     whole_episodes, decode = not model.algo.rollout_steps, Decoder(task.action_space)
-    held_points = lanes.points
+    held_points, act = lanes.points, model.acting(jnp, actor, lanes.points)
 
     def advance(t: Array, lanes: Lanes, active: Array) -> tuple[Lanes, Rollout]:
         points = held_points if draws.points is None else lanes.points
         observations = task.observe(jnp, lanes.state)
-        outputs = model.act(actor, normaliser(jnp, observations), points)
+        outputs = act(normaliser(jnp, observations), points)
         actions = model.distribution.sample(jnp, outputs, draws.noise[t])
         forces = decode(jnp, actions).astype(actions.dtype)
         state, rewards, terminated = task.step(jnp, lanes.state, forces, factors)

@@ -1,5 +1,7 @@
 """Collecting from a batch that is stepped on the host, with the actor in NumPy."""
 
+from collections.abc import Callable
+
 import jax
 import numpy as np
 
@@ -51,6 +53,7 @@ class HostCollector(Collector):
             self.points = self.lane_points(progress)
         if self.whole_episodes and not self.batch.can_cut and self.started:
             self.started, self.seeds = False, self.rng.integers(2**31, size=self.lanes).tolist()
+        act = model.acting(np, actor, self.points)
         records: list[Rollout] = []
         episodes = 0
         while active.any() and (self.whole_episodes or len(records) < self.padded_to):
@@ -59,7 +62,7 @@ class HostCollector(Collector):
                 noise = model.distribution.noise(self.rng, NOISE_BLOCK, self.lanes)
             if not self.started or (self.ended & active).any():
                 self._begin_episodes(active, progress)
-            records.append(self._step(actor, normaliser, noise[len(records) % NOISE_BLOCK], active))
+            records.append(self._step(act, normaliser, noise[len(records) % NOISE_BLOCK], active))
             if self.whole_episodes:
                 active = active & ~self.ended
             elif (episodes := episodes + int(self.ended.sum())) >= left.episodes:
@@ -84,11 +87,16 @@ class HostCollector(Collector):
             self.points[:, lanes] = self.draw_points(len(lanes), progress)
         self.started = True
 
-    def _step(self, actor: Actor, normaliser: Normaliser, noise: Array, active: Array) -> Rollout:
+    def _step(
+        self,
+        act: Callable[[Array, Array], Array],
+        normaliser: Normaliser,
+        noise: Array,
+        active: Array,
+    ) -> Rollout:
         model = self.model
-        mix = model.mix(np, self.points)
         raw = self.encode(self.observations)
-        outputs = actor.outputs(np, model.activation, normaliser(np, raw), mix)
+        outputs = act(normaliser(np, raw), self.points)
         actions = model.distribution.sample(np, outputs, noise)
         step = self.batch.step(self.decode(np, actions), active)
         self.ages += step.valid

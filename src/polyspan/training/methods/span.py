@@ -13,7 +13,7 @@ from polyspan.settings import Fraction, Positive
 from polyspan.training.methods.base import Anchors, Method
 from polyspan.training.networks import Builder
 
-MOST_GROUPS = 8
+MOST_GROUPS = 4
 
 
 class Parts(NamedTuple):

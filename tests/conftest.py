@@ -1,0 +1,42 @@
+import os
+import subprocess
+import sys
+
+import pytest
+from hypothesis import settings
+
+settings.register_profile("seeded", derandomize=True, max_examples=40, deadline=None, database=None)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session")
+def python(tmp_path_factory):
+    """Run Python in a new process, with a compile cache of its own."""
+    cache = tmp_path_factory.mktemp("cache")
+
+    def run(*arguments, cwd=None, **environment):
+        variables = os.environ | {"JAX_COMPILATION_CACHE_DIR": str(cache)} | environment
+        command = [sys.executable, *map(str, arguments)]
+        return subprocess.run(
+            command, capture_output=True, encoding="utf-8", cwd=cwd, env=variables, timeout=600
+        )
+
+    return run
+
+
+@pytest.fixture
+def updates(monkeypatch):
+    """Every (model, rollout, actor before the update) that the learner is given."""
+    import jax
+    import numpy as np
+
+    from polyspan.training.learner import Learner
+
+    seen, update = [], Learner.update
+
+    def spy(self, rollout, *rest):
+        seen.append((self.model, *jax.tree.map(np.array, (rollout, self.actor))))
+        update(self, rollout, *rest)
+
+    monkeypatch.setattr(Learner, "update", spy)
+    return seen

@@ -1,0 +1,61 @@
+"""The manual's snippets run, and its links lead somewhere."""
+
+import os
+import re
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+ROOT = Path(__file__).parent.parent
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
+each_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: page.stem)
+
+
+@each_page
+def test_links_lead_somewhere(page):
+    for target, anchor in re.findall(r"\]\((?!https:)([^)#]*)#?([^)]*)\)", page.read_text("utf-8")):
+        path = page.parent / target if target else page
+        assert path.exists(), target
+        if anchor:
+            headings = re.findall(r"^#+ (.*)", path.read_text("utf-8"), re.MULTILINE)
+            assert anchor in [re.sub(r"[^\w -]", "", h).lower().replace(" ", "-") for h in headings]
+
+
+def snippets(page):
+    """`console` blocks are left out: they install, or run for a long time."""
+    return re.findall(
+        r"^```(python|sh|toml)\n(.*?)^```", page.read_text("utf-8"), re.DOTALL | re.MULTILINE
+    )
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("page", filter(snippets, PAGES), ids=lambda page: page.stem)
+def test_snippets_run(page, tmp_path):
+    """A block that starts with a file's name is that file. The others run in order."""
+    steps = ["import subprocess"]
+    for language, text in snippets(page):
+        if name := re.match(r"# (\S+\.(py|toml))\n", text):
+            (tmp_path / name[1]).write_text(text, "utf-8")
+        elif language == "sh":
+            steps.append(f"subprocess.run(['sh', '-ec', {text!r}], check=True)")
+        elif language == "python":
+            steps.append(text)
+    (tmp_path / "page.py").write_text("\n".join(steps), "utf-8")
+    shutil.copytree(ROOT / "examples", tmp_path / "examples")
+    variables = os.environ | {
+        "PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
+    }
+    result = subprocess.run(
+        [sys.executable, "page.py"], cwd=tmp_path, env=variables, capture_output=True, text=True
+    )
+    assert result.returncode == 0, result.stderr
+
+
+@pytest.mark.slow
+def test_the_textbook_example_learns(python, tmp_path):
+    result = python(ROOT / "examples" / "textbook_reinforce.py", tmp_path / "run")
+    first, last = map(int, re.findall(r": (\d+)", result.stdout))
+    assert last > 5 * first, result.stderr

@@ -1,0 +1,52 @@
+"""Every algorithm with every method learns, and the defaults solve the classic tasks."""
+
+from functools import partial
+
+import numpy as np
+import pytest
+from probes import SMALL, Cue
+
+import polyspan as ps
+from polyspan.training.algorithms import ALGORITHMS
+from polyspan.training.methods import METHODS
+
+QUICK = {("reinforce", "bop"), ("a2c", "cop"), ("ppo-kl", "span"), ("ppo", "single")}
+PAIRS = [
+    pytest.param(
+        algo, method, continuous, marks=() if (algo, method) in QUICK else pytest.mark.slow
+    )
+    for algo in ALGORITHMS.kinds
+    for method in METHODS.kinds
+    for continuous in (False, True)
+    if continuous or method != "lc"
+]
+
+
+@pytest.mark.parametrize(("algo", "method", "continuous"), PAIRS)
+def test_the_whole_subspace_solves_the_probe(algo, method, continuous):
+    env, table = (
+        partial(Cue, continuous),
+        {"name": algo, "learning_rate": 0.02 if algo in ("reinforce", "a2c") else 0.005},
+    )
+    table |= {"num_envs": 32} if algo == "reinforce" else {"num_envs": 8, "rollout_steps": 16}
+    policy = ps.train(env, method=method, steps=24_000, **SMALL | {"algo": table})
+    scores = [ps.evaluate(policy.at(point), env).mean for point in policy.domain.spread(5).T]
+    assert min(scores) > 0.8 and ps.evaluate(policy, env).mean > 0.9
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("method", ["single", "span"])
+@pytest.mark.parametrize("algo", ["reinforce", "a2c", "ppo-kl"])
+def test_defaults_reach_475_on_cartpole(algo, method):
+    policies = [
+        ps.train("CartPole-v1", algo=algo, method=method, seed=s, progress=False) for s in range(3)
+    ]
+    assert np.mean([ps.evaluate(policy, "CartPole-v1", 100).mean for policy in policies]) >= 475
+
+
+@pytest.mark.parametrize(
+    ("name", "solved"),
+    [("CartPole-v1", 495), ("Acrobot-v1", -90), ("Pendulum-v1", -175), ("Maze-v0", 0.9)],
+)
+def test_defaults_solve_the_task(name, solved):
+    assert ps.evaluate(ps.train(name, progress=False), name, 200).mean >= solved

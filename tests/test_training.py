@@ -1,0 +1,233 @@
+"""The training loop, on both collectors."""
+
+import csv
+import itertools
+import json
+from dataclasses import replace
+from functools import partial
+
+import gymnasium as gym
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from probes import SMALL, Cue, Kept, Steady, random_policy, weights
+
+import polyspan as ps
+from polyspan.pictures import moving_average
+from polyspan.seeds import reset_seeds
+from polyspan.training import home
+from polyspan.training.learner import estimate
+
+SINGLE = SMALL | {"method": "single"}
+
+
+def hosted(name):
+    return partial(gym.make, name)
+
+
+@pytest.mark.parametrize(("terminal", "value"), [(False, 5), (True, 1)])
+def test_only_a_terminal_state_has_no_value(terminal, value):
+    algo = replace(SMALL["algo"], gamma=0.8)
+    policy = ps.train(
+        lambda: Steady(1 if terminal else 3, terminal), steps=8000, **SINGLE | {"algo": algo}
+    )
+    assert policy.history.metrics["value"][-1] == pytest.approx(value, rel=0.01)
+
+
+def test_compiled_tasks_bootstrap_from_the_true_last_observation(updates):
+    ps.train("Pendulum-v1", steps=1024, normalise_observations=False, **SINGLE)
+    rollout = jax.tree.map(lambda *parts: np.concatenate(parts), *(seen[1] for seen in updates))
+    ends, moved = (
+        rollout.truncated[:-1],
+        np.abs(rollout.next_inputs - rollout.inputs)[:, :2].max(axis=1),
+    )
+    assert ends.sum(axis=0).min() >= 1 and not rollout.terminated.any()
+    assert moved.max() <= 8 * 0.05  # no step jumps to a new start
+    np.testing.assert_array_equal(
+        (rollout.next_inputs[:-1] != rollout.inputs[1:]).any(axis=1), ends
+    )
+
+
+@pytest.mark.parametrize("method", ["span", "lop"])
+@pytest.mark.parametrize(
+    "env", ["Pendulum-v1", hosted("Pendulum-v1"), hosted("CartPole-v1")], ids=str
+)
+def test_the_first_ratio_of_every_update_is_one(env, method, updates):
+    ps.train(env, method=method, steps=1200, **SMALL)  # which ends in a part of a rollout
+    assert not updates[-1][1].valid.all()
+    for model, rollout, actor in updates[-3:]:
+        samples, _ = estimate(model, None, None, rollout)
+        outputs = model.acting(jnp, actor, samples.points)(samples.inputs, samples.points)
+        now = model.distribution.log_probability(jnp, outputs, samples.actions)
+        assert np.abs((now - samples.log_probabilities) * samples.valid).max() < 1e-4
+    assert len(np.unique(samples.points, axis=1).T) > 1
+
+
+@pytest.mark.parametrize("env", ["CartPole-v1", hosted("CartPole-v1")], ids=str)
+def test_a_point_is_held_for_exactly_one_episode(env, updates):
+    ps.train(env, method="lop", steps=640, **SMALL)
+    rollout = jax.tree.map(lambda *parts: np.concatenate(parts), *(seen[1] for seen in updates[:4]))
+    changed = (rollout.points[1:] != rollout.points[:-1]).any(axis=1)
+    assert changed.sum() > 8
+    np.testing.assert_array_equal(changed, (rollout.terminated | rollout.truncated)[:-1])
+
+
+def test_the_loss_keeps_the_raw_sample_and_the_normaliser_belongs_to_the_weights(updates):
+    policy = ps.train(partial(Cue, continuous=True), steps=512, **SINGLE)  # Cue checks its actions
+    last = updates[-1][1]
+    assert np.abs(last.actions).max() > 1
+    expected = policy.normaliser(np, np.array([[0.0], [1.0]]))
+    assert (last.next_inputs[0] == expected).all()
+
+
+@pytest.mark.parametrize("env", ["CartPole-v1", hosted("CartPole-v1")], ids=str)
+def test_a_run_repeats_from_its_seed_and_episodes_start_differently(env, updates):
+    first, again, other = (ps.train(env, steps=512, seed=seed, **SINGLE) for seed in (1, 1, 2))
+    np.testing.assert_array_equal(weights(first), weights(again))
+    np.testing.assert_array_equal(first.history.returns, again.history.returns)
+    assert not np.array_equal(weights(first), weights(other))
+    starts = []
+    for _, rollout, _ in (updates[0], updates[-4]):
+        steps, lanes = np.nonzero(rollout.terminated[:-1])
+        starts += [*rollout.inputs[0].T, *rollout.inputs[steps + 1, :, lanes]]
+    assert len(np.unique(starts, axis=0)) == len(starts) > 10
+
+
+def test_no_two_seeds_or_purposes_share_a_start():
+    purposes = ("training", "home", "adaptation", "evaluation")
+    seeds = [s for pair in itertools.product(range(3), purposes) for s in reset_seeds(*pair, 100)]
+    assert len(set(seeds)) == 1200
+
+
+@pytest.mark.parametrize(("method", "steps"), [("single", 1001), ("span", 3000)])
+def test_reported_steps_are_the_steps_taken_and_within_the_budget(method, steps):
+    made = Kept(Steady)
+    policy = ps.train(made, method=method, steps=steps, **SMALL)
+    assert policy.history.steps == sum(env.steps for env in made) == steps
+    assert set(policy.history.returns) == {5} and all(env.closed for env in made)
+
+
+def test_compiled_steps_are_the_steps_taken(updates):
+    assert ps.train("CartPole-v1", steps=1001, **SINGLE).history.steps == 1001
+    assert sum(rollout.valid.sum() for _, rollout, _ in updates) == 1001
+
+
+@pytest.mark.parametrize("algo", ["reinforce", "ppo"])
+def test_a_real_machine_runs_only_the_episodes_asked_for(algo):
+    machine = Steady()
+    policy = ps.train(machine, algo=algo, method="single", episodes=7, progress=False)
+    assert (len(machine.seeds), machine.steps, policy.history.steps) == (7, 35, 35)
+    assert not machine.closed
+
+
+@pytest.mark.parametrize("pay", [1e-8, 1e8])
+def test_the_scale_of_the_rewards_does_not_matter(pay):
+    plain, scaled = (ps.train(partial(Cue, pay=p), steps=2000, **SINGLE) for p in (1, pay))
+    assert ps.evaluate(scaled, Cue).mean == 1
+    np.testing.assert_allclose(weights(scaled), weights(plain), atol=0.02)
+
+
+def test_constant_and_large_offset_features_are_harmless():
+    def shifted():
+        space = gym.spaces.Box(-np.inf, np.inf, (2,), np.float64)
+        return gym.wrappers.TransformObservation(
+            Cue(), lambda o: np.array([1e9 + 1e-3 * float(o[0]), 42]), space
+        )
+
+    assert ps.evaluate(ps.train(shifted, steps=3000, **SINGLE), shifted).mean == 1
+
+
+def test_one_sample_minibatches_and_equal_advantages_give_a_finite_update():
+    algo = ps.PPO(num_envs=1, rollout_steps=1, epochs=1, minibatches=1)
+    policy = ps.train(partial(Steady, 1, True), steps=20, **SINGLE | {"algo": algo})
+    assert np.isfinite(weights(policy)).all()
+    assert all(np.isfinite(column).all() for column in policy.history.metrics.values())
+
+
+def test_overflowing_physics_is_reported():
+    with pytest.raises(ps.SimulationError, match=r"Acrobot-v1 \(torque.*NaN"):
+        ps.train(
+            ps.task("Acrobot-v1", torque=1e6, inertia=1e-6, link_mass=1e-6), steps=512, **SINGLE
+        )
+
+
+def test_changing_the_seed_the_budget_or_the_physics_compiles_nothing(caplog):
+    ps.train("CartPole-v1", steps=512, **SINGLE)
+    with jax.log_compiles():
+        ps.train(ps.task("CartPole-v1", force=2), steps=900, seed=5, **SINGLE)
+        assert "Compiling" not in caplog.text
+        jax.jit(lambda x: x + 1)(1)
+        assert "Compiling" in caplog.text
+
+
+def test_the_unadapted_point_is_the_best_on_the_training_environment():
+    policy = random_policy("Pendulum-v1", ps.Simplex(2))
+
+    class Greedy(gym.Wrapper):
+        def step(self, action):
+            return np.array([1, 0, 0], np.float32), float(action[0]), True, False, {}
+
+        def reset(self, **_):
+            return np.array([1, 0, 0], np.float32), {}
+
+    with ps.task(lambda: Greedy(gym.make("Pendulum-v1"))).open(2) as batch:
+        chosen, steps = home.at_home(policy, batch, 20, 0, False)
+    best = max(policy.at([1 - t, t]).act([1, 0, 0]) for t in np.linspace(0, 1, 9))
+    assert (chosen.act([1, 0, 0]), steps) == (best, 18)
+
+
+def test_fine_tuning_starts_at_the_point_and_keeps_the_normaliser(updates):
+    start = random_policy(Cue).at([0.2, 0.8, 0])
+    tuned = ps.train(Cue, start=start, steps=3000, **SMALL)
+    jax.tree.map(np.testing.assert_array_equal, updates[0][2], start.member)
+    jax.tree.map(np.testing.assert_array_equal, tuned.normaliser, start.normaliser)
+    assert tuned.domain.anchors == 1 and ps.evaluate(tuned, Cue).mean == 1
+    with pytest.raises(ps.InputError, match="space"):
+        ps.train("CartPole-v1", start=start)
+
+
+def test_the_run_folder_is_complete_repeatable_and_never_overwritten(tmp_path, capsys):
+    out = tmp_path / "run"
+    policy = ps.train("CartPole-v1", steps=1024, seed=3, out=out, **SINGLE | {"progress": True})
+    shown = capsys.readouterr().err
+    assert "ppo" in shown and "single" in shown and "advantage scaling" in shown
+    rows = list(csv.DictReader((out / "metrics.csv").read_text().splitlines()))
+    assert [int(row["steps"]) for row in rows] == list(range(128, 1025, 128))
+    assert {"weight_distance", "behaviour_distance", "return"} < set(rows[0])
+    episodes = np.loadtxt(out / "episodes.csv", delimiter=",", skiprows=1)
+    np.testing.assert_array_equal(episodes[:, 1], policy.history.returns)
+    assert b"explained_variance" in next(out.glob("events.out.tfevents.*")).read_bytes()
+    assert (out / "returns.png").read_bytes().startswith(b"\x89PNG")
+    assert json.loads((out / "run.json").read_text())["format"] == 1
+
+    again = ps.train("CartPole-v1", config=out / "settings.toml", progress=False)
+    np.testing.assert_array_equal(weights(again), weights(ps.load(out)))
+    before = {path: path.read_bytes() for path in out.iterdir()}
+    with pytest.raises(ps.InputError, match="never overwritten"):
+        ps.train("CartPole-v1", out=out)
+    assert before == {path: path.read_bytes() for path in out.iterdir()}
+
+
+def test_of_two_runs_that_both_found_the_folder_empty_one_is_refused(tmp_path, monkeypatch):
+    monkeypatch.setattr("polyspan.training.train.check_unused", lambda path: None)
+    ps.train("CartPole-v1", steps=128, out=tmp_path, **SINGLE)
+    with pytest.raises(ps.InputError, match="another run"):
+        ps.train("CartPole-v1", steps=128, out=tmp_path, **SINGLE)
+
+
+def test_nothing_is_written_without_out_or_after_a_refusal(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    ps.train("CartPole-v1", steps=128, **SINGLE)
+    with pytest.raises(ps.InputError, match="lc needs continuous actions"):
+        ps.train("CartPole-v1", method="lc", out="run")
+    assert not list(tmp_path.iterdir())
+
+
+def test_the_textbook_recipe_has_no_extras_and_updates_once_an_episode(updates, capsys):
+    policy = ps.train("CartPole-v1", preset="textbook", episodes=12)
+    assert "extras     none" in capsys.readouterr().err
+    assert [layer.weight.shape for layer in policy.actor.layers] == [(1, 128, 4), (1, 2, 128)]
+    assert [rollout.valid.sum() for _, rollout, _ in updates] == list(policy.history.lengths)
+    assert len(updates) == 12 and set(policy.history.metrics["learning_rate"]) == {1e-3}
+    assert list(moving_average(np.arange(11), 9)) == [4, 5, 6]
