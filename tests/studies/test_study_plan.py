@@ -151,7 +151,8 @@ def edit(text, *files):
     print(*sorted(name for name, key in keys().items() if key != before[name]))
 edit("# a comment", "training/loop.py")
 edit("X = 1", "cli/study.py", "pictures.py", "studies/report.py", "studies/statistics.py",
-     "training/methods/skills.py", "envs/classic/acrobot.py", "envs/mujoco/robots.py")
+     "training/methods/skills.py", "envs/classic/acrobot.py", "envs/mujoco/robots.py",
+     "envs/users/serial.py")
 edit("X = 1", "studies/work/curves.py")
 edit("X = 1", "training/methods/hulls.py")
 edit("X = 1", "training/advantages.py")

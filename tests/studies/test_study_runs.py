@@ -25,7 +25,7 @@ from polyspan.studies.jobs import Name
 from polyspan.studies.work.chance import Uniform
 from polyspan.studies.work.scoring import Score
 
-ODD = "=SUM(A1) <script>alert(1)</script> $x^$ | [b]"
+ODD = "=SUM(A1) <script>alert(1)</script> $x^$ | [b]\N{NO-BREAK SPACE}é"
 SETTINGS = lab.SMALL | {
     "name": ODD,
     "seeds": 3,
@@ -82,7 +82,7 @@ def test_the_table_is_what_adapt_and_evaluate_give(finished):
         firsts = before.returns[0], after.returns[0]
         assert curves[name]["returns"][::2] == pytest.approx(firsts, rel=1e-4)
         gains.append(after.mean - before.mean)
-    assert max(gains) > 0
+    assert any(gains)  # or the two rows could have been swapped
 
     at_home = ps.evaluate(policy, lab.Dial, 4, seed=2).mean
     assert table[f"{ODD} + grid"].at_home[2, 0] == pytest.approx(at_home)

@@ -18,7 +18,7 @@ from gymnasium.envs.registration import EnvSpec
 from polyspan.envs.tasks import Task
 from polyspan.errors import InputError
 from polyspan.settings import choose
-from polyspan.studies.sources import CATALOGUES, digest
+from polyspan.studies.sources import CATALOGUES, GYMNASIUM, digest
 
 # What Python, `abc` and `dataclasses` keep on a class.
 BOOKKEEPING = {
@@ -66,9 +66,9 @@ class Description:
             case np.ndarray() if value.dtype != object:
                 return f"{value.dtype}{list(value.shape)} {digest(value.tobytes())}"
             case dict() | types.MappingProxyType():
-                named = all(isinstance(key, str) for key in value)
-                items = {key: self._plain(item) for key, item in value.items()}
-                return items if named else self._plain(list(value.items()))
+                if not all(isinstance(key, str) for key in value):
+                    return self._plain(list(value.items()))
+                return {key: self._plain(item) for key, item in value.items()}
             case list() | tuple():
                 return [self._plain(item) for item in value]
             case set() | frozenset():
@@ -90,6 +90,7 @@ class Description:
     def _source(self, task: Task) -> Any:
         if task.family:
             return self._plain(type(task.family))
+        self.modules.add(GYMNASIUM)
         if not isinstance(task.source, str):
             return self._plain(task.source)
         module, _, name = task.source.rpartition(":")

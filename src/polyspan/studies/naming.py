@@ -1,5 +1,6 @@
 """The names that users give to tasks, variants and methods."""
 
+import unicodedata
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any, TypeVar
@@ -9,12 +10,14 @@ from polyspan.settings import checked
 
 T = TypeVar("T")
 LONGEST_NAME = 200
+UNPRINTABLE = ("Cc", "Cs", "Zl", "Zp")  # controls, halves of characters, and line breaks
 MOST_ITEMS = 500  # in any list of a study
 
 
 def checked_name(name: object, what: str) -> str:
     text: str = checked(what, name, str).strip()
-    if not (0 < len(text) <= LONGEST_NAME and text.isprintable()):
+    unprintable = any(unicodedata.category(letter) in UNPRINTABLE for letter in text)
+    if unprintable or not 0 < len(text) <= LONGEST_NAME:
         raise InputError(f"{what} must be 1 to {LONGEST_NAME} printable characters: {text!r:.80}")
     return text
 

@@ -12,10 +12,12 @@ from importlib import metadata
 from importlib.machinery import ModuleSpec, PathFinder
 from pathlib import Path
 
-# These import every method or task, of which a job uses one. They count only for a job that
-# names them, or that runs the user's code, which could reach any.
+# Everything imports these, but a job uses one method and one kind of environment. They count only
+# for a job that names them, or that runs the user's code, which could reach any.
+GYMNASIUM = "polyspan.envs.users.opening"
 CATALOGUES = {
-    f"polyspan.{name}" for name in ("training.methods", "envs.classic", "envs.mujoco", "envs.maze")
+    *("polyspan.training.methods", "polyspan.envs.classic", "polyspan.envs.mujoco"),
+    *("polyspan.envs.maze", "polyspan.envs.as_gymnasium", GYMNASIUM),
 }
 # These cannot change a number. What the defaults decide is in a job's resolved settings.
 HARMLESS = {
