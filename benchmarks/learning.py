@@ -13,7 +13,7 @@ from pathlib import Path
 
 import loky
 
-from polyspan.studies.worker import ENVIRONMENT, _settle
+from polyspan.studies.worker import ENVIRONMENT, settle
 
 RESULTS = Path(__file__).parent / "results" / "learning.csv"
 CLASSIC = ("CartPole-v1", "Acrobot-v1", "Pendulum-v1")
@@ -62,7 +62,7 @@ if __name__ == "__main__":
         for seed in range(ROWS[name][4])
         if (name, seed) not in stored()
     ]
-    with loky.ProcessPoolExecutor(initializer=_settle, env=ENVIRONMENT) as pool:
+    with loky.ProcessPoolExecutor(initializer=settle, env=ENVIRONMENT) as pool:
         jobs = {pool.submit(run, ROWS[name], seed): (name, seed) for name, seed in missing}
         for job in as_completed(jobs):
             with RESULTS.open("a", newline="") as file:

@@ -170,3 +170,25 @@ def test_other_spaces_are_refused_showing_both(run, line):
         ps.InputError, match=r"policy's action space is Discrete\(0 to 1.*Box\(-20 to 20"
     ):
         run(line, Cue(continuous=True))
+
+
+@pytest.mark.parametrize("members", [2, 3, 4, 5])
+def test_a_partial_round_of_repeats_favours_no_member(members):
+    ensemble, rng = random_policy(Cue, ps.Vertices(members)), np.random.default_rng(0)
+    for episodes in range(members, 3 * members):
+        worth, luck = rng.normal(size=members), rng.normal(0, 10, 3)
+        search = searched(ensemble, lambda t, w=worth, n=luck: w @ t.point + n[t.repeat], episodes)
+        assert search.best.point.argmax() == worth.argmax()
+
+
+def test_a_clean_slope_is_not_taken_for_noise(line):
+    assert not searched(line, lambda trial: 1000 * trial.point[1], 5).notes
+
+
+def test_trials_share_their_start_where_one_seed_serves_all_lanes():
+    policy = random_policy("CartPole-v1")
+    alike = replace(policy, actor=policy.members(np.full((3, 3), 1 / 3)))
+    vector = gym.make_vec("CartPole-v1", 4, vectorization_mode="vector_entry_point")
+    with pytest.warns(ps.SearchWarning):
+        values = [{t.value for t in ps.adapt(alike, vector, 8, seed=s).trials} for s in range(6)]
+    assert all(len(each) == 1 for each in values) and len(set.union(*values)) > 1

@@ -8,8 +8,10 @@ from probes import random_policy
 from scipy import special, stats
 
 import polyspan as ps
+from polyspan.policy.coding import Decoder
 from polyspan.policy.distribution import Distribution
 from polyspan.policy.normaliser import Moments
+from polyspan.policy.spaces import Space
 
 DOMAINS = [ps.Simplex(1), ps.Simplex(2), ps.Simplex(5), ps.Curve(3), ps.Vertices(3), ps.Cube(3)]
 MIXED = Distribution((True, False), (2, 4))
@@ -80,6 +82,17 @@ def test_moments_are_those_of_all_the_data_whatever_its_offset(sizes, offset):
     standard = moments.normaliser()(np, np.hstack(chunks))
     assert (standard[0].mean(), standard[0].std()) == pytest.approx((0, 1), abs=1e-3)
     assert moments.normaliser()(np, np.full((2, 1), 7.0))[1, 0] == 0  # the constant is ignored
+
+
+def test_features_in_tiny_units_are_kept():
+    moments, picofarads = Moments(1), np.array([[1e-13, 3e-13]])
+    moments.add(picofarads)
+    np.testing.assert_allclose(moments.normaliser()(np, picofarads), [[-1, 1]])
+
+
+def test_a_sample_of_zero_is_mid_range_or_else_nearest_to_zero():
+    space = Space.box([100, -1000, 5, -np.inf], [300, np.inf, np.inf, 100])
+    assert Decoder(space)(np, np.zeros((4, 1)))[:, 0].tolist() == [200, 0, 5, 0]
 
 
 def test_act_is_deterministic_and_a_batch_acts_like_its_rows():

@@ -78,3 +78,9 @@ def test_a_file_saved_on_windows_reads_like_a_clean_one(tmp_path):
         path.write_bytes(content)
         with pytest.raises(ps.InputError, match=message):
             read_toml(path)
+
+
+def test_settings_without_a_name_suit_whichever_is_named_later():
+    file = {"algo": {"learning_rate": 3e-4}, "method": {"anchors": 6}}
+    settings = resolve(PENDULUM, file, {"algo": "a2c", "method": "cop"})
+    assert (settings.algo.learning_rate, settings.method) == (3e-4, ps.CoP(anchors=6))

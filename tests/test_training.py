@@ -3,7 +3,7 @@
 import csv
 import itertools
 import json
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import partial
 
 import gymnasium as gym
@@ -172,14 +172,17 @@ def test_the_unadapted_point_is_the_best_on_the_training_environment():
             return np.array([1, 0, 0], np.float32), {}
 
     with ps.task(lambda: Greedy(gym.make("Pendulum-v1"))).open(2) as batch:
-        chosen, steps = home.at_home(policy, batch, 20, 0, False)
+        chosen, steps = home.at_home(policy, batch, home.Allotment(20, 1, 20), 0, False)
     best = max(policy.at([1 - t, t]).act([1, 0, 0]) for t in np.linspace(0, 1, 9))
     assert (chosen.act([1, 0, 0]), steps) == (best, 18)
 
 
 def test_fine_tuning_starts_at_the_point_and_keeps_the_normaliser(updates):
     start = random_policy(Cue).at([0.2, 0.8, 0])
-    tuned = ps.train(Cue, start=start, steps=3000, **SMALL)
+    tuned = ps.train(Cue, start=start, steps=3000, algo=SMALL["algo"], progress=False)
+    assert tuned.origin["start"]["point"] == [0.2, 0.8, 0]
+    with pytest.raises(ps.InputError, match=r"network.actor must be .* \(8,\)"):
+        ps.train(Cue, start=start, **SMALL)
     jax.tree.map(np.testing.assert_array_equal, updates[0][2], start.member)
     jax.tree.map(np.testing.assert_array_equal, tuned.normaliser, start.normaliser)
     assert tuned.domain.anchors == 1 and ps.evaluate(tuned, Cue).mean == 1
@@ -231,3 +234,34 @@ def test_the_textbook_recipe_has_no_extras_and_updates_once_an_episode(updates, 
     assert [rollout.valid.sum() for _, rollout, _ in updates] == list(policy.history.lengths)
     assert len(updates) == 12 and set(policy.history.metrics["learning_rate"]) == {1e-3}
     assert list(moving_average(np.arange(11), 9)) == [4, 5, 6]
+
+
+def test_a_vector_environment_keeps_to_the_budget():
+    vector = gym.vector.SyncVectorEnv([partial(Steady, 20)] * 4)
+    steps = ps.train(vector, steps=8000, **SMALL).history.steps
+    assert 0.97 * 8000 <= steps == sum(env.steps for env in vector.envs) < 8000 + 4
+
+
+def test_choosing_the_point_can_neither_overrun_nor_lose_the_run(tmp_path):
+    class Late(Steady):
+        def step(self, action):
+            if self.steps >= 970:
+                self.misbehave()
+            return super().step(action)
+
+    endless, broken = Late(), Late()
+    endless.misbehave, broken.misbehave = lambda: setattr(endless, "length", 10**9), lambda: 1 / 0
+    assert ps.train(endless, steps=1000, **SMALL).history.steps == endless.steps == 1000
+    with pytest.warns(UserWarning, match=r"centre.*ZeroDivisionError"):
+        ps.train(broken, steps=1000, out=tmp_path, **SMALL)
+    assert list(ps.load(tmp_path).point) == [0.25] * 4
+
+
+def test_a_plug_in_with_any_settings_can_be_stored(tmp_path):
+    @dataclass(frozen=True)
+    class Mine(ps.Single):
+        unset: float | None = None
+        rule: object = len
+
+    ps.train(Cue, steps=128, out=tmp_path, **SMALL | {"method": Mine()})
+    assert ps.load(tmp_path).origin["settings"]["method"]["rule"] == repr(len)

@@ -1,4 +1,4 @@
-"""PPO steps a second of Stable-Baselines3 or SBX in each set-up: ENV LANES ROLLOUT STEPS sb3|sbx."""
+"""PPO steps a second of Stable-Baselines3 or SBX by set-up: ENV LANES ROLLOUT STEPS sb3|sbx."""
 
 import json
 import os

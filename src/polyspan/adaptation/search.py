@@ -140,7 +140,7 @@ class Search:
         gain = max(scores.values()) - scores[first]
         if gain <= CLEAR_GAIN * abs(first.value or 0):
             return False
-        return self.shared_starts or gain > 3 * _neighbour_gap(scores)
+        return self.shared_starts or gain > 3 * _noise(scores)
 
     def note(self, text: str) -> None:
         """Warn, and keep the text in `notes`."""
@@ -148,8 +148,14 @@ class Search:
         warnings.warn(text, SearchWarning, stacklevel=3)
 
 
-def _neighbour_gap(scores: dict[Trial, float]) -> float:
-    """The usual difference between the nearest points tried: about the noise of one trial."""
+def _noise(scores: dict[Trial, float]) -> float:
+    """About the noise of one trial: the smaller of two estimates, which both err upwards."""
     points, values = np.array([trial.point for trial in scores]), np.array(list(scores.values()))
     nearest = [np.abs(points - point).sum(axis=1).argsort()[1] for point in points]
-    return float(np.median(np.abs(values - values[nearest])))
+    between_neighbours = float(np.median(np.abs(values - values[nearest])))
+    design = np.column_stack([np.ones(len(points)), points])
+    slopes, _, rank, _ = np.linalg.lstsq(design, values, rcond=1e-9)
+    if len(values) - rank < 2:
+        return between_neighbours
+    off_the_trend = np.linalg.norm(values - design @ slopes) / math.sqrt(len(values) - rank)
+    return min(between_neighbours, float(off_the_trend))

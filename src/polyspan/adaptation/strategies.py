@@ -1,8 +1,10 @@
 """Search strategies: which points to try, and which to keep."""
 
+import itertools
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass
+from statistics import fmean
 
 import numpy as np
 
@@ -32,22 +34,18 @@ class Strategy(Checked, ABC):
 
 
 def point_scores(trials: Sequence[Trial]) -> dict[Trial, float]:
-    """Each point's first trial, with the point's mean lead over trials of the same start."""
-    rounds: dict[int, list[float]] = {}
-    for trial in trials:
-        rounds.setdefault(trial.repeat, []).append(trial.value or 0.0)
-    par = {repeat: np.mean(values) for repeat, values in rounds.items()}
-    leads: dict[bytes, tuple[Trial, list[float]]] = {}
-    for trial in trials:
-        lead = (trial.value or 0.0) - par[trial.repeat]
-        leads.setdefault(trial.point.tobytes(), (trial, []))[1].append(lead)
-    return {first: float(np.mean(values)) for first, values in leads.values()}
+    """Each point's first trial, with the point's mean value once the luck of each start is out.
 
-
-def even_grid(policy: Policy, count: int) -> Array:
-    """Evenly spread points. The policy's own comes first, in place of the one nearest to it."""
-    grid, own = policy.domain.spread(count), policy.point[:, None]
-    return np.hstack([own, np.delete(grid, np.abs(grid - own).sum(axis=0).argmin(), axis=1)])
+    A later start's luck is how much better its points did there than they did before.
+    """
+    seen: dict[bytes, tuple[Trial, list[float]]] = {}
+    by_start = sorted(trials, key=lambda trial: trial.repeat)
+    for _, group in itertools.groupby(by_start, lambda trial: trial.repeat):
+        told = [(t.value or 0.0, seen.setdefault(t.point.tobytes(), (t, []))[1]) for t in group]
+        luck = fmean([value - fmean(before) for value, before in told if before] or [0])
+        for value, before in told:
+            before.append(value - luck)
+    return {first: fmean(values) for first, values in seen.values()}
 
 
 @dataclass(frozen=True)
@@ -57,7 +55,7 @@ class Grid(Strategy):
     def propose(
         self, policy: Policy, trials: Sequence[Trial], episodes: int, rng: np.random.Generator
     ) -> Array:
-        return even_grid(policy, episodes)[:, len(trials) :]
+        return policy.domain.spread_from(policy.point, episodes)[:, len(trials) :]
 
 
 @dataclass(frozen=True)

@@ -6,7 +6,7 @@ from typing import Annotated, Any
 
 import polyspan as ps
 from polyspan.cli.options import UNCHANGED, ChangeOptions, Changes, print_json, shown_as
-from polyspan.errors import InputError
+from polyspan.errors import InputError, SimulationError
 from polyspan.settings import Range, checked
 
 PolicyPath = Annotated[Path, shown_as("POLICY")]
@@ -63,37 +63,29 @@ def adapt(
     if out:
         found.policy.save(out)
     if plot:
-        draw_trials(
-            [t.point for t in found.trials],
-            [t.value for t in found.trials],
-            chosen,
-            str(target),
-            plot,
-        )
+        points, values = zip(*((trial.point, trial.value) for trial in found.trials), strict=True)
+        draw_trials(points, values, chosen, str(target), plot)
     if not json:
         _print_trials(found, target, chosen)
 
-    scores = {}
-    if count := (SCORE_EPISODES if target.family else 0) if score is None else score:
-        both = {"before": unadapted, "after": found.policy}
-        scores = {when: ps.evaluate(each, target, count, **shared) for when, each in both.items()}
+    trials = [{"point": t.point, "return": t.value, "failed": t.failed} for t in found.trials]
+    report = {"env": str(target), "trials": trials, "chosen": chosen, "point": found.point}
+    report |= {"steps": found.steps, "deterministic": found.deterministic, "notes": found.notes}
+    count = (SCORE_EPISODES if target.family else 0) if score is None else score
+    for when, member in (("before", unadapted), ("after", found.policy)) if count else ():
+        try:
+            result = ps.evaluate(member, target, count, **shared)
+            report[when], shown = _report(result), str(result)
+        except SimulationError as error:  # which must not cost the trials
+            report[when], shown = {"error": str(error)}, f"failed: {error}"
+        if not json:
+            print(f"{when.capitalize():<7}{shown}")
     if json:
-        trials = [{"point": t.point, "return": t.value, "failed": t.failed} for t in found.trials]
-        report = {"env": str(target), "trials": trials, "chosen": chosen, "point": found.point}
-        report |= {"steps": found.steps, "deterministic": found.deterministic, "notes": found.notes}
-        print_json(
-            report
-            | {when: _report(each) for when, each in scores.items()}
-            | {"out": out and str(out)}
-        )
-        return
-    for when, each in scores.items():
-        print(f"{when.capitalize():<7}{each}")
-    print(
-        f"The adapted policy is in {out}"
-        if out
-        else "Nothing was saved; --out FILE keeps the adapted policy."
-    )
+        print_json(report | {"out": out and str(out)})
+    elif out:
+        print(f"The adapted policy is in {out}")
+    else:
+        print("Nothing was saved; --out FILE keeps the adapted policy.")
 
 
 def evaluate(

@@ -38,7 +38,8 @@ class Batch(ABC):
     action_space: Space
     limit: int | None = None  # the time limit that the environment declares
     wrappers: tuple[str, ...] = ()
-    can_cut = True  # whether one lane can be reset in the middle of its episode
+    in_lockstep = False  # whether lanes can be neither held still nor reset one by one
+    seeds_each_lane = True  # or else the first seed seeds them all
     unseen_steps = 0  # steps that were taken, but were valid in no `Step`
 
     @abstractmethod

@@ -1,5 +1,6 @@
 """The one episode runner, behind adapting, evaluating and choosing the unadapted point."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -28,18 +29,21 @@ def run_episodes(
     *,
     points: Array | None = None,
     sample: bool = False,
+    cut_at: float = math.inf,
 ) -> list[Episode]:
     """Run one episode for each seed, at the policy's point or at its own column of `points`.
 
     Episodes run in waves, and a wave waits for its longest: a lane that starts over as soon as
-    it is free would favour short episodes.
+    it is free would favour short episodes. `cut_at` ends them after so many steps.
     """
     check_spaces(policy, batch)
+    # Where only the first lane heeds its seed, episodes that share a start must all run in it.
+    width = batch.lanes if batch.seeds_each_lane or len(set(seeds)) == len(seeds) else 1
     episodes = []
-    for first in range(0, len(seeds), batch.lanes):
-        wave = slice(first, first + batch.lanes)
+    for first in range(0, len(seeds), width):
+        wave = slice(first, first + width)
         at = None if points is None else points[:, wave]
-        episodes += _wave(batch, policy, seeds[wave], at, sample)
+        episodes += _wave(batch, policy, seeds[wave], at, sample, cut_at)
     return episodes
 
 
@@ -53,7 +57,12 @@ def check_spaces(policy: Policy, batch: Batch) -> None:
 
 
 def _wave(
-    batch: Batch, policy: Policy, seeds: Sequence[int], points: Array | None, sample: bool
+    batch: Batch,
+    policy: Policy,
+    seeds: Sequence[int],
+    points: Array | None,
+    sample: bool,
+    cut_at: float,
 ) -> list[Episode]:
     count, distribution = len(seeds), policy.decoder.distribution
     rngs = [stream(seed, "actions") for seed in seeds] if sample else []
@@ -65,7 +74,7 @@ def _wave(
     actions, noise = np.zeros((batch.action_space.width, batch.lanes)), None
     resting = batch.observation_space.nearest_zero  # what ended lanes show the policy
     members, clock = policy.member if points is None else policy.members(points), 0
-    while active.any():
+    while active.any() and clock < cut_at:
         check_episode_length(batch, clock)
         if sample and clock % NOISE_BLOCK == 0:
             block = np.concatenate([distribution.noise(rng, NOISE_BLOCK, 1) for rng in rngs], 2)

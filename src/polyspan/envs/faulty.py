@@ -18,7 +18,8 @@ class FaultyBatch(Batch):
         self.observation_space = fault.observation_space(inner.observation_space)
         self.action_space = inner.action_space
         self.lanes, self.limit, self.wrappers = inner.lanes, inner.limit, inner.wrappers
-        self.can_cut, self.unseen_steps = inner.can_cut, inner.unseen_steps
+        self.in_lockstep, self.seeds_each_lane = inner.in_lockstep, inner.seeds_each_lane
+        self.unseen_steps = inner.unseen_steps
         self.readable = inner.observation_space.bounds
         self.on_the_way = np.zeros((fault.lag, self.action_space.width, self.lanes))
         self.rngs: dict[int, np.random.Generator] = {}

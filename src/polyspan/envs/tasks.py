@@ -94,15 +94,18 @@ class Task:
 
     def to_json(self) -> dict[str, Any]:
         """A record for people and for `from_json`. It has an `id` only if that is enough."""
-        record: dict[str, Any] = {"name": str(self)}
+        name = {"name": str(self)}
+        changes: dict[str, Any] = {
+            "variant": self.variant,
+            "factors": dict(self.factors),
+            "kwargs": dict(self.kwargs),
+        }
+        changes |= {"faults": [FAULTS.table(fault) for fault in self.faults]}
         try:
-            kwargs = json.loads(json.dumps(self.kwargs, allow_nan=False))
+            stored = json.loads(json.dumps(changes, allow_nan=False))
         except (TypeError, ValueError):
-            return record
-        if isinstance(self.source, str):
-            record |= {"id": self.source, "variant": self.variant, "factors": dict(self.factors)}
-            record |= {"faults": [FAULTS.table(fault) for fault in self.faults], "kwargs": kwargs}
-        return record
+            return name
+        return name | {"id": self.source} | stored if isinstance(self.source, str) else name
 
     @classmethod
     def from_json(cls, record: Mapping[str, Any]) -> "Task":

@@ -53,10 +53,9 @@ class Decoder:
         low, high = np.where(has_low, self.low, 0), np.where(has_high, self.high, 0)
         bounded = amount & has_low & has_high
         self.scale = np.where(bounded, (high - low) / 2, 1)
-        self.centre = np.where(bounded, (high + low) / 2, np.where(amount, low + high, self.low))
-        whole = [leaf.kind == "Box" and np.dtype(leaf.dtype).kind != "f" for leaf in space.leaves]
-        self.whole = np.repeat(whole, [leaf.width for leaf in space.leaves])[:, None]
-        self.rounds = any(whole)
+        self.centre = np.where(
+            bounded, (high + low) / 2, np.where(amount, space.nearest_zero, self.low)
+        )
         # A sample lists its amounts before its choices.
         self.order = np.argsort(np.argsort(~space.continuous, kind="stable"))
         self.distribution = Distribution(
@@ -66,5 +65,4 @@ class Decoder:
     def __call__(self, xp: Namespace, samples: Array) -> Array:
         if self.distribution.amounts and self.distribution.choices:
             samples = samples[self.order]
-        actions = xp.minimum(xp.maximum(self.centre + self.scale * samples, self.low), self.high)
-        return xp.where(self.whole, xp.round(actions), actions) if self.rounds else actions
+        return xp.minimum(xp.maximum(self.centre + self.scale * samples, self.low), self.high)

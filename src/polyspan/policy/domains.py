@@ -46,6 +46,12 @@ class Domain(Checked, ABC):
             distances = np.minimum(distances, np.abs(cloud - chosen[-1][:, None]).sum(axis=0))
         return np.array(chosen).reshape(count, self.size).T
 
+    def spread_from(self, point: Array, count: int) -> Array:
+        """Evenly spread points, with `point` first and in place of the one nearest to it."""
+        grid = self.spread(count)
+        nearest = np.abs(grid - point[:, None]).sum(axis=0).argmin()
+        return np.hstack([point[:, None], np.delete(grid, nearest, axis=1)])
+
     def corners(self) -> Array:
         return np.eye(self.anchors)
 

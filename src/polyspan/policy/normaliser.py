@@ -7,7 +7,6 @@ import numpy as np
 from polyspan.arrays import Array, Namespace
 
 CLIP = 10.0
-CONSTANT = 1e-12  # a smaller standard deviation is rounding error
 
 
 class Normaliser(NamedTuple):
@@ -57,5 +56,6 @@ class Moments:
             return Normaliser.identity(len(self.mean), CLIP)
         std = np.sqrt(self.squares / self.count)
         # The network never learned what a constant feature means, so it must not see it change.
-        varies = std > CONSTANT
-        return Normaliser(self.origin + self.mean, varies / std.clip(CONSTANT), np.array(CLIP))
+        mean = self.origin + self.mean
+        varies = std > 1e-15 * np.abs(mean) + 1e-30
+        return Normaliser(mean, varies / np.where(varies, std, 1), np.array(CLIP))

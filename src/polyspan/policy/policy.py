@@ -124,8 +124,6 @@ class Policy:
             "domain": DOMAINS.table(self.domain),
             "origin": self.origin,
         }
-        if description["domain"]["name"] not in DOMAINS.kinds:  # type: ignore[index]
-            raise InputError(f"a policy file holds only the domains {', '.join(DOMAINS.kinds)}")
         file.write(Path(path), description, tensors)
 
     @cached_property

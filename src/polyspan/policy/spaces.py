@@ -103,6 +103,8 @@ class Space:
     def unflatten(self, columns: Array) -> Any:
         """A matrix (width, samples) as a batch, laid out as a vector environment takes it."""
         if self.kind in LEAVES:
+            if not self.dtype.startswith("float"):
+                columns = columns.round()
             return columns.T.astype(self.dtype, order="C").reshape(columns.shape[1], *self.shape)
         pieces = np.split(columns, np.cumsum([part.width for part in self.parts])[:-1])
         return self._joined([p.unflatten(c) for p, c in zip(self.parts, pieces, strict=True)])

@@ -34,7 +34,7 @@ class Outcome(NamedTuple):
 def perform(order: bytes, policy: bytes | None) -> Outcome:
     """Do one job. All that it needs and gives travels as bytes, so no file system is shared."""
     try:
-        _settle()
+        settle()
         return _perform(order, policy)
     except (Exception, SystemExit) as error:
         summary = " ".join("".join(traceback.format_exception_only(error)).split())
@@ -68,7 +68,7 @@ _sources = functools.cache(Sources)  # as they were when this worker imported th
 
 
 @functools.cache  # which also keeps the lock for as long as the worker lives
-def _settle() -> filelock.BaseFileLock | None:
+def settle() -> filelock.BaseFileLock | None:
     """Keep to one core. XLA then starts no thread pool, and no sum depends on the core count."""
     use_compile_cache()
     if not hasattr(os, "sched_setaffinity"):

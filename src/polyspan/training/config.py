@@ -1,6 +1,7 @@
 """The settings of a run, and how defaults, a preset, a file and arguments add up to them."""
 
 import dataclasses
+import json
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Annotated, Any
@@ -37,7 +38,10 @@ class Settings(Checked):
         table = {field.name: getattr(self, field.name) for field in dataclasses.fields(self)}
         table |= {key: registry.table(table[key]) for key, registry in PLUGINS.items()}
         table |= {"network": dataclasses.asdict(self.network)}
-        return {"format": FORMAT} | {k: v for k, v in table.items() if v is not None}
+        plain = json.dumps({"format": FORMAT} | table, default=repr)  # a plug-in may hold anything
+        return json.loads(
+            plain, object_hook=lambda t: {k: v for k, v in t.items() if v is not None}
+        )
 
     def extras(self) -> list[str]:
         """Everything in force that goes beyond the algorithm's bare formula."""
@@ -66,15 +70,20 @@ def resolve(
     """
     if preset is not None:
         layers = (defaults.PRESETS[choose(preset, defaults.PRESETS, "preset")], *layers)
-    table: dict[str, Any] = {"algo": {"name": "ppo"}, "method": {"name": "span"}, "network": {}}
+    table: dict[str, Any] = {"algo": {}, "method": {}, "network": {}}
     for layer in layers:
         table = _overlaid(table, layer)
+    for key, name in (("algo", "ppo"), ("method", "span")):
+        if isinstance(table[key], dict):
+            table[key].setdefault("name", name)
     tuned = defaults.TASKS.get(task.source, {}) if isinstance(task.source, str) else {}
+    own = _tuned_for(table["algo"], tuned)
+    steps = own.pop("steps", tuned.get("steps", defaults.STEPS))
     if "episodes" not in table:
-        table.setdefault("steps", tuned.get("steps", defaults.STEPS))
+        table.setdefault("steps", steps)
     table["network"] = build(MLP, tuned.get("network", {}) | table["network"], "network")
-    table["algo"] = _algorithm(table["algo"], tuned, lanes)
-    table["method"] = _plugin("method", table["method"], {})
+    table["algo"] = _algorithm(table["algo"], own, lanes)
+    table["method"] = METHODS.make(table["method"])
     return Settings(**table)
 
 
@@ -99,23 +108,30 @@ def _overlaid(table: dict[str, Any], layer: Mapping[str, Any]) -> dict[str, Any]
             old, new = registry.table(table[key]), registry.table(given[key])
             new = {str(name).casefold().replace("-", "_"): value for name, value in new.items()}
             # Settings made for one algorithm or method do not carry over to another.
-            given[key] = old | new if new.get("name", old["name"]) == old["name"] else new
+            another = "name" in old and new.get("name", old["name"]) != old["name"]
+            given[key] = new if another else old | new
     return table | given
 
 
-def _plugin(key: str, given: Any, tuned: Mapping[str, Any]) -> Any:
-    return PLUGINS[key].make({**tuned, **given} if isinstance(given, Mapping) else given)
+def _tuned_for(algo: Any, tuned: Mapping[str, Any]) -> dict[str, Any]:
+    """The task's settings for a built-in algorithm that was given by name."""
+    kind = ALGORITHMS.kinds.get(algo["name"]) if isinstance(algo, Mapping) else None
+    if kind is None:
+        return {}
+    names = {field.name for field in dataclasses.fields(kind)}
+    shared = {name: value for name, value in tuned.get("all", {}).items() if name in names}
+    proximal = tuned.get("proximal", {}) if issubclass(kind, Proximal) else {}
+    return shared | proximal | tuned.get(algo["name"], {})
 
 
-def _algorithm(given: Any, tuned: Mapping[str, Any], lanes: int | None) -> Algorithm:
-    name = given["name"] if isinstance(given, Mapping) else ""
-    proximal = issubclass(ALGORITHMS.kinds.get(name, Algorithm), Proximal)
-    algo = _plugin(
-        "algo", given, (tuned.get("proximal", {}) if proximal else {}) | tuned.get(name, {})
-    )
+def _algorithm(given: Any, tuned: dict[str, Any], lanes: int | None) -> Algorithm:
+    is_table = isinstance(given, Mapping)
+    algo = ALGORITHMS.make(tuned | given if is_table else given)
     if lanes is not None:
-        changes = {"num_envs": lanes}
-        if name and algo.rollout_steps and "rollout_steps" not in given:  # keep the rollout's size
+        changes: dict[str, Any] = {"num_envs": lanes}
+        if (
+            is_table and algo.rollout_steps and "rollout_steps" not in given
+        ):  # keep the rollout's size
             changes["rollout_steps"] = max(1, algo.rollout_steps * algo.num_envs // lanes)
         algo = dataclasses.replace(algo, **changes)
     if algo.rollout_steps and algo.minibatches > algo.rollout_steps * algo.num_envs:

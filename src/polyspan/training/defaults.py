@@ -9,27 +9,37 @@ Table = dict[str, Any]
 
 STEPS = 1_000_000
 
+_USUAL: Table = {"gamma": 0.99, "gae_lambda": 0.95}
 _LOCOMOTION: Table = {
     "steps": 2_000_000,
     "network": {"critic": (128, 128), "log_std": -0.7},
+    "all": _USUAL,
     "proximal": {"num_envs": 64, "rollout_steps": 64, "epochs": 5, "minibatches": 8},
 }
 
-
-def _tuned(base: Table, **proximal: Any) -> Table:
-    return base | {"proximal": base.get("proximal", {}) | proximal}
-
-
-# "proximal" holds for `ppo` and `ppo-kl`; an algorithm's own name holds for it alone.
+# "all" holds for every built-in algorithm that has the setting, "proximal" for `ppo` and `ppo-kl`,
+# and an algorithm's name for it alone.
 TASKS: dict[str, Table] = {
-    "CartPole-v1": {"steps": 300_000},
-    "Acrobot-v1": {"steps": 500_000},
-    "Pendulum-v1": _tuned({"steps": 500_000}, gamma=0.95),
-    "HalfCheetah-v5": _tuned(_LOCOMOTION, gamma=0.98, gae_lambda=0.92),
-    "Ant-v5": _LOCOMOTION,
+    "CartPole-v1": {"steps": 300_000, "all": _USUAL},
+    "Acrobot-v1": {"steps": 500_000, "all": _USUAL},
+    "Pendulum-v1": {
+        "steps": 500_000,
+        "all": _USUAL | {"gamma": 0.95},
+        "reinforce": {"num_envs": 8, "learning_rate": 0.01, "steps": 2_000_000},
+    },
+    "HalfCheetah-v5": {
+        **_LOCOMOTION,
+        "all": {"gamma": 0.97, "gae_lambda": 0.85, "entropy_bonus": 0.005},
+        "proximal": _LOCOMOTION["proximal"] | {"epochs": 8},
+    },
+    "Ant-v5": {
+        **_LOCOMOTION,
+        "network": _LOCOMOTION["network"] | {"log_std": -1.2},
+        "all": {"gamma": 0.98, "gae_lambda": 0.9, "learning_rate": 5e-4},
+    },
     "Hopper-v5": _LOCOMOTION,
     "Walker2d-v5": _LOCOMOTION,
-    "Maze-v0": {"steps": 300_000},
+    "Maze-v0": {"steps": 300_000, "all": _USUAL},
 }
 
 PRESETS: dict[str, Table] = {

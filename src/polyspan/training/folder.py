@@ -4,6 +4,7 @@ import csv
 import json
 import math
 import platform
+from collections.abc import Mapping
 from contextlib import ExitStack
 from importlib import metadata
 from pathlib import Path
@@ -37,12 +38,14 @@ class RunFolder:
     """Its files stay open until `closing` is closed."""
 
     def __init__(
-        self, path: Path, settings: Settings, env: dict[str, Any], closing: ExitStack
+        self, path: Path, settings: Settings, origin: Mapping[str, Any], closing: ExitStack
     ) -> None:
         from tensorboardX import SummaryWriter
 
-        self.path, self.settings, self.env = path, settings, env
-        record = json.dumps({"format": FORMAT, "env": env, "versions": versions()}, indent=2)
+        self.path, self.settings = path, settings
+        sources = {key: origin[key] for key in ("env", "start") if key in origin}
+        record = json.dumps({"format": FORMAT, **sources, "versions": versions()}, indent=2)
+        toml = tomli_w.dumps(settings.to_table())
         path.mkdir(parents=True, exist_ok=True)
         try:
             # Of two runs that found the folder empty, only one can create this file.
@@ -50,12 +53,15 @@ class RunFolder:
                 file.write(record + "\n")
         except FileExistsError:
             raise InputError(f"another run is writing to {path}; choose another folder") from None
-        write_atomically(path / "settings.toml", tomli_w.dumps(settings.to_table()).encode())
+        write_atomically(path / "settings.toml", toml.encode())
         self.file = closing.enter_context(
             (path / "metrics.csv").open("w", encoding="utf-8", newline="")
         )
         # An absolute path, since the writer takes a name such as "s3://..." for a remote store.
         self.events = closing.enter_context(SummaryWriter(str(path.absolute()), flush_secs=10))
+
+    def advance(self, spent: int) -> None:
+        """Only whole rows are stored."""
 
     def log(self, row: dict[str, float]) -> None:
         known = {name: value for name, value in row.items() if not math.isnan(value)}
@@ -79,5 +85,7 @@ class RunFolder:
         ]
         write_atomically(self.path / "episodes.csv", "\n".join([*lines, ""]).encode())
         named = policy.origin["settings"]
-        title = f"{self.env['name']}: {named['algo']['name']}, {named['method']['name']}"
+        title = (
+            f"{policy.origin['env']['name']}: {named['algo']['name']}, {named['method']['name']}"
+        )
         draw_returns(history.returns, self.settings.smoothing, title, self.path / "returns.png")

@@ -13,7 +13,7 @@ class Ledger:
         self.steps = 0
         self.returns, self.lengths, self.ended_at = array("d"), array("q"), array("q")
         self._skip = cut_short.copy()
-        self._so_far = np.zeros((2, len(cut_short)))  # each lane's return and length
+        self._so_far: Array = np.zeros((2, len(cut_short)))  # each lane's return and length
 
     def add(self, rewards: Array, ended: Array, valid: Array) -> None:
         """Take in a rollout's (steps, lanes) arrays."""
@@ -21,7 +21,7 @@ class Ledger:
         # Number each lane's episodes within the rollout, and sum by (episode, lane).
         episode, lanes = ended.cumsum(axis=0) - ended, ended.shape[1]
         slots, count = episode * lanes + np.arange(lanes), (episode[-1].max() + 2) * lanes
-        sums = np.array(
+        sums: Array = np.array(
             [np.bincount(slots.ravel(), x.ravel(), count) for x in (rewards * valid, valid)]
         )
         sums[:, :lanes] += self._so_far

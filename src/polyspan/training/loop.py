@@ -1,10 +1,11 @@
 """The training loop: collect, update, account, until the budget is spent."""
 
-import sys
 import time
-from collections.abc import Callable
+import warnings
+from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
+from typing import Protocol
 
 import jax
 import numpy as np
@@ -16,11 +17,12 @@ from polyspan.envs.tasks import Task
 from polyspan.errors import SimulationError
 from polyspan.policy.coding import Decoder, Encoder
 from polyspan.policy.history import History
+from polyspan.policy.network import Actor
 from polyspan.policy.normaliser import Moments, Normaliser
 from polyspan.policy.policy import Policy
 from polyspan.seeds import reset_seeds, stream
 from polyspan.training import home
-from polyspan.training.collectors.base import Collector
+from polyspan.training.collectors.base import Collector, check_weights
 from polyspan.training.collectors.compiled import CompiledCollector
 from polyspan.training.collectors.host import HostCollector
 from polyspan.training.config import Settings
@@ -34,6 +36,14 @@ ROWS = 100  # of metrics in a run, at most
 PROBES = 128
 
 Row = dict[str, float]
+
+
+class Watcher(Protocol):
+    def advance(self, spent: int) -> None:
+        """Called after each update, with how much of the budget is spent."""
+
+    def log(self, row: Row) -> None:
+        """Called with each row of metrics."""
 
 
 class Training:
@@ -81,50 +91,50 @@ class Training:
     def spent(self) -> int:
         return self.steps if self.settings.steps else len(self.ledger.returns)
 
-    def run(self, advanced: Callable[[int], None], logged: Callable[[Row], None]) -> Policy:
-        algo, target = self.settings.algo, self.budget - self._reserve()
+    def run(self, watchers: Sequence[Watcher]) -> Policy:
+        algo, target = (
+            self.settings.algo,
+            self.budget - home.allot(self.settings, self.batch, ()).cost,
+        )
         progress, next_row = 0.0, 0
         while progress < 1:
-            left = Allowance(sys.maxsize, sys.maxsize)._replace(
-                **{"steps" if self.settings.steps else "episodes": max(1, target - self.spent)}
-            )
-            acted_with = self.normaliser
-            rollout, raw = self.collector.collect(self.learner.actor, acted_with, progress, left)
+            rest = max(1, target - self.spent)
+            left = Allowance(steps=rest) if self.settings.steps else Allowance(episodes=rest)
+            actor, acted_with = self.learner.actor, self.normaliser
+            rollout, raw = self.collector.collect(actor, acted_with, progress, left)
             rate = algo.learning_rate * (1 - progress if algo.anneal else 1)
             if algo.rollout_steps:  # the last rollout may be a sliver, and must not count as whole
                 rate *= min(1, left.steps / min(target, rollout.valid.size))
             self.learner.update(rollout, rate, self.shuffling)
-            self._account(rollout, np.asarray(raw))
+            self._account(rollout, np.asarray(raw), actor)
             progress = min(1, self.spent / target)
-            advanced(self.spent)
+            for watcher in watchers:
+                watcher.advance(self.spent)
             if progress * ROWS >= next_row:
                 next_row = int(progress * ROWS) + 1
                 policy = self._policy(acted_with, rollout)
                 self.rows.append(self._row(policy, rate))
-                logged(self.rows[-1])
+                for watcher in watchers:
+                    watcher.log(self.rows[-1])
         return self._finished(policy)
 
     def _collector(self) -> Collector:
         settings, batch, family = self.settings, self.batch, self.task.family
         lanes, rng = settings.algo.num_envs, stream(settings.seed, "rollouts")
-        stagger = settings.steps and settings.algo.rollout_steps and batch.can_cut and batch.limit
+        stagger = (
+            settings.steps and settings.algo.rollout_steps and not batch.in_lockstep and batch.limit
+        )
         head_starts = rng.permutation(lanes) * (stagger or 0) // lanes
         if isinstance(family, Equations) and not self.task.all_faults:
             return CompiledCollector(self.model, rng, head_starts, family, self.task.physics)
         seeds = reset_seeds(settings.seed, "training", lanes)
         return HostCollector(self.model, rng, head_starts, batch, seeds, str(self.task))
 
-    def _reserve(self) -> int:
-        """The part of the budget that is kept for choosing the unadapted point."""
-        if self.model.method.domain.anchors == 1:
-            return 0
-        cost = self.batch.limit if self.settings.steps else 1
-        return home.affordable(self.budget, cost) * cost if cost else int(home.SHARE * self.budget)
-
-    def _account(self, rollout: Rollout, raw: Array) -> None:
+    def _account(self, rollout: Rollout, raw: Array, actor: Actor) -> None:
         rewards, terminated, truncated, valid = map(np.asarray, rollout[-4:])
         inputs = raw.swapaxes(0, 1).reshape(raw.shape[1], -1)
         if not (np.isfinite(inputs).all() and np.isfinite(rewards).all()):
+            check_weights(actor, self.steps)  # which would be the cause
             raise SimulationError(
                 f"{self.task} gave a NaN or an infinity between the steps {self.steps:,} and "
                 f"{self.steps + valid.sum():,} of training"
@@ -137,10 +147,7 @@ class Training:
     def _policy(self, normaliser: Normaliser, rollout: Rollout) -> Policy:
         """The policy after an update, with the `normaliser` that the update's inputs had."""
         actor, domain = jax.tree.map(np.array, self.learner.actor), self.model.method.domain
-        if not all(np.isfinite(part).all() for part in jax.tree.leaves(actor)):
-            raise SimulationError(
-                f"the weights are not finite after {self.steps:,} steps; lower the learning rate"
-            )
+        check_weights(actor, self.steps)
         steps, lanes = np.nonzero(np.asarray(rollout.valid))
         some = np.linspace(0, len(steps) - 1, min(PROBES, len(steps))).astype(int)
         probes = np.asarray(rollout.inputs)[steps[some], :, lanes[some]].T
@@ -163,18 +170,28 @@ class Training:
             "behaviour_distance": policy.behaviour_distance(),
         }
 
-    def _finished(self, policy: Policy) -> Policy:
-        ledger, family, extra = self.ledger, self.task.family, 0
-        cost = (
-            (self.batch.limit or max(ledger.lengths, default=self.budget))
-            if self.settings.steps
-            else 1
+    def _at_home(self, policy: Policy) -> tuple[Policy, int]:
+        allotment, family = (
+            home.allot(self.settings, self.batch, self.ledger.lengths),
+            self.task.family,
         )
-        if policy.domain.anchors > 1 and (episodes := home.affordable(self.budget, cost)):
-            sample, seed = bool(family and family.sampled), self.settings.seed
-            if isinstance(family, Equations):  # free to open, and one wave is faster than several
-                self.batch = self.task.open(episodes)
-            policy, extra = home.at_home(policy, self.batch, episodes, seed, sample)
+        if not allotment.episodes:
+            return policy, 0
+        # Equations cost nothing to open, and one wave is faster than several.
+        batch = self.task.open(allotment.episodes) if isinstance(family, Equations) else self.batch
+        try:
+            return home.at_home(
+                policy, batch, allotment, self.settings.seed, bool(family and family.sampled)
+            )
+        except Exception as error:  # whatever broke, it must not cost the finished training
+            warnings.warn(
+                f"The policy acts at its centre, since trying other points failed: {error!r}",
+                stacklevel=1,
+            )
+            return policy, 0
+
+    def _finished(self, policy: Policy) -> Policy:
+        ledger, (policy, extra) = self.ledger, self._at_home(policy)
         metrics = {name: np.array([row[name] for row in self.rows]) for name in self.rows[0]}
         episode_columns = map(np.array, (ledger.returns, ledger.lengths, ledger.ended_at))
         history = History(

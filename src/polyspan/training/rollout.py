@@ -1,5 +1,6 @@
 """The one record of experience, and the flat samples that updates are made from."""
 
+import sys
 from typing import NamedTuple
 
 from polyspan.arrays import Array
@@ -39,5 +40,5 @@ class Samples(NamedTuple):
 class Allowance(NamedTuple):
     """How much of the budget is left for a rollout."""
 
-    steps: int
-    episodes: int
+    steps: int = sys.maxsize
+    episodes: int = sys.maxsize

@@ -1,6 +1,5 @@
 """`train`: from arguments to a trained policy."""
 
-import json
 from collections.abc import Mapping
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
@@ -11,23 +10,26 @@ from typing import Annotated, Any
 from threadpoolctl import threadpool_limits
 
 from polyspan import __version__
+from polyspan.envs.batch import Batch
 from polyspan.envs.episodes import check_spaces
-from polyspan.envs.tasks import Environment, task
+from polyspan.envs.tasks import Environment, Task, task
 from polyspan.errors import InputError
 from polyspan.policy.coding import Decoder
+from polyspan.policy.domains import DOMAINS
 from polyspan.policy.policy import Policy, as_policy
-from polyspan.settings import Range, checked, read_toml
+from polyspan.settings import Range, checked, choose, read_toml
 from polyspan.storage import PathLike
 from polyspan.training.algorithms.base import Algorithm
-from polyspan.training.config import resolve
+from polyspan.training.config import Settings, resolve
 from polyspan.training.folder import RunFolder, check_unused
-from polyspan.training.loop import Row, Training
+from polyspan.training.loop import Training, Watcher
 from polyspan.training.memory import check_memory
 from polyspan.training.methods import METHODS
 from polyspan.training.methods.base import Method
 from polyspan.training.networks import MLP
 
 Table = Mapping[str, Any]
+TYPICAL_LENGTH = 200  # of an episode; only for judging whether workers pay
 
 
 def train(
@@ -73,65 +75,70 @@ def train(
         progress: Show the settings in force and a progress bar, on standard error.
     """
     target, start = task(env), None if start is None else as_policy(start)
-    layers: list[Table] = [
-        {"method": "single"} if start else {},
-        read_toml(Path(config)) if config else {},
-    ]
-    layers.append(
-        dict(algo=algo, method=method, network=network, steps=steps, episodes=episodes, seed=seed)
-        | dict(normalise_observations=normalise_observations, smoothing=smoothing)
+    given = dict(
+        algo=algo, method=method, network=network, steps=steps, episodes=episodes, seed=seed
     )
+    given |= dict(normalise_observations=normalise_observations, smoothing=smoothing)
+    inherited = {"method": "single", "network": _shape(start)} if start else {}
+    layers = (inherited, read_toml(Path(config)) if config else {}, given)
     settings = resolve(target, *layers, preset=preset)
     workers = checked("workers", workers, Annotated[int, Range(0, 1024)] | None)
     if out is not None:
         check_unused(Path(out))
 
     with ExitStack() as closing:
-        ahead = settings.steps or 200 * (settings.episodes or 0)
-        batch = closing.enter_context(
-            target.open(settings.algo.num_envs, steps=ahead, workers=workers)
-        )
+        ahead = settings.steps or TYPICAL_LENGTH * (settings.episodes or 0)
+        batch = target.open(settings.algo.num_envs, steps=ahead, workers=workers)
+        closing.enter_context(batch)
         if batch.lanes != settings.algo.num_envs:
             settings = resolve(target, *layers, preset=preset, lanes=batch.lanes)
-        if start:
-            check_spaces(start, batch)
-            widths = [layer.bias.shape[1] for layer in start.actor.layers[:-1]]
-            shape: Table = {"actor": widths, "activation": start.activation}
-            settings = replace(settings, network=replace(settings.network, **shape))
-        if refusal := settings.method.refusal(Decoder(batch.action_space).distribution):
-            raise InputError(
-                f"{METHODS.name(settings.method)} {refusal}, but {target} has {batch.action_space}"
-            )
-        check_memory(settings, batch)
+        _check_fit(settings, batch, start)
+        origin = _origin(target, batch, settings, start)
 
-        record = target.to_json() | {"wrappers": batch.wrappers}
-        origin = json.loads(
-            json.dumps(
-                {"env": record, "settings": settings.to_table(), "polyspan": __version__},
-                default=repr,
-            )
-        )
-        folder = None if out is None else RunFolder(Path(out), settings, record, closing)
-        display = None
+        folder = None if out is None else RunFolder(Path(out), settings, origin, closing)
+        watchers: list[Watcher] = [folder] if folder else []
         if progress:
             from polyspan.training.progress import Display
 
-            display = Display(str(target), settings, closing)
-
-        def logged(row: Row) -> None:
-            if folder:
-                folder.log(row)
-            if display:
-                display.log(row)
-
+            watchers.append(Display(str(target), settings, closing))
         # NumPy's products here are tiny, and its idle threads would spin on the simulator's cores.
         closing.enter_context(threadpool_limits(1, "blas"))
         training = Training(
             target, batch, settings, start, closing.enter_context(ThreadPoolExecutor(1))
         )
-        policy = replace(
-            training.run(display.advance if display else lambda _: None, logged), origin=origin
-        )
+        policy = replace(training.run(watchers), origin=origin)
         if folder:
             folder.finish(policy)
     return policy
+
+
+def _shape(policy: Policy) -> Table:
+    widths = tuple(layer.bias.shape[1] for layer in policy.actor.layers[:-1])
+    return {"actor": widths, "activation": policy.activation}
+
+
+def _check_fit(settings: Settings, batch: Batch, start: Policy | None) -> None:
+    """Refuse now whatever would only fail later."""
+    if start:
+        check_spaces(start, batch)
+        for name, value in _shape(start).items():
+            if getattr(settings.network, name) != value:
+                raise InputError(
+                    f"network.{name} must be that of the policy to start from: {value}"
+                )
+    method = METHODS.name(settings.method)
+    if refusal := settings.method.refusal(Decoder(batch.action_space).distribution):
+        raise InputError(f"{method} {refusal}, but the action space is {batch.action_space}")
+    choose(DOMAINS.name(settings.method.domain), DOMAINS.kinds, f"domain of {method}")
+    check_memory(settings, batch)
+
+
+def _origin(target: Task, batch: Batch, settings: Settings, start: Policy | None) -> Table:
+    origin = {
+        "env": target.to_json() | {"wrappers": list(batch.wrappers)},
+        "settings": settings.to_table(),
+        "polyspan": __version__,
+    }
+    if start:
+        origin["start"] = {"point": start.point.tolist(), **start.origin}
+    return origin

@@ -20,7 +20,7 @@ class VectorBatch(Batch):
     has already made; in next-step mode that start comes with a step that is not `valid`.
     """
 
-    can_cut = False
+    in_lockstep = True
 
     def __init__(self, env: VectorEnv[Any, Any, Any]) -> None:
         self.env, self.lanes, self.wrappers = env, env.num_envs, wrappers_of(env)

@@ -48,7 +48,7 @@ class Algorithm(Checked, ABC):
     num_envs: Lanes = 16
     learning_rate: Rate = 1e-3
     anneal: bool = True  # let the learning rate fall linearly to zero
-    gamma: Fraction = 0.99
+    gamma: Fraction = 0.997
     normalise_advantages: bool = True
     entropy_bonus: Weight = 0.0
     bound_penalty: Weight = 0.01  # on means outside the action bounds

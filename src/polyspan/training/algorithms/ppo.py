@@ -16,7 +16,7 @@ class Proximal(Algorithm):
     rollout_steps: Steps = 128
     epochs: Passes = 8
     minibatches: Passes = 4
-    gae_lambda: Fraction = 0.95
+    gae_lambda: Fraction = 0.97
 
 
 @dataclass(frozen=True, kw_only=True)

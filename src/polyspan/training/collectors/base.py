@@ -2,9 +2,11 @@
 
 from abc import ABC, abstractmethod
 
+import jax
 import numpy as np
 
 from polyspan.arrays import Array
+from polyspan.errors import SimulationError
 from polyspan.policy.network import Actor
 from polyspan.policy.normaliser import Normaliser
 from polyspan.training.model import Model
@@ -36,3 +38,10 @@ class Collector(ABC):
         """A new point for every lane, shared within each group."""
         groups = self.model.groups or self.lanes
         return self.draw_points(groups, progress).repeat(self.lanes // groups, axis=1)
+
+
+def check_weights(actor: Actor, steps: int) -> None:
+    if not all(np.isfinite(part).all() for part in jax.tree.leaves(actor)):
+        raise SimulationError(
+            f"the weights are not finite after {steps:,} steps; lower the learning rate"
+        )

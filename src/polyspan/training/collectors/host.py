@@ -11,7 +11,7 @@ from polyspan.errors import SimulationError
 from polyspan.policy.coding import Decoder, Encoder
 from polyspan.policy.network import Actor
 from polyspan.policy.normaliser import Normaliser
-from polyspan.training.collectors.base import Collector
+from polyspan.training.collectors.base import Collector, check_weights
 from polyspan.training.model import Model
 from polyspan.training.rollout import Allowance, Rollout
 
@@ -44,14 +44,13 @@ class HostCollector(Collector):
         self, actor: Actor, normaliser: Normaliser, progress: float, left: Allowance
     ) -> tuple[Rollout, Array]:
         model, actor, index = self.model, jax.tree.map(np.asarray, actor), np.arange(self.lanes)
-        if not all(np.isfinite(part).all() for part in jax.tree.leaves(actor)):
-            raise SimulationError(
-                f"the weights are not finite after {self.steps:,} steps; lower the learning rate"
-            )
-        active = index < (left.episodes if self.whole_episodes else left.steps)
+        check_weights(actor, self.steps)
+        if self.batch.in_lockstep:
+            left = left._replace(steps=-(-left.steps // self.lanes) * self.lanes)
+        active = index < min(self.lanes, left.episodes if self.whole_episodes else left.steps)
         if model.groups:
             self.points = self.lane_points(progress)
-        if self.whole_episodes and not self.batch.can_cut and self.started:
+        if self.whole_episodes and self.batch.in_lockstep and self.started:
             self.started, self.seeds = False, self.rng.integers(2**31, size=self.lanes).tolist()
         act = model.acting(np, actor, self.points)
         records: list[Rollout] = []
