@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import itertools
 import os
 import pickle
 import platform
@@ -22,6 +23,7 @@ ENVIRONMENT = {
     "JAX_PLATFORMS": "cpu",  # the first worker would take most of a GPU's memory
     "JAX_ENABLE_X64": "0",  # no fingerprint would show it
 }
+MOST_ON_A_CORE = 8  # beyond which workers are no longer spread evenly
 
 
 class Outcome(NamedTuple):
@@ -82,10 +84,10 @@ def settle() -> filelock.BaseFileLock | None:
 def _free_core(cores: list[int]) -> tuple[int, filelock.BaseFileLock | None]:
     """Locks keep apart the workers of all studies and Ray nodes on this machine."""
     folder = platformdirs.user_cache_path("polyspan", appauthor=False) / "cores"
-    for core in cores:
+    for turn, core in itertools.product(range(MOST_ON_A_CORE), cores):
         with contextlib.suppress(OSError):  # it is taken, or the home folder is read-only
             folder.mkdir(parents=True, exist_ok=True)
-            lock = filelock.FileLock(folder / f"{platform.node()}-{core}.lock")
+            lock = filelock.FileLock(folder / f"{platform.node()}-{core}-{turn}.lock")
             lock.acquire(blocking=False)
             return core, lock
     return cores[os.getpid() % len(cores)], None

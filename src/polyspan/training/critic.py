@@ -48,10 +48,8 @@ class Critic(NamedTuple):
         mean, scale, updates = self.moments
         weight = jnp.maximum(FORGETTING, 1 / (updates + 1))
         new_mean = mean + weight * (samples.mean(samples.targets) - mean)
-        before, now = (
-            scale**2 + (mean - new_mean) ** 2,
-            samples.mean((samples.targets - new_mean) ** 2),
-        )
+        before = scale**2 + (mean - new_mean) ** 2
+        now = samples.mean((samples.targets - new_mean) ** 2)
         floor = 1e-3 * jnp.abs(new_mean) + 1e-12
         new_scale = jnp.maximum(jnp.sqrt(before + weight * (now - before)), floor)
         *hidden, last = self.fit.parameters

@@ -5,12 +5,12 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 import optax
 
 from polyspan.arrays import Array
 from polyspan.training.model import Model
+from polyspan.training.packing import pack, unpack
 from polyspan.training.rollout import Samples
 
 Metrics = dict[str, Array]
@@ -58,15 +58,10 @@ def descend(
     rate: Array,
 ) -> tuple[Fit, Metrics]:
     """Take a step on each minibatch in `order`, and return the last epoch's mean metrics."""
-    # One table with a row for each sample makes a minibatch a single gather.
-    rows = [jnp.atleast_2d(part) for part in samples]
-    table, edges = jnp.concatenate(rows).T, np.cumsum([len(part) for part in rows])[:-1]
+    table = pack(samples).T  # a row for each sample, so that a minibatch is gathered at once
 
     def step(fit: Fit, chosen: Array) -> tuple[Fit, Metrics]:
-        parts = jnp.split(table.at[chosen].get(mode="promise_in_bounds").T, edges)
-        minibatch = Samples(
-            *(p if s.ndim == 2 else p[0] for p, s in zip(parts, samples, strict=True))
-        )
+        minibatch = unpack(table.at[chosen].get(mode="promise_in_bounds").T, samples)
         gradient, metrics = jax.grad(loss, has_aux=True)(fit.parameters, minibatch)
         direction, optimiser = _optimiser(model).update(gradient, fit.optimiser)
         parameters = jax.tree.map(lambda p, d: p - rate * d, fit.parameters, direction)

@@ -32,7 +32,7 @@ from polyspan.training.model import Model
 from polyspan.training.networks import Builder
 from polyspan.training.rollout import Allowance, Rollout
 
-ROWS = 100  # of metrics in a run, at most
+ROWS = 100  # of metrics after the first update's, at most
 PROBES = 128
 
 Row = dict[str, float]
@@ -59,18 +59,11 @@ class Training:
     ) -> None:
         self.task, self.batch, self.settings = task, batch, settings
         seed, network = settings.seed, settings.network
-        features, distribution = (
-            Encoder(batch.observation_space).size,
-            Decoder(batch.action_space).distribution,
-        )
+        features = Encoder(batch.observation_space).size
+        distribution = Decoder(batch.action_space).distribution
         self.model = Model(settings.algo, settings.method, network.activation, distribution)
-        builder = Builder(
-            network,
-            features,
-            distribution,
-            stream(seed, "weights"),
-            start.member if start else None,
-        )
+        member = start.member if start else None
+        builder = Builder(network, features, distribution, stream(seed, "weights"), member)
         self.learner = Learner(self.model, builder, thread)
         self.moments = Moments(features) if settings.normalise_observations and not start else None
         self.normaliser = start.normaliser if start else Normaliser.identity(features)
@@ -92,10 +85,8 @@ class Training:
         return self.steps if self.settings.steps else len(self.ledger.returns)
 
     def run(self, watchers: Sequence[Watcher]) -> Policy:
-        algo, target = (
-            self.settings.algo,
-            self.budget - home.allot(self.settings, self.batch, ()).cost,
-        )
+        algo = self.settings.algo
+        target = self.budget - home.allot(self.settings, self.batch, ()).cost
         progress, next_row = 0.0, 0
         while progress < 1:
             rest = max(1, target - self.spent)
@@ -121,10 +112,8 @@ class Training:
     def _collector(self) -> Collector:
         settings, batch, family = self.settings, self.batch, self.task.family
         lanes, rng = settings.algo.num_envs, stream(settings.seed, "rollouts")
-        stagger = (
-            settings.steps and settings.algo.rollout_steps and not batch.in_lockstep and batch.limit
-        )
-        head_starts = rng.permutation(lanes) * (stagger or 0) // lanes
+        may_cut = settings.steps and settings.algo.rollout_steps and not batch.in_lockstep
+        head_starts = rng.permutation(lanes) * (batch.limit or 0) * bool(may_cut) // lanes
         if isinstance(family, Equations) and not self.task.all_faults:
             return CompiledCollector(self.model, rng, head_starts, family, self.task.physics)
         seeds = reset_seeds(settings.seed, "training", lanes)
@@ -171,23 +160,18 @@ class Training:
         }
 
     def _at_home(self, policy: Policy) -> tuple[Policy, int]:
-        allotment, family = (
-            home.allot(self.settings, self.batch, self.ledger.lengths),
-            self.task.family,
-        )
+        allotment = home.allot(self.settings, self.batch, self.ledger.lengths)
+        family = self.task.family
         if not allotment.episodes:
             return policy, 0
         # Equations cost nothing to open, and one wave is faster than several.
         batch = self.task.open(allotment.episodes) if isinstance(family, Equations) else self.batch
+        sample = bool(family and family.sampled)
         try:
-            return home.at_home(
-                policy, batch, allotment, self.settings.seed, bool(family and family.sampled)
-            )
+            return home.at_home(policy, batch, allotment, self.settings.seed, sample)
         except Exception as error:  # whatever broke, it must not cost the finished training
-            warnings.warn(
-                f"The policy acts at its centre, since trying other points failed: {error!r}",
-                stacklevel=1,
-            )
+            message = f"The policy acts at its centre, since trying other points failed: {error!r}"
+            warnings.warn(message, stacklevel=1)
             return policy, 0
 
     def _finished(self, policy: Policy) -> Policy:

@@ -13,10 +13,8 @@ from polyspan.training.config import Settings
 
 class Display:
     def __init__(self, name: str, settings: Settings, closing: ExitStack) -> None:
-        console, table = (
-            Console(stderr=True, markup=False, highlight=False, emoji=False, soft_wrap=True),
-            settings.to_table(),
-        )
+        console = Console(stderr=True, markup=False, highlight=False, emoji=False, soft_wrap=True)
+        table = settings.to_table()
         unit = "steps" if settings.steps else "episodes"
         console.print(f"Training on {name} for {table[unit]:,} {unit}, seed {settings.seed}")
         console.print(f"  algorithm  {_described(table['algo'])}")

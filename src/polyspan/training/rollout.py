@@ -3,7 +3,8 @@
 import sys
 from typing import NamedTuple
 
-from polyspan.arrays import Array
+from polyspan.arrays import Array, Namespace
+from polyspan.policy.normaliser import Normaliser
 
 
 class Rollout(NamedTuple):
@@ -18,6 +19,11 @@ class Rollout(NamedTuple):
     terminated: Array
     truncated: Array
     valid: Array  # false for padding and for a vector environment's reset steps
+
+    def normalised(self, xp: Namespace, normaliser: Normaliser) -> "Rollout":
+        """A collector records raw inputs, and normalises them all at the end."""
+        inputs, next_inputs = normaliser(xp, self.inputs), normaliser(xp, self.next_inputs)
+        return self._replace(inputs=inputs, next_inputs=next_inputs)
 
 
 class Samples(NamedTuple):

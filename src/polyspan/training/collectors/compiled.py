@@ -19,6 +19,7 @@ from polyspan.policy.normaliser import Normaliser
 from polyspan.training.collectors.base import Collector
 from polyspan.training.compiling import compiled
 from polyspan.training.model import Model
+from polyspan.training.packing import pack, unpack
 from polyspan.training.rollout import Allowance, Rollout
 
 
@@ -34,6 +35,14 @@ class Draws(NamedTuple):
     noise: Array
     starts: Array
     points: Array | None
+
+
+class Loop(NamedTuple):
+    t: Array
+    episodes: Array
+    lanes: Lanes
+    active: Array
+    table: Array  # the packed steps so far
 
 
 class CompiledCollector(Collector):
@@ -115,48 +124,24 @@ def roll_out(
             observations, after, points, outputs, actions, rewards, terminated, truncated, active
         )
 
-    # A step is stored as one block of rows, so that storing it is one operation.
-    layout = jax.eval_shape(advance, 0, lanes, index >= 0)[1]
-    edges = np.cumsum([part.size // len(index) for part in layout])
-
-    def step(loop: tuple[Array, ...]) -> tuple[Array, ...]:
-        t, episodes, lanes, active, table = loop
-        lanes, record = advance(t, lanes, active)
-        rows = jnp.concatenate([jnp.atleast_2d(part).astype(table.dtype) for part in record])
-        ended = record.terminated | record.truncated
+    def step(loop: Loop) -> Loop:
+        lanes, record = advance(loop.t, loop.lanes, loop.active)
+        t, ended = loop.t + 1, record.terminated | record.truncated
         if whole_episodes:
-            active &= ~ended
+            episodes, active = loop.episodes, loop.active & ~ended
         else:
-            episodes += ended.sum(dtype=episodes.dtype)
-            active = ((t + 1) * len(index) + index < steps_left) & (episodes < episodes_left)
-        return (
-            t + 1,
-            episodes,
-            lanes,
-            active,
-            jax.lax.dynamic_update_index_in_dim(table, rows, t, 0),
-        )
+            episodes = loop.episodes + ended.sum(dtype=jnp.int32)
+            active = (t * len(index) + index < steps_left) & (episodes < episodes_left)
+        table = jax.lax.dynamic_update_index_in_dim(loop.table, pack(record), loop.t, axis=0)
+        return Loop(t, episodes, lanes, active, table)
 
-    active = index < (episodes_left if whole_episodes else steps_left)
-    start = (
-        jnp.int32(0),
-        jnp.int32(0),
-        lanes,
-        active,
-        jnp.zeros((steps, edges[-1], len(index)), jnp.float32),
-    )
-    _, _, lanes, _, table = jax.lax.while_loop(
-        lambda loop: (loop[0] < steps) & loop[3].any(), step, start
-    )
+    active, zero = index < (episodes_left if whole_episodes else steps_left), jnp.int32(0)
+    _, layout = jax.eval_shape(advance, zero, lanes, active)
+    table = jnp.zeros((steps, *jax.eval_shape(pack, layout).shape), jnp.float32)
+    loop = Loop(zero, zero, lanes, active, table)
+    loop = jax.lax.while_loop(lambda at: (at.t < steps) & at.active.any(), step, loop)
 
-    parts = zip(jnp.split(table, edges[:-1], axis=1), layout, strict=True)
-    raw = Rollout(
-        *(
-            p.reshape(steps, *like.shape).astype(bool if like.dtype == bool else p.dtype)
-            for p, like in parts
-        )
-    )
+    raw = unpack(loop.table, layout)
     if draws.points is None:  # the padding too must show its group's point
         raw = raw._replace(points=jnp.broadcast_to(held_points, raw.points.shape))
-    inputs, next_inputs = normaliser(jnp, raw.inputs), normaliser(jnp, raw.next_inputs)
-    return lanes, raw._replace(inputs=inputs, next_inputs=next_inputs), raw.inputs
+    return loop.lanes, raw.normalised(jnp, normaliser), raw.inputs

@@ -45,12 +45,13 @@ class HostCollector(Collector):
     ) -> tuple[Rollout, Array]:
         model, actor, index = self.model, jax.tree.map(np.asarray, actor), np.arange(self.lanes)
         check_weights(actor, self.steps)
-        if self.batch.in_lockstep:
+        if self.batch.in_lockstep:  # a lane cannot sit out the last step
             left = left._replace(steps=-(-left.steps // self.lanes) * self.lanes)
         active = index < min(self.lanes, left.episodes if self.whole_episodes else left.steps)
         if model.groups:
             self.points = self.lane_points(progress)
         if self.whole_episodes and self.batch.in_lockstep and self.started:
+            # Lanes that ended early have run on, and only a seeded reset stops them.
             self.started, self.seeds = False, self.rng.integers(2**31, size=self.lanes).tolist()
         act = model.acting(np, actor, self.points)
         records: list[Rollout] = []
@@ -100,41 +101,26 @@ class HostCollector(Collector):
         step = self.batch.step(self.decode(np, actions), active)
         self.ages += step.valid
         if (broken := step.broken()).any():
-            raise self._broken(
-                broken.argmax(), f"at step {self.ages[broken.argmax()]} of an episode"
-            )
+            lane = broken.argmax()
+            raise self._broken(lane, f"at step {self.ages[lane]} of an episode")
         terminated = step.terminated & step.valid
         truncated = (step.truncated | (self.ages == self.cut_at)) & step.valid
         self.ended = np.where(active, terminated | truncated, self.ended)
         self.observations = np.where(active, step.observations, self.idle)
         self.steps += int(np.count_nonzero(step.valid))
         after = self.encode(self.observations)
-        return Rollout(
-            raw,
-            after,
-            self.points,
-            outputs,
-            actions,
-            step.rewards,
-            terminated,
-            truncated,
-            step.valid,
-        )
+        outcome = step.rewards, terminated, truncated, step.valid
+        return Rollout(raw, after, self.points, outputs, actions, *outcome)
 
     def _stacked(self, records: list[Rollout], normaliser: Normaliser) -> tuple[Rollout, Array]:
         # Whole episodes vary in length. Padding to a power of two keeps the compilations few.
         while self.padded_to < len(records):
             self.padded_to *= 2
-        padding = [records[-1]._replace(valid=np.zeros(self.lanes, bool))] * (
-            self.padded_to - len(records)
-        )
-        raw = Rollout(*map(np.array, zip(*records, *padding, strict=True)))
-        rollout = raw._replace(
-            inputs=normaliser(np, raw.inputs),
-            next_inputs=normaliser(np, raw.next_inputs),
-            rewards=np.where(raw.valid, raw.rewards, 0).astype(np.float32),
-        )
-        return rollout, raw.inputs
+        blank = records[-1]._replace(valid=np.zeros(self.lanes, bool))
+        records += [blank] * (self.padded_to - len(records))
+        raw = Rollout(*map(np.array, zip(*records, strict=True)))
+        rewards = np.where(raw.valid, raw.rewards, 0).astype(np.float32)
+        return raw._replace(rewards=rewards).normalised(np, normaliser), raw.inputs
 
     def _broken(self, lane: int, when: str) -> SimulationError:
         return SimulationError(
