@@ -2,7 +2,10 @@ PYTHON ?= python3
 BIN := .venv/bin
 RUN := runs/demo-$(shell date +%Y%m%d-%H%M%S)
 
-.PHONY: demo test test-slow benchmark install
+.PHONY: study demo install test test-slow benchmark
+
+study: .venv/installed
+	$(BIN)/polyspan study Pendulum-v1 --methods single lop span --seeds 5
 
 demo: .venv/installed
 	$(BIN)/polyspan train Pendulum-v1 --out $(RUN)

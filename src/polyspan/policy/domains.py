@@ -11,7 +11,7 @@ from polyspan.arrays import Array, Namespace
 from polyspan.errors import InputError
 from polyspan.settings import Checked, Range, Registry
 
-Anchors = Annotated[int, Range(1, 256)]
+Anchors = Annotated[int, Range(1, 64)]
 
 
 @dataclass(frozen=True)
@@ -37,12 +37,12 @@ class Domain(Checked, ABC):
 
     def spread(self, count: int) -> Array:
         """`count` points that cover the domain evenly, always the same ones."""
-        cloud = np.hstack([self.corners(), self.draw(np.random.default_rng(0), 4096)])
+        cloud = np.hstack([self.landmarks(), self.draw(np.random.default_rng(0), 4096)])
         chosen, distances = [], np.full(cloud.shape[1], np.inf)
         for _ in range(count):
             if distances.max() == 0:
                 distances[:] = np.inf  # a finite domain starts over
-            chosen.append(cloud[:, distances.argmax()])
+            chosen.append(cloud[:, distances.round(9).argmax()])
             distances = np.minimum(distances, np.abs(cloud - chosen[-1][:, None]).sum(axis=0))
         return np.array(chosen).reshape(count, self.size).T
 
@@ -54,6 +54,10 @@ class Domain(Checked, ABC):
 
     def corners(self) -> Array:
         return np.eye(self.anchors)
+
+    def landmarks(self) -> Array:
+        """The points that `spread` prefers to equally distant random ones."""
+        return self.corners()
 
     def checked(self, point: object) -> Array:
         """A user's point as a vector. It may lie outside the hull of the anchors."""
@@ -82,6 +86,10 @@ class Simplex(Domain):
             return super().spread(count)
         t = np.linspace(0, 1, count)
         return np.array([1 - t, t])
+
+    def landmarks(self) -> Array:
+        corners, (one, other) = self.corners(), np.triu_indices(self.anchors, 1)
+        return np.hstack([corners, self.centre[:, None], (corners[:, one] + corners[:, other]) / 2])
 
 
 @dataclass(frozen=True)

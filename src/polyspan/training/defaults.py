@@ -23,7 +23,7 @@ TASKS: dict[str, Table] = {
     "CartPole-v1": {"steps": 300_000, "all": _USUAL},
     "Acrobot-v1": {"steps": 500_000, "all": _USUAL},
     "Pendulum-v1": {
-        "steps": 500_000,
+        "steps": 300_000,
         "all": _USUAL | {"gamma": 0.95},
         "reinforce": {"num_envs": 8, "learning_rate": 0.01, "steps": 2_000_000},
     },
