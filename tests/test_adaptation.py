@@ -159,7 +159,7 @@ def test_an_episode_with_a_nan_never_wins_and_is_never_scored(line):
 
     with pytest.warns(ps.SearchWarning, match=r"Trial 1 failed: Flaky gave a NaN.*step 3"):
         found = ps.adapt(line, Flaky(), 3)
-    assert [trial.failed for trial in found.trials] == [False, True, False] and found.policy is line
+    assert [trial.failed for trial in found.trials] == [False, True, False] and found.chosen == 0
     with pytest.raises(ps.SimulationError, match=r"Flaky.*step 3 of episode 1"):
         ps.evaluate(line, Flaky(), 3)
 
@@ -192,3 +192,15 @@ def test_trials_share_their_start_where_one_seed_serves_all_lanes():
     with pytest.warns(ps.SearchWarning):
         values = [{t.value for t in ps.adapt(alike, vector, 8, seed=s).trials} for s in range(6)]
     assert all(len(each) == 1 for each in values) and len(set.union(*values)) > 1
+
+
+def test_the_unadapted_point_displaces_no_corner():
+    search = searched(random_policy(Cue, ps.Simplex(4)).at([0.5, 0.5, 0, 0]), lambda trial: 0)
+    np.testing.assert_array_equal([trial.point for trial in search.trials[1:]], np.eye(4))
+
+
+def test_a_lead_that_is_tiny_beside_the_training_returns_is_not_clear():
+    policy = replace(random_policy("Pendulum-v1"), origin={"training_return": -1e9})
+    with pytest.warns(ps.SearchWarning, match="No member") as caught:
+        assert ps.adapt(policy, "Pendulum-v1").chosen
+    assert caught[0].filename == __file__

@@ -137,7 +137,7 @@ def test_factors_multiply_a_variant():
         ({"gravity": -1}, "gravity must be at least 0"),
         ({"mass": float("nan")}, "finite"),
         ({"mass": "2"}, "number"),
-        ({"mass": 2, "kwargs": {"g": 5}}, "not a built-in task"),
+        ({"mass": 2, "kwargs": {"g": 5}}, "cannot be combined"),
     ],
 )
 def test_wrong_changes_are_refused(arguments, message):

@@ -319,3 +319,26 @@ def test_a_missing_extra_gives_the_install_command(module, name, extra, monkeypa
     monkeypatch.setitem(__import__("sys").modules, module, None)
     with pytest.raises(ps.MissingExtraError, match=rf'pip install "\.\[{extra}\]"'):
         ps.task(name).make()
+
+
+def test_the_old_gym_interface_is_named():
+    class OldReset(Steady):
+        def reset(self):
+            return np.zeros(2)
+
+    class OldStep(Steady):
+        def step(self, action):
+            return np.zeros(2), 1.0, False, {}
+
+    for kind, message in (
+        (OldReset, "seed=None, options=None"),
+        (OldStep, "terminated, truncated"),
+    ):
+        with pytest.raises(ps.InputError, match=message):
+            ps.evaluate(random_policy(Steady), gym.wrappers.TimeLimit(kind(), 9))
+
+
+def test_a_class_can_be_named_as_text():
+    assert (
+        ps.evaluate(random_policy(Steady), ps.task("probes:Steady", kwargs={"length": 3})).mean == 3
+    )

@@ -26,6 +26,6 @@ def import_extra(module: str, extra: str) -> ModuleType:
         return importlib.import_module(module)
     except ModuleNotFoundError as error:
         raise MissingExtraError(
-            f"{error.name} is not installed; in your clone of polyspan, run: "
-            f'pip install ".[{extra}]"'
+            f"{error.name} is not installed; run: pip install {module} "
+            f'(or, in a clone of polyspan: pip install ".[{extra}]")'
         ) from error

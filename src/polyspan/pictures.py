@@ -32,6 +32,9 @@ def draw_returns(returns: Array, window: int, title: str, path: Path) -> None:
         marker="." if len(returns) < 50 else "",
         label="return",
     )
+    axes.xaxis.get_major_locator().set_params(integer=True)
+    if not len(returns):
+        axes.text(0.5, 0.5, "No whole episode ended.", ha="center", transform=axes.transAxes)
     if len(returns) >= window:
         label = f"moving average of {window}"
         axes.plot(

@@ -96,7 +96,7 @@ def choose(name: object, valid: Iterable[str], what: str) -> str:
     names = {plain(option): option for option in valid}
     if plain(name) in names:
         return names[plain(name)]
-    near = difflib.get_close_matches(plain(name), names, n=1)
+    near = difflib.get_close_matches(plain(name), names, n=1, cutoff=0.7)
     hint = f" (did you mean {names[near[0]]!r}?)" if near else ""
     listed = ", ".join(names.values()) or "none"
     raise InputError(f"unknown {what} {name!r}{hint}; valid: {listed}")
@@ -154,6 +154,8 @@ class Registry(typing.Generic[T]):
         """Spell any form of plug-in as a table."""
         if isinstance(given, self.base):
             return {"name": self.name(given), **_values(given)}
+        if isinstance(given, type) and issubclass(given, self.base):
+            raise InputError(f"the {self.what} must be an object, such as {given.__name__}()")
         table = given if isinstance(given, Mapping) else {"name": given}
         table = {"name" if str(key).lower() == "name" else key: v for key, v in table.items()}
         if "name" in table and not (isinstance(table["name"], str) and ":" in table["name"]):

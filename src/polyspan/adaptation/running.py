@@ -1,7 +1,7 @@
 """`adapt` and `evaluate`: the episodes are run for you."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Annotated
 
 import numpy as np
@@ -28,6 +28,7 @@ class Adaptation:
 
     policy: Policy
     trials: tuple[Trial, ...]
+    chosen: int  # the number of the winning trial
     steps: int
     deterministic: bool
     notes: tuple[str, ...]  # the warnings that were given
@@ -54,7 +55,7 @@ class Score:
         return float(self.returns.std(ddof=1)) / math.sqrt(count) if count > 1 else None
 
     def __str__(self) -> str:
-        error = "" if self.standard_error is None else f" ± {self.standard_error:.3g}"
+        error = "" if self.standard_error is None else f" ± {self.standard_error:.3g} s.e."
         mode = "deterministic" if self.deterministic else "sampled"
         episodes = f"{len(self.returns)} episode{'s' if len(self.returns) > 1 else ''}"
         return f"{self.mean:.5g}{error} ({episodes}, {mode} actions)"
@@ -92,6 +93,8 @@ def adapt(
         minimise=minimise,
         shared_starts=target.family is not None,  # a user's environment may ignore its seed
     )
+    # From an easy start all returns may be near zero, and a tiny lead would look large.
+    search.typical = abs(search.policy.origin.get("training_return", 0))
     seeds, steps, failure = reset_seeds(search.seed, "adaptation", search.episodes), 0, ""
     with _opened(target, search.episodes, num_envs) as batch:
         while not search.done:
@@ -107,9 +110,12 @@ def adapt(
                     search.note(failure)
         steps += batch.unseen_steps
     try:
-        return Adaptation(search.best, search.trials, steps, not sample, tuple(search.notes))
+        best = search.best
     except SimulationError as error:
         raise SimulationError(f"{error}. {failure}") from None
+    chosen = next(trial.number for trial in search.trials if trial.policy is best)
+    best = replace(best, origin={**best.origin, "adapted_to": str(target)})
+    return Adaptation(best, search.trials, chosen, steps, not sample, tuple(search.notes))
 
 
 def evaluate(

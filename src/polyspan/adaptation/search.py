@@ -1,10 +1,14 @@
 """A search whose episodes the caller runs: ask for a trial, tell its result."""
 
+import itertools
 import math
 import numbers
+import sys
+import traceback
 import warnings
 from collections import Counter
 from dataclasses import replace
+from types import FrameType
 from typing import Annotated, Any
 
 import numpy as np
@@ -19,7 +23,7 @@ from polyspan.storage import PathLike
 
 MAX_TRIALS = 4096
 BARELY_DIFFERENT = 0.01  # in `Policy.behaviour_distance`
-CLEAR_GAIN = 0.02  # as a share of the unadapted result
+CLEAR_GAIN = 0.02  # as a share of the unadapted result, or of a typical return if that is more
 
 
 class SearchWarning(UserWarning):
@@ -54,6 +58,7 @@ class Search:
         self.seed: int = checked("seed", seed, Seed)
         self.minimise, self.shared_starts = minimise, shared_starts
         self.notes: list[str] = []
+        self.typical = 0.0  # the size of a return, if the caller knows it
         self._trials, self._told = [Trial(0, self.policy, 0)], 0
         self._repeats = Counter([self.policy.point.tobytes()])
         if self.policy.domain.anchors == 1:
@@ -138,14 +143,19 @@ class Search:
         if first.number:  # the unadapted policy failed, and another did not
             return True
         gain = max(scores.values()) - scores[first]
-        if gain <= CLEAR_GAIN * abs(first.value or 0):
+        if gain <= CLEAR_GAIN * max(abs(first.value or 0), self.typical):
             return False
         return self.shared_starts or gain > 3 * _noise(scores)
 
     def note(self, text: str) -> None:
         """Warn, and keep the text in `notes`."""
         self.notes.append(text)
-        warnings.warn(text, SearchWarning, stacklevel=3)
+        inside = itertools.takewhile(_is_ours, traceback.walk_stack(sys._getframe()))
+        warnings.warn(text, SearchWarning, stacklevel=1 + len(list(inside)))
+
+
+def _is_ours(call: tuple[FrameType, int]) -> bool:
+    return call[0].f_globals.get("__name__", "").startswith("polyspan.")
 
 
 def _noise(scores: dict[Trial, float]) -> float:

@@ -53,39 +53,47 @@ def adapt(
     score = checked("score", score, Annotated[int, Range(0, 1_000_000)] | None)
     if plot:
         check_format(plot)
+        if out and out.resolve() == plot.resolve():
+            raise InputError("--out and --plot name the same file")
     for path in filter(None, (out, plot)):  # now, and not once the trials are spent
         if path.exists():
             raise InputError(f"{path} already exists; choose another name")
         path.parent.mkdir(parents=True, exist_ok=True)
     shared: dict[str, Any] = dict(seed=seed, sample=sample, num_envs=num_envs)
     found = ps.adapt(unadapted, target, episodes, strategy=strategy, **shared)
-    chosen = next(trial.number for trial in found.trials if trial.policy is found.policy)
     if out:
         found.policy.save(out)
     if plot:
         points, values = zip(*((trial.point, trial.value) for trial in found.trials), strict=True)
-        draw_trials(points, values, chosen, str(target), plot)
+        draw_trials(points, values, found.chosen, str(target), plot)
     if not json:
-        _print_trials(found, target, chosen)
+        _print_trials(found, target)
 
     trials = [{"point": t.point, "return": t.value, "failed": t.failed} for t in found.trials]
-    report = {"env": str(target), "trials": trials, "chosen": chosen, "point": found.point}
+    report = {"env": str(target), "trials": trials, "chosen": found.chosen, "point": found.point}
     report |= {"steps": found.steps, "deterministic": found.deterministic, "notes": found.notes}
     count = (SCORE_EPISODES if target.family else 0) if score is None else score
+    means = []
     for when, member in (("before", unadapted), ("after", found.policy)) if count else ():
         try:
             result = ps.evaluate(member, target, count, **shared)
             report[when], shown = _report(result), str(result)
+            means.append(result.mean)
         except SimulationError as error:  # which must not cost the trials
             report[when], shown = {"error": str(error)}, f"failed: {error}"
         if not json:
             print(f"{when.capitalize():<7}{shown}")
     if json:
         print_json(report | {"out": out and str(out)})
-    elif out:
-        print(f"The adapted policy is in {out}")
+        return
+    if not found.chosen:
+        print("The unadapted policy won, so the point is unchanged.")
+    elif len(means) == 2 and means[1] < means[0]:
+        print("On fresh episodes the choice did worse than the unadapted policy: keep that one.")
+    if out:
+        print(f"The chosen policy is in {out}")
     else:
-        print("Nothing was saved; --out FILE keeps the adapted policy.")
+        print("Nothing was saved; --out FILE keeps the chosen policy.")
 
 
 def evaluate(
@@ -117,6 +125,8 @@ def evaluate(
         print_json({"env": str(target), "point": loaded.point, **_report(score)})
     else:
         print(f"{target}: {score}")
+        if (adapted_to := loaded.origin.get("adapted_to", str(target))) != str(target):
+            print(f"This policy was adapted to {adapted_to}.")
 
 
 def _target(policy: "ps.Policy", env: str | None, changes: Changes) -> "ps.Task":
@@ -129,14 +139,14 @@ def _target(policy: "ps.Policy", env: str | None, changes: Changes) -> "ps.Task"
     return changes.applied(replace(trained, faults=()) if changes.fault else trained)
 
 
-def _print_trials(found: "ps.Adaptation", target: "ps.Task", chosen: int) -> None:
+def _print_trials(found: "ps.Adaptation", target: "ps.Task") -> None:
     print(
         f"Trials on {target}, with {'deterministic' if found.deterministic else 'sampled'} actions"
     )
     print("trial     return  point")
     for trial in found.trials:
         value = "failed" if trial.failed else f"{trial.value:.5g}"
-        marks = ["unadapted"] * (trial.number == 0) + ["chosen"] * (trial.number == chosen)
+        marks = ["unadapted"] * (trial.number == 0) + ["chosen"] * (trial.number == found.chosen)
         point = " ".join(f"{z:.2f}" for z in trial.point)
         print(f"{trial.number:>5} {value:>10}  {point}  {', '.join(marks)}".rstrip())
 

@@ -31,10 +31,16 @@ def main() -> None:
     atexit.register(gc.freeze)
     try:
         _run(sys.argv[1:] or ["--help"])
-    except (PolyspanError, OSError) as error:
+    except PolyspanError as error:
         sys.exit(f"error: {error}")
-    except KeyboardInterrupt:
-        print("interrupted", file=sys.stderr)
+    except OSError as error:
+        sys.exit(
+            f"error: cannot use {error.filename}: {error.strerror}"
+            if error.filename
+            else f"error: {error}"
+        )
+    except KeyboardInterrupt as interrupt:
+        print(": ".join(["interrupted", *interrupt.args]), file=sys.stderr)
         sys.exit(130)
 
 

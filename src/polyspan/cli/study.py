@@ -65,10 +65,12 @@ def study(
         if value is not None and settings.setdefault(key, value) is not value:
             raise InputError(f"{key} is given twice")
     out = out or Path("studies", re.sub(r"[^\w-]+", "-", Path(env).stem if is_file(env) else env))
-    with contextlib.redirect_stdout(sys.stderr):  # an environment may print as it opens
-        found = ps.study(
-            env, only=_names(only), out=out, workers=workers, ray=ray, dry_run=dry_run, **settings
-        )
+    settings |= dict(only=_names(only), out=out, workers=workers, ray=ray, dry_run=dry_run)
+    try:
+        with contextlib.redirect_stdout(sys.stderr):  # an environment may print as it opens
+            found = ps.study(env, **settings)
+    except KeyboardInterrupt:
+        raise KeyboardInterrupt("the same command goes on from here") from None
     if dry_run:
         _list_jobs(found, json)
         return

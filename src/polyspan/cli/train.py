@@ -8,7 +8,6 @@ from typing import Annotated, Any
 import polyspan as ps
 from polyspan.cli.options import UNCHANGED, ChangeOptions, Name, Words, pairs, print_json, shown_as
 from polyspan.errors import InputError
-from polyspan.settings import choose
 
 Number = Annotated[float | None, shown_as("N")]
 
@@ -33,7 +32,7 @@ def train(
     """Train a subspace of policies and write a run folder.
 
     Args:
-        env: A built-in task, any Gymnasium id, or module:Id-v0 for a module in this folder.
+        env: A built-in task, a Gymnasium id, module:Id-v0, or module:Object (a class or function).
         algo: reinforce, a2c, ppo (the default), ppo-kl, or module:Object.
         method: span (the default), single, lop, cop, bop, ensemble, diayn, diayn-l2, lc.
         steps: The budget in environment steps. Each task has a default.
@@ -51,9 +50,12 @@ def train(
     flags = dict(algo=algo, method=method, steps=steps, episodes=episodes, seed=seed)
     settings = _with_overrides({k: v for k, v in flags.items() if v is not None}, pairs(set))
     out = out or _free_folder(target.source)
-    policy = ps.train(
-        target, preset=preset, config=config, start=start, out=out, workers=workers, **settings
-    )
+    try:
+        policy = ps.train(
+            target, preset=preset, config=config, start=start, out=out, workers=workers, **settings
+        )
+    except KeyboardInterrupt:
+        raise KeyboardInterrupt(f"no policy was saved; to use {out} again, delete it") from None
     history = policy.history
     assert history is not None
     if json:
@@ -68,18 +70,19 @@ def train(
         )
         return
     print(f"Took {history.steps:,} steps in {history.seconds:.1f} s, compiling included.")
-    if recent := history.returns[-policy.origin["settings"]["smoothing"] :].tolist():
-        mean = sum(recent) / len(recent)
-        print(f"The last {len(recent)} training episodes returned {mean:.5g} on average.")
+    if (mean := policy.origin.get("training_return")) is None:
+        print("No whole episode ended in so few steps.")
+    else:
+        print(f"The last training episodes returned {mean:.5g} on average.")
     print(f"The run is in {out}")
 
 
 def _with_overrides(settings: dict[str, Any], overrides: dict[str, Any]) -> dict[str, Any]:
-    from polyspan.training.config import KEYS
+    from polyspan.training.config import setting_key
 
     for key, value in overrides.items():
         head, dot, field = key.partition(".")
-        head = choose(head, KEYS, "setting")
+        head = setting_key(head)
         if dot or head in ("algo", "method"):
             table = settings.get(head, {})
             table = table if isinstance(table, dict) else {"name": table}

@@ -127,10 +127,14 @@ class Task:
         changes = [self.variant] if self.variant else []
         changes += [f"{name} ×{value:g}" for name, value in self.factors.items()]
         changes += [f"{name}={value!r:.40}" for name, value in self.kwargs.items()]
-        changes += [FAULTS.name(fault) for fault in self.faults]
+        changes += [_label(fault) for fault in self.faults]
         return f"{source} ({', '.join(changes)})" if changes else source
 
     def _built_in(self) -> Family:
+        if self.kwargs and isinstance(self.source, str) and self.source in FAMILIES:
+            raise InputError(
+                "constructor arguments (kwargs) cannot be combined with a variant or factors"
+            )
         if self.family is None:
             raise InputError(
                 f"{self} is not a built-in task, so it has no variants or factors; change it "
@@ -142,6 +146,13 @@ class Task:
     @property
     def _variant(self) -> Variant:
         return self.family.variants[self.variant] if self.family and self.variant else Variant()
+
+
+def _label(fault: Fault) -> str:
+    table = FAULTS.table(fault)
+    return " ".join(
+        [table.pop("name"), *(f"{k}={v!r:.40}" for k, v in table.items() if v is not None)]
+    )
 
 
 def task(

@@ -47,9 +47,14 @@ class Domain(Checked, ABC):
         return np.array(chosen).reshape(count, self.size).T
 
     def spread_from(self, point: Array, count: int) -> Array:
-        """Evenly spread points, with `point` first and in place of the one nearest to it."""
+        """Evenly spread points, with `point` first and in place of the one nearest to it.
+
+        A corner gives way only to itself, or if there is nothing else: no mix stands in for it.
+        """
         grid = self.spread(count)
-        nearest = np.abs(grid - point[:, None]).sum(axis=0).argmin()
+        distances = np.abs(grid - point[:, None]).sum(axis=0)
+        is_corner = (grid.T[:, None] == self.corners().T).all(axis=2).any(axis=1)
+        nearest = np.lexsort((distances, is_corner, distances > 1e-9))[0]
         return np.hstack([point[:, None], np.delete(grid, nearest, axis=1)])
 
     def corners(self) -> Array:

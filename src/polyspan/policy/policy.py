@@ -124,7 +124,7 @@ class Policy:
             "domain": DOMAINS.table(self.domain),
             "origin": self.origin,
         }
-        file.write(Path(path), description, tensors)
+        file.write(Path(path).expanduser(), description, tensors)
 
     @cached_property
     def encoder(self) -> Encoder:
@@ -145,7 +145,8 @@ class Policy:
 
 def load(path: PathLike) -> Policy:
     """Open a policy file, or the policy of a run folder. No code in or named by it is run."""
-    path = Path(path) / FILE_NAME if Path(path).is_dir() else Path(path)
+    path = Path(path).expanduser()
+    path = path / FILE_NAME if path.is_dir() else path
     description, tensors = file.read(path)
     try:
         layers = tuple(
@@ -176,8 +177,9 @@ def as_policy(given: Policy | PathLike) -> Policy:
         return given
     if isinstance(given, str | os.PathLike):
         return load(given)
+    hint = "; use its `.policy`" if hasattr(given, "policy") else ""
     raise InputError(
-        f"expected a Policy, a policy file or a run folder, not {type(given).__name__}"
+        f"expected a Policy, a policy file or a run folder, not {type(given).__name__}{hint}"
     )
 
 

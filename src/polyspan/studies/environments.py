@@ -7,6 +7,7 @@ from typing import Any
 import gymnasium
 
 from polyspan.envs.tasks import Task, task
+from polyspan.envs.users.opening import named_object
 from polyspan.errors import InputError
 from polyspan.policy.spaces import Space
 from polyspan.settings import checked, import_object, with_valid_keys
@@ -86,13 +87,7 @@ def _variant(trained: Task, item: Any) -> tuple[object, Task]:
 
 
 def _source(env: Any) -> Task:
-    if isinstance(env, str) and ":" in env:
-        module, _, name = env.partition(":")
-        # `module:Id-v0` is an id that the module registers, and `module:make` is an object in it.
-        import_object(module)
-        if name not in gymnasium.registry and all(map(str.isidentifier, name.split("."))):
-            env = import_object(env)
-    result = task(env)
+    result = task(named_object(env) if isinstance(env, str) else env)
     if isinstance(result.source, gymnasium.Env | gymnasium.vector.VectorEnv):
         raise InputError(
             "a study opens many instances in other processes, so it cannot use an environment "

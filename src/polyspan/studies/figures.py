@@ -18,6 +18,7 @@ COLOURS = (
 )
 DASHES = ((), (4, 2), (1, 1.5), (6, 2, 1, 2))
 CURVE_POINTS = 50
+SMALLEST_SPAN = 0.1  # of the vertical axis, as a share of the returns
 SMALL, LARGE = (3.3, 2.2), (5.2, 3.1)  # inches
 
 
@@ -115,7 +116,9 @@ def _draw(
                 axes.fill_between(x, y.min(axis=0), y.max(axis=0), color=colour, alpha=0.1, lw=0)
         axes.xaxis.set_major_formatter(EngFormatter(sep=""))
         axes.ticklabel_format(axis="y", useOffset=False)
-        axes.set(**labels)
+        low, high = axes.get_ylim()  # so that a change of 0.1% does not look like a cliff
+        missing = max(0, SMALLEST_SPAN * max(abs(low), abs(high)) - (high - low)) / 2
+        axes.set(ylim=(low - missing, high + missing), **labels)
         axes.spines[["top", "right"]].set_visible(False)
         axes.grid(alpha=0.25)
         picture = io.StringIO()

@@ -61,6 +61,19 @@ class Settings(Checked):
 KEYS = tuple(field.name for field in dataclasses.fields(Settings))
 
 
+def setting_key(name: str) -> str:
+    """The top-level key that was meant. A setting that belongs in a table is pointed there."""
+    tables: dict[str, Any] = {
+        "algo": ALGORITHMS.kinds.values(),
+        "method": METHODS.kinds.values(),
+        "network": [MLP],
+    }
+    for table, kinds in tables.items():
+        if any(name == field.name for kind in kinds for field in dataclasses.fields(kind)):
+            raise InputError(f"unknown setting {name!r} (did you mean '{table}.{name}'?)")
+    return choose(name, KEYS, "setting")
+
+
 def resolve(
     task: Task, *layers: Mapping[str, Any], preset: str | None = None, lanes: int | None = None
 ) -> Settings:

@@ -6,7 +6,7 @@ from contextlib import ExitStack
 from typing import Any
 
 from rich.console import Console
-from rich.progress import BarColumn, Progress, TextColumn, TimeElapsedColumn
+from rich.progress import BarColumn, Progress, TextColumn, TimeRemainingColumn
 
 from polyspan.training.config import Settings
 
@@ -22,9 +22,9 @@ class Display:
         console.print(f"  extras     {', '.join(settings.extras()) or 'none'}")
         self.bar = Progress(
             BarColumn(),
-            TextColumn(f"{{task.completed:,}} {unit}"),
+            TextColumn(f"{{task.completed:,}} of {{task.total:,}} {unit}"),
             TextColumn("{task.description}"),
-            TimeElapsedColumn(),
+            TimeRemainingColumn(),
             console=console,
             refresh_per_second=4,
             transient=True,

@@ -5,6 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 from dataclasses import replace
 from pathlib import Path
+from statistics import fmean
 from typing import Annotated, Any
 
 from threadpoolctl import threadpool_limits
@@ -80,11 +81,11 @@ def train(
     )
     given |= dict(normalise_observations=normalise_observations, smoothing=smoothing)
     inherited = {"method": "single", "network": _shape(start)} if start else {}
-    layers = (inherited, read_toml(Path(config)) if config else {}, given)
+    layers = (inherited, read_toml(Path(config).expanduser()) if config else {}, given)
     settings = resolve(target, *layers, preset=preset)
     workers = checked("workers", workers, Annotated[int, Range(0, 1024)] | None)
     if out is not None:
-        check_unused(Path(out))
+        check_unused(out := Path(out).expanduser())
 
     with ExitStack() as closing:
         ahead = settings.steps or TYPICAL_LENGTH * (settings.episodes or 0)
@@ -106,7 +107,10 @@ def train(
         training = Training(
             target, batch, settings, start, closing.enter_context(ThreadPoolExecutor(1))
         )
-        policy = replace(training.run(watchers), origin=origin)
+        policy = training.run(watchers)
+        if recent := training.ledger.returns[-settings.smoothing :]:
+            origin["training_return"] = fmean(recent)
+        policy = replace(policy, origin=origin)
         if folder:
             folder.finish(policy)
     return policy
@@ -133,7 +137,7 @@ def _check_fit(settings: Settings, batch: Batch, start: Policy | None) -> None:
     check_memory(settings, batch)
 
 
-def _origin(target: Task, batch: Batch, settings: Settings, start: Policy | None) -> Table:
+def _origin(target: Task, batch: Batch, settings: Settings, start: Policy | None) -> dict[str, Any]:
     origin = {
         "env": target.to_json() | {"wrappers": list(batch.wrappers)},
         "settings": settings.to_table(),

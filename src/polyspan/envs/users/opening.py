@@ -1,7 +1,6 @@
 """Opening a user's environment, and deciding where its lanes are stepped."""
 
 import dataclasses
-import importlib
 import logging
 import time
 from collections.abc import Mapping
@@ -17,7 +16,7 @@ from polyspan.envs.batch import Batch
 from polyspan.envs.users.serial import Factory, SerialBatch
 from polyspan.envs.users.vector import VectorBatch
 from polyspan.errors import InputError, MissingExtraError
-from polyspan.settings import choose
+from polyspan.settings import choose, import_object
 
 TIMED_STEPS = 8
 ROUND_TRIP_SECONDS = 150e-6  # what workers must save on each step of the batch
@@ -86,8 +85,19 @@ def _workers_that_pay(seconds: float, lanes: int, steps: int) -> int:
     return count if saved * steps / lanes > START_SECONDS else 0
 
 
+def named_object(name: str) -> Any:
+    """What `module:Object` names. An id, with or without its `module:`, stays as it is."""
+    module, _, inner = name.rpartition(":")
+    if module.endswith(".py"):
+        raise InputError(f"name the module without its .py: {module[:-3]}:{inner}")
+    if module:
+        import_object(module)
+    is_id = inner in gymnasium.registry or not all(map(str.isidentifier, inner.split(".")))
+    return import_object(name) if module and not is_id else name
+
+
 def _factory(source: Any, kwargs: Mapping[str, Any]) -> Factory:
-    if isinstance(source, str):
+    if isinstance(source, str) and isinstance(source := named_object(source), str):
         return partial(_make, _spec(source), dict(kwargs))
     if callable(source):
         return partial(source, **kwargs)
@@ -99,21 +109,16 @@ def _factory(source: Any, kwargs: Mapping[str, Any]) -> Factory:
 
 def _spec(name: str) -> gymnasium.envs.registration.EnvSpec:
     """Look an id up here, since a worker lacks what the user's script has registered."""
-    module, _, env_id = name.rpartition(":")
-    try:
-        if module:
-            importlib.import_module(module)
-    except (ModuleNotFoundError, TypeError) as error:
-        raise InputError(f"cannot import {module!r} for {name}: {error}") from error
     from polyspan.envs.tasks import FAMILIES
 
-    known = {key: key for key in (*gymnasium.registry, *FAMILIES)}
+    env_id = name.rpartition(":")[2]
+    known = (*gymnasium.registry, *FAMILIES)
     try:
         spec = gymnasium.spec(choose(env_id, known, "environment"))
     except InputError as error:
         raise InputError(
             f"{str(error).partition('; valid:')[0]}; valid: {', '.join(FAMILIES)}, any id "
-            "registered with Gymnasium, or module:Id-v0"
+            "registered with Gymnasium, module:Id-v0 or module:Object"
         ) from None
     except gymnasium.error.Error:
         raise InputError(f"{env_id} takes no constructor arguments") from None

@@ -1,5 +1,6 @@
 """Gymnasium environments stepped one after another in this process."""
 
+import inspect
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 from typing import Any
@@ -13,6 +14,7 @@ from polyspan.envs.users.spaces import from_gymnasium
 from polyspan.errors import InputError
 
 Factory = Callable[[], Any]
+WRONG_STEP = "the environment's step must return (observation, reward, terminated, truncated, info)"
 
 
 class SerialBatch(Batch):
@@ -23,6 +25,7 @@ class SerialBatch(Batch):
         with ExitStack() as stack:
             if owned:
                 stack.callback(env.close)
+            _check_interface(env)
             self.observation_space = from_gymnasium(env.observation_space, "observation")
             self.action_space = from_gymnasium(env.action_space, "action")
             self.wrappers, self.limit = wrappers_of(env), time_limit(env)
@@ -73,12 +76,14 @@ class SerialBatch(Batch):
         )
         rewards, terminated, truncated = outcomes
         for lane in np.flatnonzero(active).tolist():
-            result = self.envs[lane].step(space.item(values, lane))
+            try:
+                result = self.envs[lane].step(space.item(values, lane))
+            except ValueError as error:  # a wrapper unpacks the result before we see it
+                if "(expected 5, got 4)" not in str(error):
+                    raise
+                raise InputError(WRONG_STEP) from error
             if not isinstance(result, tuple | list) or len(result) != 5:
-                raise InputError(
-                    "the environment's step must return "
-                    "(observation, reward, terminated, truncated, info)"
-                )
+                raise InputError(WRONG_STEP)
             # Copy at once: environments reuse their buffers, even across instances.
             rows[lane] = self._flat(result[0])
             rewards[lane] = _number(result[1], "reward")
@@ -94,6 +99,17 @@ class SerialBatch(Batch):
             return self.observation_space.flatten(observation)
         except InputError as error:
             raise InputError(f"the environment gave a wrong observation: {error}") from None
+
+
+def _check_interface(env: gymnasium.Env[Any, Any]) -> None:
+    for name in ("observation_space", "action_space"):
+        if not hasattr(env, name):
+            raise InputError(f"the environment has no {name}")
+    wrapped = {"options": None} if env is not env.unwrapped else {}
+    try:
+        inspect.signature(env.unwrapped.reset).bind(seed=0, **wrapped)
+    except TypeError:
+        raise InputError("the environment needs reset(self, *, seed=None, options=None)") from None
 
 
 def _number(value: Any, what: str) -> Any:
