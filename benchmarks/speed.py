@@ -28,7 +28,7 @@ ROUNDS = 3  # of the compiled rows, whose timings vary most
 def install_peers():
     wanted, marker = (HERE / "peers.txt").read_text(), PEERS / "installed.txt"
     if not marker.exists() or marker.read_text() != wanted:
-        venv.create(PEERS, with_pip=True)
+        venv.create(PEERS, symlinks=True, with_pip=True)
         subprocess.run([PEER_PYTHON, "-m", "pip", "install", "-qr", HERE / "peers.txt"], check=True)
         marker.write_text(wanted)
 
@@ -76,14 +76,14 @@ def compiled():
     head("CartPole rollout", "`single`", "rejax", "rejax on one core", "SB3", "`lop`", "`span`")
     for size in ((16, 128), (256, 32)):
         rounds = [
-            contestant("ours", "CartPole-v1", *size, 2**21, "single", "lop", "span")
+            contestant("ours", "CartPole-v1", *size, 2**20, "single", "lop", "span")
             | contestant("with_rejax", "CartPole-v1", *size, 2**19)
             | contestant("with_rejax", "CartPole-v1", *size, 2**19, "pinned")
             for _ in range(ROUNDS)
         ]
         rates = {name: statistics.median(each[name] for each in rounds) for name in rounds[0]}
         sb3, ours = (
-            max(contestant("with_baselines", "CartPole-v1", *size, 2**16, "sb3").values()),
+            max(contestant("with_baselines", "CartPole-v1", *size, 2**15, "sb3").values()),
             rates["single"],
         )
         peers = (
@@ -97,10 +97,10 @@ def compiled():
 def host():
     head("Environment", "polyspan", "SB3", "SBX", "Against the faster", "Bare `mujoco.batch`")
     for name, steps in (
-        ("make:CartPole-v1", 2**16),
-        ("LunarLander-v3", 2**15),
-        ("HalfCheetah-v5", 2**15),
-        ("Ant-v5", 2**14),
+        ("make:CartPole-v1", 2**15),
+        ("LunarLander-v3", 2**14),
+        ("HalfCheetah-v5", 2**14),
+        ("Ant-v5", 2**13),
     ):
         # More steps, since our start-up is timed and the peers' is not.
         ours = contestant("ours", name, 16, 128, 8 * steps, "single")["single"]
@@ -110,7 +110,7 @@ def host():
         ]
         limit = ""
         if name.endswith("-v5"):
-            bare = contestant("bare_mujoco", name, 16, 2 * steps)["all cores"]
+            bare = contestant("bare_mujoco", name, 16, 4 * steps)["all cores"]
             limit = f"{k(bare)} (we reach {ours / bare:.0%})"
         label = name.replace("make:", "A factory of ")
         row(label, k(ours), *map(k, peers), f"{ours / max(peers):.1f}x", limit)

@@ -252,7 +252,7 @@ def test_workers_give_the_same_result_as_this_process():
 
 def test_only_slow_environments_move_to_workers(monkeypatch):
     monkeypatch.setattr(opening, "usable_cores", lambda: 2)
-    for seconds, kind in ((5e-6, "SerialBatch"), (1e-3, "WorkerBatch")):
+    for seconds, kind in ((4e-5, "SerialBatch"), (1e-3, "WorkerBatch")):
         monkeypatch.setattr(opening, "_seconds_per_step", lambda batch, s=seconds: s)
         with ps.task(lambda: gym.make("CartPole-v1")).open(16, steps=10**6) as batch:
             assert type(batch).__name__ == kind

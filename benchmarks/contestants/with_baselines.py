@@ -14,7 +14,7 @@ name, library = sys.argv[1].removeprefix("make:"), sys.argv[5]
 lanes, rollout, steps = map(int, sys.argv[2:5])
 makers = [partial(gymnasium.make, name, disable_env_checker=True)] * lanes
 envs = {"in process": DummyVecEnv(makers)}
-if lanes <= 16:  # hundreds of processes only lose
+if name != "CartPole-v1":  # where processes are several times slower
     envs["subprocesses"] = SubprocVecEnv(makers, start_method="fork")  # before JAX starts
 
 if library == "sbx":
@@ -36,7 +36,7 @@ for where, env in envs.items():
             device="cpu",
             seed=0,
         )
-        model.learn(2 * lanes * rollout)  # compiles
+        model.learn(lanes * rollout)  # compiles
         start = time.perf_counter()
         model.learn(steps)
         label = f"{where}, {threads} thread(s)" if library == "sb3" else where

@@ -42,7 +42,7 @@ class TaskEnv(gymnasium.Env[Any, Any]):
         if not self.seeded:
             raise gymnasium.error.ResetNeeded("call reset before step")
         space = self.batch.action_space
-        flat = space.flatten(action)[:, None]
+        flat = space.flatten(action).astype(float)[:, None]
         inside = flat.clip(*space.bounds)
         if not np.isfinite(flat).all() or (inside.round() != flat)[~space.continuous].any():
             raise InputError(f"the action {action!r} is not in {space}")
@@ -57,7 +57,7 @@ class TaskEnv(gymnasium.Env[Any, Any]):
 
     def _value(self, column: Any) -> Any:
         space = self.batch.observation_space
-        return space.item(space.unflatten(column), 0)
+        return space.items(space.unflatten(column))[0]
 
 
 def make_env(task: "Task") -> gymnasium.Env[Any, Any]:

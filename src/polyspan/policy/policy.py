@@ -59,7 +59,7 @@ class Policy:
             rng = np.random.default_rng(rng)
             noise = self.decoder.distribution.noise(rng, 1, columns.shape[1])[0]
         actions = self.action_space.unflatten(self.flat_actions(self.member, columns, noise))
-        return actions if batched else self.action_space.item(actions, 0)
+        return actions if batched else self.action_space.items(actions)[0]
 
     def predict(
         self,

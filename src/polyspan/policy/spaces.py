@@ -78,9 +78,10 @@ class Space:
         return np.zeros((self.width, 1)).clip(*self.bounds)
 
     def flatten(self, value: Any) -> Array:
-        """One value as a vector. Stray axes of length one are let through."""
+        """One value as a vector, perhaps a view of it. Stray axes of length one are let through."""
         if self.kind in CONTAINERS:
-            return np.concatenate([part.flatten(item) for part, item in self._paired(value)])
+            parts = [part.flatten(item) for part, item in self._paired(value)]
+            return np.concatenate(parts, dtype=np.float64)
         array = self._numbers(value)
         if array.shape != self.shape and array.squeeze().shape != _squeezed(self.shape):
             raise InputError(f"expected the shape {self.shape} of {self}, not {array.shape}")
@@ -93,7 +94,7 @@ class Space:
             if len({(matrix.shape[1], batched) for matrix, batched in found}) > 1:
                 raise InputError(f"the parts of a value of {self} differ in their batch size")
             return np.concatenate([matrix for matrix, _ in found]), found[0][1]
-        array = self._numbers(value)
+        array = self._numbers(value).astype(np.float64)
         if array.shape == self.shape:
             return array.reshape(-1, 1), False
         if array.ndim and array.shape[1:] == self.shape:
@@ -109,11 +110,14 @@ class Space:
         pieces = np.split(columns, np.cumsum([part.width for part in self.parts])[:-1])
         return self._joined([p.unflatten(c) for p, c in zip(self.parts, pieces, strict=True)])
 
-    def item(self, batch: Any, index: int) -> Any:
-        """One value of a batch."""
-        if self.kind in LEAVES:
-            return batch[index] if self.kind == "Discrete" else batch[index, ...]
-        return self._joined([part.item(item, index) for part, item in self._paired(batch)])
+    def items(self, batch: Any) -> list[Any]:
+        """The values of a batch, one by one."""
+        if self.kind in CONTAINERS:
+            parts = (part.items(item) for part, item in self._paired(batch))
+            return [self._joined(list(values)) for values in zip(*parts, strict=True)]
+        if self.shape or self.kind == "Discrete":
+            return list(batch)
+        return [np.asarray(value) for value in batch]  # a Box holds arrays, even with no axes
 
     def matches(self, other: "Space") -> bool:
         """Whether both spaces hold the same values, whatever their floating-point precision."""
@@ -150,7 +154,9 @@ class Space:
     def _numbers(self, value: Any) -> Array:
         try:
             array = np.asarray(value)
-            if array.dtype.kind in "fiub" or (array.dtype.kind == "O" and value is not None):
+            if array.dtype.kind in "fiub":
+                return array
+            if array.dtype.kind == "O" and value is not None:
                 return array.astype(np.float64)
         except (TypeError, ValueError):
             pass

@@ -19,7 +19,7 @@ from polyspan.errors import InputError, MissingExtraError
 from polyspan.settings import choose, import_object
 
 TIMED_STEPS = 8
-ROUND_TRIP_SECONDS = 150e-6  # what workers must save on each step of the batch
+ROUND_TRIP_SECONDS = 600e-6  # what workers must save on each step of the batch, for waking up
 START_SECONDS = 1.0  # and over the whole run
 
 

@@ -14,6 +14,8 @@ from polyspan.envs.users.spaces import from_gymnasium
 from polyspan.errors import InputError
 
 Factory = Callable[[], Any]
+NUMBERS = {float, int, bool, np.float64, np.float32, np.int64, np.bool_}
+OUTCOMES = ("reward", "terminated flag", "truncated flag")
 WRONG_STEP = "the environment's step must return (observation, reward, terminated, truncated, info)"
 
 
@@ -69,26 +71,23 @@ class SerialBatch(Batch):
         return rows.T
 
     def step(self, actions: Array, active: Array) -> Step:
-        space, values = self.action_space, self.action_space.unflatten(actions)
-        rows, outcomes = (
-            np.zeros((self.lanes, self.observation_space.width)),
-            np.zeros((3, self.lanes)),
-        )
-        rewards, terminated, truncated = outcomes
+        values = self.action_space.items(self.action_space.unflatten(actions))
+        rows = np.zeros((self.lanes, self.observation_space.width))
+        outcomes: list[Any] = [(0, 0, 0)] * self.lanes
         for lane in np.flatnonzero(active).tolist():
             try:
-                result = self.envs[lane].step(space.item(values, lane))
+                result = self.envs[lane].step(values[lane])
             except ValueError as error:  # a wrapper unpacks the result before we see it
                 if "(expected 5, got 4)" not in str(error):
                     raise
                 raise InputError(WRONG_STEP) from error
-            if not isinstance(result, tuple | list) or len(result) != 5:
+            if not isinstance(result, (tuple, list)) or len(result) != 5:
                 raise InputError(WRONG_STEP)
             # Copy at once: environments reuse their buffers, even across instances.
-            rows[lane] = self._flat(result[0])
-            rewards[lane] = _number(result[1], "reward")
-            terminated[lane] = _number(result[2], "terminated flag")
-            truncated[lane] = _number(result[3], "truncated flag")
+            rows[lane], outcomes[lane] = self._flat(result[0]), result[1:4]
+            if not NUMBERS.issuperset(map(type, outcomes[lane])):
+                outcomes[lane] = tuple(map(_number, outcomes[lane], OUTCOMES))
+        rewards, terminated, truncated = np.array(outcomes, float).T
         return Step(rows.T, rewards, terminated != 0, truncated != 0, active.copy())
 
     def close(self) -> None:
@@ -113,8 +112,6 @@ def _check_interface(env: gymnasium.Env[Any, Any]) -> None:
 
 
 def _number(value: Any, what: str) -> Any:
-    if isinstance(value, (float, int, np.floating, np.integer, np.bool_)):
-        return value
     array = np.asarray(value)
     if array.size != 1 or array.dtype.kind not in "fiub":
         raise InputError(f"the environment's {what} must be one number, not {value!r:.80}")
