@@ -32,7 +32,7 @@ def snippets(page):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("page", filter(snippets, PAGES), ids=lambda page: page.stem)
+@pytest.mark.parametrize("page", [*filter(snippets, PAGES)], ids=lambda page: page.stem)
 def test_snippets_run(page, tmp_path):
     """A block that starts with a file's name is that file. The others run in order."""
     steps = ["import subprocess"]
