@@ -5,11 +5,11 @@ RUN := runs/demo-$(shell date +%Y%m%d-%H%M%S)
 .PHONY: study demo install test test-slow benchmark
 
 study: .venv/installed
-	$(BIN)/polyspan study Pendulum-v1 --methods single lop span --seeds 5
+	$(BIN)/polyspan study CartPole-v1 --methods single lop span --seeds 5
 
 demo: .venv/installed
 	$(BIN)/polyspan train Pendulum-v1 --out $(RUN)
-	$(BIN)/polyspan adapt $(RUN) --variant mass-x1.5 --out $(RUN)/adapted.safetensors --plot $(RUN)/trials.png
+	$(BIN)/polyspan adapt $(RUN) --variant length-x1.5 --out $(RUN)/adapted.safetensors --plot $(RUN)/trials.png
 
 install: .venv/installed
 

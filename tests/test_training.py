@@ -50,9 +50,7 @@ def test_compiled_tasks_bootstrap_from_the_true_last_observation(updates):
 
 
 @pytest.mark.parametrize("method", ["span", "lop"])
-@pytest.mark.parametrize(
-    "env", ["Pendulum-v1", hosted("Pendulum-v1"), hosted("CartPole-v1")], ids=str
-)
+@pytest.mark.parametrize("env", ["Pendulum-v1", hosted("Pendulum-v1"), hosted("CartPole-v1")])
 def test_the_first_ratio_of_every_update_is_one(env, method, updates):
     ps.train(env, method=method, steps=1200, **SMALL)  # which ends in a part of a rollout
     assert not updates[-1][1].valid.all()
@@ -64,7 +62,7 @@ def test_the_first_ratio_of_every_update_is_one(env, method, updates):
     assert len(np.unique(samples.points, axis=1).T) > 1
 
 
-@pytest.mark.parametrize("env", ["CartPole-v1", hosted("CartPole-v1")], ids=str)
+@pytest.mark.parametrize("env", ["CartPole-v1", hosted("CartPole-v1")])
 def test_a_point_is_held_for_exactly_one_episode(env, updates):
     ps.train(env, method="lop", steps=640, **SMALL)
     rollout = jax.tree.map(lambda *parts: np.concatenate(parts), *(seen[1] for seen in updates[:4]))
@@ -81,7 +79,7 @@ def test_the_loss_keeps_the_raw_sample_and_the_normaliser_belongs_to_the_weights
     assert (last.next_inputs[0] == expected).all()
 
 
-@pytest.mark.parametrize("env", ["CartPole-v1", hosted("CartPole-v1")], ids=str)
+@pytest.mark.parametrize("env", ["CartPole-v1", hosted("CartPole-v1")])
 def test_a_run_repeats_from_its_seed_and_episodes_start_differently(env, updates):
     first, again, other = (ps.train(env, steps=512, seed=seed, **SINGLE) for seed in (1, 1, 2))
     np.testing.assert_array_equal(weights(first), weights(again))

@@ -23,8 +23,9 @@ TASKS: dict[str, Table] = {
     "CartPole-v1": {"steps": 300_000, "all": _USUAL},
     "Acrobot-v1": {"steps": 500_000, "all": _USUAL},
     "Pendulum-v1": {
-        "steps": 300_000,
+        "steps": 600_000,
         "all": _USUAL | {"gamma": 0.95},
+        "proximal": {"learning_rate": 4e-4},  # at 1e-3, `span` has the odd bad run
         "reinforce": {"num_envs": 8, "learning_rate": 0.01, "steps": 2_000_000},
     },
     "HalfCheetah-v5": {
