@@ -39,7 +39,6 @@ class Range:
 Fraction = Annotated[float, Range(0, 1)]
 Positive = Annotated[float, Range(0, open_low=True)]
 Weight = Annotated[float, Range(0)]
-Count = Annotated[int, Range(1)]
 Seed = Annotated[int, Range(0, 2**63 - 1)]
 Episodes = Annotated[int, Range(1, 1_000_000)]
 

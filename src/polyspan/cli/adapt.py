@@ -1,6 +1,5 @@
 """`polyspan adapt` and `polyspan evaluate`."""
 
-from dataclasses import replace
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -133,10 +132,8 @@ def _target(policy: "ps.Policy", env: str | None, changes: Changes) -> "ps.Task"
     if env is not None:
         return changes.applied(env)
     trained = ps.Task.from_json(policy.origin.get("env", {}))
-    # Factors multiply the stock physics, so new ones replace those of training. So do faults.
-    if changes.variant or changes.scale:
-        trained = replace(trained, variant=None, factors={})
-    return changes.applied(replace(trained, faults=()) if changes.fault else trained)
+    physics = bool(changes.variant or changes.scale)
+    return changes.applied(trained.without(physics=physics, faults=bool(changes.fault)))
 
 
 def _print_trials(found: "ps.Adaptation", target: "ps.Task") -> None:

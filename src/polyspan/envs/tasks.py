@@ -67,6 +67,11 @@ class Task:
             combined[name] = combined.get(name, 1) * checked(name, value, Annotated[float, allowed])
         return replace(self, factors=combined)
 
+    def without(self, *, physics: bool, faults: bool) -> "Task":
+        """Drop what a test is about to replace: its factors multiply the stock physics."""
+        task = replace(self, variant=None, factors={}) if physics else self
+        return replace(task, faults=()) if faults else task
+
     def open(self, lanes: int, *, steps: int | None = None, workers: int | None = None) -> Batch:
         """Open a batch, which the caller closes. An environment object brings its own lanes.
 

@@ -1,7 +1,6 @@
 """A study's training environments and their variants, from the forms that users write."""
 
 from collections.abc import Mapping
-from dataclasses import replace
 from typing import Any
 
 import gymnasium
@@ -26,10 +25,8 @@ def described(table: Mapping[str, Any], base: Task | None = None) -> Task:
     elif base is None:
         raise InputError("a task needs the setting 'env'")
     else:
-        if "variant" in table or "factors" in table:
-            base = replace(base, variant=None, factors={})
-        if "faults" in table:
-            base = replace(base, faults=())
+        physics = "variant" in table or "factors" in table
+        base = base.without(physics=physics, faults="faults" in table)
     for key in ("factors", "kwargs"):
         if not isinstance(table.get(key, {}), Mapping):
             raise InputError(f"{key} must be a table, not {table[key]!r}")

@@ -54,7 +54,7 @@ class Skilled(Method):
 
 @dataclass(frozen=True, kw_only=True)
 class Rewarded(Skilled):
-    """The policy is paid β times less the judge's error, for visiting states that betray z."""
+    """Each reward loses β times the judge's error, so it pays to visit states that betray z."""
 
     def bonus(self, model: Model, parameters: Parts, rollout: Rollout) -> Array:
         return -self.beta * self.error(
