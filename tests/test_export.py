@@ -1,0 +1,129 @@
+"""Exported models act like `act` under onnxruntime."""
+
+import json
+import sys
+from dataclasses import replace
+
+import numpy as np
+import onnx
+import onnxruntime
+import pytest
+from gymnasium import spaces
+from gymnasium.vector.utils import batch_space
+from probes import random_policy
+from test_user_envs import LEAVES, Anything
+
+import polyspan as ps
+from polyspan.policy.normaliser import Moments
+
+DOMAINS = [ps.Simplex(1), ps.Simplex(4), ps.Curve(3), ps.Vertices(3), ps.Cube(2), ps.Cube(3)]
+SPACES = [
+    *LEAVES,
+    spaces.Box(1e6, 1e6 + 1, (3,), np.float32),
+    spaces.Box(1e12, 1e12 + 1, (3,), np.float64),
+    spaces.Box(-np.inf, np.inf, (2,), np.float64),
+    spaces.Box(-1, 1, (2,), np.float16),
+    spaces.Box(-40, 7, (2, 2), np.int64),
+    spaces.Discrete(4, start=10**12),
+    spaces.MultiDiscrete([[2, 5], [3, 1]], np.int8, start=[[-1, 0], [7, 2]]),
+    spaces.Tuple([spaces.Discrete(3), spaces.Dict(dict(enumerate(LEAVES))), spaces.Box(0, 9)]),
+    spaces.Dict({"a.0": spaces.Discrete(2), "a": spaces.Tuple([spaces.Box(0, 1)])}),
+    spaces.Tuple([spaces.Box(0, 1, (0,)), spaces.Box(0, 1, (2,))]),
+]
+
+
+def opened(path):
+    onnx.checker.check_model(path, full_check=True)
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads = 1
+    return onnxruntime.InferenceSession(path, options)
+
+
+def leaves(value):
+    if isinstance(value, dict | tuple):
+        parts = value.values() if isinstance(value, dict) else value
+        return [leaf for part in parts for leaf in leaves(part)]
+    return [value]
+
+
+def assert_alike(found, expected):
+    for ours, theirs in zip(found, leaves(expected), strict=True):
+        assert (ours.dtype, ours.shape) == (theirs.dtype, theirs.shape)
+        if theirs.dtype.kind == "f":
+            spread = np.ptp(theirs.astype(float)) if theirs.size else 0
+            last_digit = np.spacing(np.abs(theirs)).astype(float)
+            assert (np.abs(ours - theirs) <= 1e-5 * max(spread, 1) + last_digit).all()
+        else:
+            np.testing.assert_array_equal(ours, theirs)
+
+
+@pytest.mark.parametrize("space", SPACES, ids=lambda space: str(space)[:40])
+def test_every_kind_of_space(tmp_path, space):
+    policy, many = random_policy(Anything(space, space)), batch_space(space, 200)
+    many.seed(0)
+    observations, moments = many.sample(), Moments(policy.encoder.size)
+    moments.add(policy.encoder(policy.observation_space.columns(observations)[0]))
+    policy = replace(policy, normaliser=moments.normaliser())
+    contract = ps.export(policy, tmp_path / "m.onnx")
+    model = opened(tmp_path / "m.onnx")
+    inputs = dict(zip(contract.observations, leaves(observations), strict=True))
+    assert_alike(model.run(list(contract.actions), inputs), policy.act(observations))
+    assert_alike(model.run(None, contract.sample_inputs), contract.sample_outputs)
+
+
+@pytest.mark.parametrize("domain", DOMAINS, ids=str)
+@pytest.mark.parametrize("activation", ["tanh", "relu"])
+@pytest.mark.parametrize("shared", [False, True])
+def test_every_domain_at_a_fixed_point_and_at_any(tmp_path, domain, activation, shared):
+    policy, rng = random_policy("Pendulum-v1", domain), np.random.default_rng(0)
+    first, last = policy.actor.layers
+    if shared:  # as the skill methods are: only the first bias differs
+        first = first._replace(weight=first.weight[:1])
+        last = last._replace(weight=last.weight[:1], bias=last.bias[:1])
+    layers = first, last._replace(weight=last.weight / 8)  # few actions then reach their bounds
+    policy = replace(policy, actor=policy.actor._replace(layers=layers), activation=activation)
+    ps.export(policy, tmp_path / "all.onnx", subspace=True)
+    whole, points = opened(tmp_path / "all.onnx"), domain.spread(3).T
+    for point, count in zip([*points, 2 * points[0] - points[1]], (1, 2, 50, 7), strict=True):
+        inputs = {"observation": rng.normal(0, 4, (count, 3)).astype(np.float32)}
+        expected = policy.at(point).act(inputs["observation"])
+        ps.export(policy.at(point), tmp_path / "one.onnx")
+        assert_alike(opened(tmp_path / "one.onnx").run(None, inputs), expected)
+        assert_alike(whole.run(None, inputs | {"point": point.astype(np.float32)}), expected)
+
+
+def test_a_model_is_old_fashioned_and_repeatable(tmp_path):
+    for name in "ab":
+        ps.export(random_policy("Pendulum-v1"), tmp_path / name, subspace=True)
+    model = onnx.shape_inference.infer_shapes(onnx.load(tmp_path / "a"))
+    assert (model.ir_version, model.opset_import[0].version) == (6, 11)
+    types = {value.type.tensor_type.elem_type for value in model.graph.value_info}
+    assert types == {onnx.TensorProto.FLOAT}
+    assert (tmp_path / "a").read_bytes() == (tmp_path / "b").read_bytes()
+
+
+def test_the_command_prints_the_contract_that_the_model_holds(python, tmp_path):
+    origin = {"env": {"name": "Arm-v0", "wrappers": ["FrameStackObservation"]}}
+    replace(random_policy("Pendulum-v1"), origin=origin).save(tmp_path / "p")
+    words = "-X", "importtime", "-m", "polyspan", "export", "p", "--out", "m.onnx"
+    result = python(*words, "--subspace", "--json", cwd=tmp_path)
+    assert result.returncode == 0 and "jax" not in result.stderr
+    printed, model = json.loads(result.stdout), opened(tmp_path / "m.onnx")
+    stored = json.loads(model.get_modelmeta().custom_metadata_map["polyspan.contract"])
+    assert printed == stored | {"out": "m.onnx"} and stored["wrappers"] == origin["env"]["wrappers"]
+    assert {port.name: port.shape for port in model.get_inputs()} == {
+        name: port["shape"] for name, port in stored["inputs"].items()
+    }
+    outputs = model.run(None, stored["sample"]["inputs"])
+    np.testing.assert_allclose(outputs[0], stored["sample"]["outputs"]["action"], atol=1e-5)
+    assert "already exists" in python(*words[2:], cwd=tmp_path).stderr
+
+    text = str(ps.export(tmp_path / "p", tmp_path / "m.onnx"))
+    for part in ("observation: float32[batch, 3]", "not inside: FrameStack", "action = [["):
+        assert part in text
+
+
+def test_a_missing_extra_is_named(tmp_path, monkeypatch):
+    monkeypatch.setitem(sys.modules, "onnx", None)
+    with pytest.raises(ps.MissingExtraError, match=r"\[onnx\]"):
+        ps.export(random_policy("CartPole-v1"), tmp_path / "m.onnx")
