@@ -2,6 +2,8 @@
 
 import json
 import os
+import subprocess
+import venv
 from pathlib import Path
 
 import numpy as np
@@ -52,15 +54,136 @@ def test_loading_and_acting_need_only_numpy_and_safetensors(python, saved):
     assert result.stdout.split() == ["polyspan", "safetensors"], result.stderr
 
 
-def test_no_cut_or_flipped_file_acts_differently(saved):
-    data, rng = saved.read_bytes(), np.random.default_rng(0)
-    for _ in range(500):
-        damaged = bytearray(data[: rng.integers(len(data))] if rng.random() < 0.3 else data)
-        if damaged:
-            damaged[rng.integers(len(damaged))] ^= 1 << rng.integers(8)
-        saved.write_bytes(damaged)
+@pytest.mark.slow
+def test_the_light_install_acts(python, saved, tmp_path):
+    venv.create(tmp_path / "light")
+    light = tmp_path / "light" / ("Scripts" if os.name == "nt" else "bin") / "python"
+    for packages in (["numpy", "safetensors"], ["--no-deps", SAMPLES.parent.parent]):
+        result = python("-m", "pip", "--python", light, "install", *packages)
+        assert result.returncode == 0, result.stderr
+    script = (
+        "import importlib.metadata, polyspan as ps;"
+        f"print(ps.load({str(saved)!r}).at([1, 0, 0]).act([1, 0, 0])[0]);"
+        "print(*sorted(each.name for each in importlib.metadata.distributions()))"
+    )
+    action, *installed = subprocess.check_output([light, "-Ic", script], text=True).split()
+    assert installed == ["numpy", "polyspan", "safetensors"]
+    assert float(action) == pytest.approx(ps.load(saved).at([1, 0, 0]).act([1, 0, 0])[0], abs=1e-5)
+
+
+def damaged(data, count):
+    """Cut, flipped, overwritten, shortened and lengthened copies, in turn."""
+    rng = np.random.default_rng(0)
+    for number in range(count):
+        copy, at, size = bytearray(data), rng.integers(len(data)), rng.integers(4, 64)
+        match number % 5:
+            case 0:
+                del copy[at:]
+            case 1:
+                copy[at] ^= 1 << rng.integers(8)
+            case 2:
+                copy[at : at + size] = rng.bytes(size)
+            case 3:
+                del copy[at : at + size]
+            case 4:
+                copy[at:at] = rng.bytes(size)
+        yield copy
+
+
+def test_cut_and_corrupted_files_are_refused(saved):
+    for data in damaged(saved.read_bytes(), 1000):
+        saved.write_bytes(data)
         with pytest.raises(ps.InputError, match=r"p.safetensors"):
             ps.load(saved)
+
+
+def header(text=None, length=None, **probes):
+    """Rewrite the safetensors header, or what it says about one tensor."""
+
+    def forge(path):
+        data = path.read_bytes()
+        end = 8 + int.from_bytes(data[:8], "little")
+        table = json.loads(data[8:end])
+        table["probes"] |= probes
+        table["__metadata__"] |= {file.KEY: text} if text else {}
+        new = json.dumps(table).encode()
+        path.write_bytes((length or len(new)).to_bytes(8, "little") + new + data[end:])
+
+    return forge
+
+
+def signed(tensors=(), **entries):
+    """Change the content, and give it a valid checksum."""
+
+    def forge(path):
+        description, arrays = file.read(path)
+        file.write(path, description | entries, arrays | dict(tensors))
+
+    return forge
+
+
+def leaf(kind, low, high, shape=None):
+    return {"kind": kind, "dtype": "int64", "low": low, "high": high, "shape": shape or [len(low)]}
+
+
+def nested(space, depth):
+    return nested({"kind": "Tuple", "keys": [0], "parts": [space]}, depth - 1) if depth else space
+
+
+BLIND = {
+    "layers.0.weight": np.zeros((3, 8, 0), np.float32),
+    "normaliser.mean": np.zeros((0, 1)),
+    "normaliser.scale": np.zeros((0, 1)),
+    "probes": np.zeros((0, 2**40), np.float32),
+}
+WRONG_SPACES = {
+    "a huge box": leaf("Box", [0], [1], [10**6, 10**6]),
+    "a box beyond any index": leaf("Box", [0], [1], [10**30]),
+    "a huge choice": leaf("Discrete", [0], [10**15]),
+    "an endless choice": leaf("Discrete", ["inf"], ["inf"]),
+    "huge choices that cancel": leaf("MultiDiscrete", [0, 0], [10**12, 1 - 10**12]),
+    "a huge dtype": leaf("Box", [0], [1]) | {"dtype": "(1000000,1000)f8"},
+    "a wide box deep down": nested(leaf("Box", [0] * 10**5, [1] * 10**5), 200),
+}
+FORGERIES = {
+    "a huge header": header(length=2**62),
+    "a header beyond the file": header(length=90_000_000),
+    "a huge tensor": header(shape=[10**6, 10**6]),
+    "a tensor beyond any index": header(shape=[2**63, 2**63]),
+    "huge offsets": header(shape=[10**6, 10**6], data_offsets=[0, 4 * 10**12]),
+    "a thousand axes": header(shape=[48, *[1] * 1000]),
+    "bfloat16": header(dtype="BF16", shape=[96]),
+    "float8": header(dtype="F8_E4M3", shape=[192]),
+    "float4": header(dtype="F4", shape=[384]),
+    "deep JSON": header("[" * 10**6),
+    "a huge number": header('{"format": ' + "9" * 10**6 + "}"),
+    "JSON that is no table": header("[1]"),
+    "many layers": signed(layers=10**15),
+    "no layers": signed(
+        {"log_std": np.zeros((1, 3))}, layers=0, action_space=leaf("Box", [0] * 3, [1] * 3)
+    ),
+    "many anchors": signed(domain={"name": "curve", "anchors": 10**12}),
+    "a long activation": signed(activation="tanh" * 10**5),
+    "huge empty weights": signed({"layers.0.weight": np.zeros((2**40, 0, 3), np.float32)}),
+    "huge empty probes": signed(BLIND, observation_space=leaf("Box", [], [])),
+    "a NaN weight": signed({"layers.1.bias": np.full((3, 1), np.nan, np.float32)}),
+    "a NaN clip": signed({"normaliser.clip": np.array(np.nan)}),
+    "complex weights": signed({"layers.1.bias": np.ones((3, 1), np.complex64)}),
+    "crossed bounds": signed(action_space=leaf("Box", [1], [0])),
+    "NaN bounds": signed(action_space=leaf("Box", ["nan"], [0])),
+    **{
+        f"{name} as the {role}": signed(**{f"{role}_space": space})
+        for name, space in WRONG_SPACES.items()
+        for role in ("observation", "action")
+    },
+}
+
+
+@pytest.mark.parametrize("claim", FORGERIES)
+def test_false_claims_are_refused_in_one_line(saved, claim):
+    FORGERIES[claim](saved)
+    with pytest.raises(ps.InputError, match=r"\A[^\n]*p.safetensors [^\n]{,300}\Z"):
+        ps.load(saved)
 
 
 def test_other_files_are_named_for_what_they_are(saved, monkeypatch):

@@ -16,6 +16,8 @@ from polyspan.storage import write_atomically
 
 FORMAT = 1
 KEY = "polyspan.policy"
+# An AttributeError is how safetensors reports a dtype that NumPy lacks.
+UNREADABLE = (safetensors.SafetensorError, AttributeError, RecursionError, TypeError, ValueError)
 
 
 def write(path: Path, description: Mapping[str, Any], tensors: Mapping[str, Array]) -> None:
@@ -35,23 +37,30 @@ def read(path: Path) -> tuple[dict[str, Any], dict[str, Array]]:
             record = json.loads((file.metadata() or {})[KEY])
             version = record["format"]
             tensors = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
+        intact = version == FORMAT and record.get("sha256") == _checksum(record, tensors)
     except KeyError as error:
         raise InputError(f"{path} is a safetensors file, but not a polyspan policy") from error
-    except (safetensors.SafetensorError, ValueError, TypeError, RecursionError) as error:
-        raise InputError(f"{path} is damaged or is not a policy file: {error}") from error
+    except UNREADABLE as error:
+        raise InputError(f"{path} is damaged or is not a policy file: {reason(error)}") from error
     if version != FORMAT:
         raise InputError(
             f"{path} has the format version {version!r:.20}, and this polyspan reads {FORMAT}; "
-            "upgrade polyspan"
+            "upgrade polyspan, unless the file is damaged"
         )
-    if record.get("sha256") != _checksum(record, tensors):
+    if not intact:
         raise InputError(f"{path} is damaged: its checksum does not match its content")
     return record, tensors
+
+
+def reason(error: Exception) -> str:
+    """One short line, since the error may quote any amount of the file."""
+    text = f"it lacks {error}" if isinstance(error, KeyError) else str(error)
+    return " ".join(text[:200].split())
 
 
 def _checksum(record: Mapping[str, Any], tensors: Mapping[str, Array]) -> str:
     digest = hashlib.sha256(json.dumps({**record, "sha256": ""}).encode())
     for name, array in sorted(tensors.items()):
         digest.update(f"{name} {array.dtype.name} {list(array.shape)}".encode())
-        digest.update(array.tobytes())
+        digest.update(array.data)
     return digest.hexdigest()

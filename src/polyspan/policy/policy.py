@@ -16,7 +16,7 @@ from polyspan.policy import file
 from polyspan.policy.coding import Decoder, Encoder
 from polyspan.policy.domains import DOMAINS, Domain
 from polyspan.policy.history import History
-from polyspan.policy.network import ACTIVATIONS, Actor, Layer
+from polyspan.policy.network import ACTIVATIONS, Actor, Layer, forward
 from polyspan.policy.normaliser import Normaliser
 from polyspan.policy.spaces import Space
 from polyspan.settings import choose
@@ -52,7 +52,7 @@ class Policy:
         The action is the likeliest one, unless `sample` asks for a draw (from `rng`, if given).
         """
         columns, batched = self.observation_space.columns(observation)
-        if not np.isfinite(columns).all():
+        if np.count_nonzero(np.isfinite(columns)) < columns.size:  # quicker than `all`
             raise InputError("the observation holds a NaN or an infinity")
         noise = None
         if sample:
@@ -74,7 +74,10 @@ class Policy:
     def flat_actions(self, members: Actor, observations: Array, noise: Array | None) -> Array:
         """Act on flat observations, of which each of the `members` takes an equal block."""
         inputs = self.normaliser(np, self.encoder(observations))
-        outputs = members.outputs(np, self.activation, inputs)
+        if noise is None:  # the likeliest action needs no deviations
+            outputs = forward(np, members.layers, self.activation, inputs)
+        else:
+            outputs = members.outputs(np, self.activation, inputs)
         return self.decoder(np, self.decoder.distribution.sample(np, outputs, noise))
 
     def members(self, points: Array) -> Actor:
@@ -167,8 +170,11 @@ def load(path: PathLike) -> Policy:
             dict(description["origin"]),
         )
         _check_shapes(policy)
+        _check_numbers(tensors)
     except (LookupError, TypeError, ValueError, OverflowError, RecursionError) as error:
-        raise InputError(f"{path} does not describe a whole policy: {error!r:.200}") from error
+        raise InputError(
+            f"{path} does not describe a whole policy: {file.reason(error)}"
+        ) from error
     return policy
 
 
@@ -186,7 +192,8 @@ def as_policy(given: Policy | PathLike) -> Policy:
 def _check_shapes(policy: Policy) -> None:
     distribution, inputs = policy.decoder.distribution, policy.encoder.size
     mean, scale, clip = policy.normaliser
-    fits = mean.shape == scale.shape == (inputs, 1) and clip.shape == ()
+    fits = inputs > 0 and distribution.size > 0 and len(policy.actor.layers) > 0
+    fits &= mean.shape == scale.shape == (inputs, 1) and clip.shape == ()
     fits &= policy.probes.ndim == 2 and len(policy.probes) == inputs
     expected = [(policy.actor.log_std, (distribution.amounts,))]
     for weight, bias in policy.actor.layers:
@@ -197,3 +204,10 @@ def _check_shapes(policy: Policy) -> None:
         fits &= array.shape in ((1, *shape), (policy.domain.anchors, *shape))
     if not fits or inputs != distribution.size:
         raise ValueError("the shapes of its arrays do not fit its spaces")
+
+
+def _check_numbers(tensors: Mapping[str, Array]) -> None:
+    for name, array in tensors.items():
+        allowed = array >= 0 if name == "normaliser.clip" else np.isfinite(array)
+        if array.dtype.kind not in "fiu" or not allowed.all():
+            raise ValueError(f"{name} does not hold finite real numbers")

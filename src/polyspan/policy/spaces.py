@@ -13,6 +13,7 @@ from polyspan.errors import InputError
 
 LEAVES = ("Box", "Discrete", "MultiDiscrete", "MultiBinary")
 CONTAINERS = ("Tuple", "Dict")
+MAX_DEPTH = 32
 
 
 @dataclass(frozen=True)
@@ -136,13 +137,18 @@ class Space:
         return dict(kind=self.kind, shape=self.shape, dtype=self.dtype, low=low, high=high)
 
     @classmethod
-    def from_json(cls, record: Mapping[str, Any]) -> Self:
+    def from_json(cls, record: Mapping[str, Any], depth: int = 0) -> Self:
+        if depth > MAX_DEPTH:  # each level holds a copy of all the bounds below it
+            raise ValueError(f"a space is nested more than {MAX_DEPTH} deep")
         if record["kind"] in CONTAINERS:
-            parts = map(cls.from_json, record["parts"])
+            parts = (cls.from_json(part, depth + 1) for part in record["parts"])
             return cls.container(record["kind"], dict(zip(record["keys"], parts, strict=True)))
         if record["kind"] not in LEAVES or np.dtype(record["dtype"]).kind not in "fiub":
             raise ValueError(f"unknown space {record['kind']} of {record['dtype']}")
         low, high = (np.array(record[k], float).reshape(record["shape"]) for k in ("low", "high"))
+        countable = record["kind"] == "Box" or (np.abs([low, high]) <= 2.0**64).all()
+        if not (countable and (low <= high).all()):
+            raise ValueError(f"a {record['kind']} space has impossible bounds")
         return cls.leaf(record["kind"], low, high, record["dtype"])
 
     def __str__(self) -> str:
