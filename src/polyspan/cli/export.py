@@ -4,9 +4,7 @@ from pathlib import Path
 from typing import Annotated
 
 import polyspan as ps
-from polyspan.cli.adapt import PolicyPath
-from polyspan.cli.options import print_json, shown_as
-from polyspan.errors import InputError
+from polyspan.cli.options import PolicyPath, check_new, print_json, shown_as
 
 
 def export(
@@ -24,8 +22,7 @@ def export(
         subspace: Keep all the anchors, and take the point as an input.
         json: Print the contract as JSON.
     """
-    if out.exists():
-        raise InputError(f"{out} already exists; choose another name")
+    check_new(out)
     contract = ps.export(policy, out, subspace=subspace)
     if json:
         print_json(contract.to_json() | {"out": str(out)})

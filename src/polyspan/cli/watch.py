@@ -1,0 +1,66 @@
+"""`polyspan watch`."""
+
+from pathlib import Path
+from typing import Annotated
+
+import polyspan as ps
+from polyspan.cli.adapt import Env, _target
+from polyspan.cli.options import (
+    UNCHANGED,
+    ChangeOptions,
+    PolicyPath,
+    check_new,
+    print_json,
+    shown_as,
+)
+
+
+def watch(
+    policy: PolicyPath,
+    env: Env = None,
+    /,
+    *,
+    out: Annotated[Path, shown_as("FILE")],
+    before: Annotated[Path | None, shown_as("POLICY")] = None,
+    steps: Annotated[int | None, shown_as("N")] = None,
+    speed: float = 1.0,
+    seed: int = 0,
+    sample: bool = False,
+    json: bool = False,
+    changes: ChangeOptions = UNCHANGED,
+) -> None:
+    """Film an episode of a policy, or of before and after adapting side by side.
+
+    Args:
+        policy: A policy file or a run folder.
+        env: The environment. The default is the one that the policy was trained on.
+        out: A new .gif or .mp4 file.
+        before: The unadapted policy, to be shown beside POLICY from the same start.
+        steps: Stop after so many.
+        speed: How much faster than usual to play.
+        seed: Fixes the start state.
+        sample: Draw the actions, and do not take the likeliest.
+        json: Print the result as JSON.
+    """
+    loaded = ps.load(policy)
+    target = _target(loaded, env, changes)
+    check_new(out)
+    shown = {"before": ps.load(before), "after": loaded} if before else {"policy": loaded}
+    episodes = ps.watch(
+        shown if before else loaded, target, out, seed=seed, sample=sample, steps=steps, speed=speed
+    )
+    labelled = dict(zip(shown, episodes, strict=True))
+    if json:
+        report = {
+            label: {"return": episode.total, "length": episode.length, "error": episode.fault}
+            for label, episode in labelled.items()
+        }
+        print_json({"env": str(target), **report, "deterministic": not sample, "out": str(out)})
+        return
+    print(f"One episode of {target}, with {'sampled' if sample else 'deterministic'} actions")
+    for label, episode in labelled.items():
+        result = f"return {episode.total:.5g} in {episode.length:,} steps"
+        print(f"{label.capitalize():<7}{f'failed: {episode.fault}' if episode.fault else result}")
+    print(f"The video is in {out}")
+    if (adapted_to := loaded.origin.get("adapted_to", str(target))) != str(target):
+        print(f"This policy was adapted to {adapted_to}.")

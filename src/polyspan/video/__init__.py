@@ -1,0 +1,1 @@
+"""Videos of episodes. They need no display."""

@@ -1,0 +1,134 @@
+"""Finding what can draw the first lane of a batch. No camera changes what it sees."""
+
+import functools
+import inspect
+import os
+import sys
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+import gymnasium
+import numpy as np
+
+from polyspan.arrays import Array
+from polyspan.envs.as_gymnasium import TaskEnv
+from polyspan.envs.batch import Batch
+from polyspan.envs.classic.equations import EquationBatch
+from polyspan.envs.faulty import FaultyBatch
+from polyspan.envs.tasks import Task
+from polyspan.envs.users.opening import named_object
+from polyspan.envs.users.serial import SerialBatch
+from polyspan.envs.users.vector import VectorBatch
+from polyspan.errors import InputError, MissingExtraError
+from polyspan.video.classic import SCENES
+
+MODE = "rgb_array"
+FIX = f'make it with render_mode="{MODE}", in which its render() must return a picture'
+USUAL_RATE = 30
+MUJOCO_ENV = ("gymnasium.envs.mujoco.mujoco_env", "MujocoEnv")
+POSE = ("qpos", "mocap_pos", "mocap_quat")
+
+
+class Camera(NamedTuple):
+    frame: Callable[[], Array]  # (height, width, 3) bytes
+    rate: float  # steps a second
+
+
+def open_for_video(task: Task) -> Batch:
+    """One lane. A user's environment is asked to render, where it is ours to make."""
+    source = task.source
+    if not task.family and isinstance(source, str):
+        source = named_object(source)
+    if task.family or not (isinstance(source, str) or _takes_mode(source)):
+        return task.open(1)
+    try:
+        return replace(task, kwargs={**task.kwargs, "render_mode": MODE}).open(1)
+    except (InputError, TypeError) as error:
+        if "unexpected keyword argument 'render_mode'" not in str(error):
+            raise
+    return task.open(1)  # it may render unasked
+
+
+def camera_of(batch: Batch) -> Camera:
+    if isinstance(batch, FaultyBatch):
+        return camera_of(batch.inner)  # the world as it is, not as the sensors say
+    if isinstance(batch, EquationBatch):
+        scene, rate = SCENES[batch.equations.id]
+        return Camera(lambda: scene(batch.state[:, 0], batch.factors).frame(), rate)
+    if isinstance(batch, SerialBatch):
+        return _of_env(batch.envs[0])
+    if isinstance(batch, VectorBatch):
+        return _rendering(batch.env, lambda frames: frames[0] if frames is not None else None)
+    from polyspan.envs.mujoco.simulator import Locomotion
+
+    assert isinstance(batch, Locomotion)
+    physics = batch.physics
+    return _sketching(physics.model, lambda: {"qpos": physics.states[0, : batch.nq]}, batch.dt)
+
+
+def _takes_mode(source: Any) -> bool:
+    try:
+        inspect.signature(source).bind_partial(render_mode=MODE)
+    except (TypeError, ValueError):
+        return False
+    return True
+
+
+def _of_env(env: gymnasium.Env[Any, Any]) -> Camera:
+    core: Any = env.unwrapped
+    if isinstance(core, TaskEnv):
+        return camera_of(core.batch)
+    if _is_a(core, "polyspan.envs.maze.world", "MazeEnv"):
+        return Camera(lambda: core.get_frame(tile_size=48), core.metadata["render_fps"])
+    if _is_a(core, *MUJOCO_ENV) and not _has_opengl():
+        return _sketching(
+            core.model, lambda: {name: getattr(core.data, name) for name in POSE}, core.dt
+        )
+    return _rendering(env, lambda frame: frame)
+
+
+def _is_a(value: object, module: str, name: str) -> bool:
+    """`isinstance` that imports no optional dependency."""
+    return isinstance(value, getattr(sys.modules.get(module), name, ()))
+
+
+def _has_opengl() -> bool:
+    """Only a guess, since trying can end the process."""
+    headless = os.environ.get("MUJOCO_GL") in ("egl", "osmesa")
+    return headless or sys.platform != "linux" or bool(os.environ.get("DISPLAY"))
+
+
+def _sketching(model: Any, pose: Callable[[], dict[str, Array]], dt: float) -> Camera:
+    from polyspan.video.sketch import Sketch
+
+    sketch = functools.cache(lambda: Sketch(model))  # not yet: a reset may reshape the model
+    return Camera(lambda: sketch().frame(pose()), 1 / dt)
+
+
+def _rendering(env: Any, first: Callable[[Any], Any]) -> Camera:
+    if env.render_mode != MODE:
+        raise InputError(f"the environment's render_mode is {env.render_mode!r}; {FIX}")
+
+    def frame() -> Array:
+        try:
+            picture = np.asarray(first(env.render()))
+        except NotImplementedError:
+            raise InputError(f"the environment has no render(); {FIX}") from None
+        except (gymnasium.error.DependencyNotInstalled, ModuleNotFoundError) as error:
+            raise MissingExtraError(f"the environment cannot render: {error}") from error
+        except Exception as error:  # OpenGL fails in many ways
+            if not _is_a(env.unwrapped, *MUJOCO_ENV):
+                raise
+            raise InputError(
+                f"MuJoCo cannot render ({error!r:.100}); unset MUJOCO_GL and DISPLAY for a "
+                "drawing that needs no OpenGL"
+            ) from error
+        if picture.dtype.kind not in "iu" or picture.shape[2:] not in ((3,), (4,)):
+            raise InputError(
+                "the environment's render() must return whole numbers from 0 to 255 in the shape "
+                f"(height, width, 3), not {picture.dtype} in the shape {picture.shape}"
+            )
+        return picture[:, :, :3].astype(np.uint8)
+
+    return Camera(frame, env.metadata.get("render_fps") or USUAL_RATE)
