@@ -210,11 +210,15 @@ def test_the_run_folder_is_complete_repeatable_and_never_overwritten(tmp_path, c
     assert before == {path: path.read_bytes() for path in out.iterdir()}
 
 
-def test_of_two_runs_that_both_found_the_folder_empty_one_is_refused(tmp_path, monkeypatch):
-    monkeypatch.setattr("polyspan.training.train.check_unused", lambda path: None)
-    ps.train("CartPole-v1", steps=128, out=tmp_path, **SINGLE)
-    with pytest.raises(ps.InputError, match="another run"):
-        ps.train("CartPole-v1", steps=128, out=tmp_path, **SINGLE)
+def test_of_two_runs_that_both_found_the_folder_empty_one_is_refused(tmp_path):
+    def overtaken():
+        if not (tmp_path / "run.json").exists():
+            ps.train("CartPole-v1", steps=128, out=tmp_path, **SINGLE)
+        return Cue()
+
+    with pytest.raises(ps.InputError, match="holds a run"):
+        ps.train(overtaken, steps=128, out=tmp_path, **SINGLE)
+    assert ps.load(tmp_path).origin["env"]["id"] == "CartPole-v1"
 
 
 def test_nothing_is_written_without_out_or_after_a_refusal(tmp_path, monkeypatch):

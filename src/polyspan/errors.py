@@ -2,6 +2,7 @@
 
 import importlib
 from types import ModuleType
+from typing import Any
 
 
 class PolyspanError(Exception):
@@ -18,6 +19,12 @@ class SimulationError(PolyspanError, RuntimeError):
 
 class MissingExtraError(PolyspanError, ImportError):
     """An optional dependency is not installed."""
+
+
+class Interrupted(KeyboardInterrupt):
+    """Training was interrupted. `policy` is the `Policy` so far, with its history."""
+
+    policy: Any
 
 
 def import_extra(module: str, extra: str) -> ModuleType:

@@ -5,11 +5,12 @@ import uuid
 from pathlib import Path
 
 PathLike = str | os.PathLike[str]
+DRAFTS = ".*.part"  # what a killed process can leave behind
 
 
 def write_atomically(path: Path, data: bytes) -> None:
     path.parent.mkdir(parents=True, exist_ok=True)
-    draft = path.with_name(f".{uuid.uuid4().hex}.part")
+    draft = path.with_name(DRAFTS.replace("*", uuid.uuid4().hex))
     try:
         with draft.open("xb") as file:
             file.write(data)

@@ -2,6 +2,8 @@
 
 import itertools
 import re
+import signal
+import sys
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -25,6 +27,9 @@ def train(
     config: Annotated[Path | None, shown_as("FILE")] = None,
     set: Annotated[Words, shown_as("KEY=VALUE ...")] = (),
     start: Annotated[Path | None, shown_as("POLICY")] = None,
+    resume: bool = False,
+    checkpoint_seconds: Annotated[float, shown_as("N")] = 60,
+    log_info: Annotated[tuple[str, ...], shown_as("KEY ...")] = (),
     workers: Annotated[int | None, shown_as("N")] = None,
     json: bool = False,
     changes: ChangeOptions = UNCHANGED,
@@ -43,21 +48,36 @@ def train(
         config: A TOML file of settings, such as a run's settings.toml.
         set: Single settings, as in algo.learning_rate=3e-4 network.actor=[128,128].
         start: A policy file or run folder to fine-tune.
+        resume: Go on with the run in --out. Settings that are left out come from that folder.
+        checkpoint_seconds: The time between two checkpoints. The default is 60.
+        log_info: Keys of your environment's info whose numbers join the metrics.
         workers: Processes that step your environment; 0 for none. By default, used if they pay.
         json: Print the result as JSON.
     """
     target = changes.applied(env)
-    flags = dict(algo=algo, method=method, steps=steps, episodes=episodes, seed=seed)
+    flags: dict[str, Any] = dict(
+        algo=algo, method=method, steps=steps, episodes=episodes, seed=seed
+    )
+    flags |= dict(log_info=log_info or None)
     settings = _with_overrides({k: v for k, v in flags.items() if v is not None}, pairs(set))
+    if resume and not out:
+        raise InputError("--resume needs --out, the folder of the run")
     out = out or _free_folder(target.source)
+    settings |= dict(out=out, resume=resume, checkpoint_seconds=checkpoint_seconds)
+    signal.signal(signal.SIGTERM, _interrupt)
     try:
         policy = ps.train(
-            target, preset=preset, config=config, start=start, out=out, workers=workers, **settings
+            target, preset=preset, config=config, start=start, workers=workers, **settings
         )
     except KeyboardInterrupt:
-        raise KeyboardInterrupt(f"no policy was saved; to use {out} again, delete it") from None
+        raise KeyboardInterrupt(f"to go on, run it again with --out {out} --resume") from None
     history = policy.history
-    assert history is not None
+    if history is None:  # a finished run whose folder has no history
+        if json:
+            print_json({"out": str(out), **policy.origin, "point": policy.point})
+        else:
+            print(f"The run in {out} is finished.")
+        return
     if json:
         last = {name: column[-1] for name, column in history.metrics.items()}
         totals = {
@@ -75,6 +95,12 @@ def train(
     else:
         print(f"The last training episodes returned {mean:.5g} on average.")
     print(f"The run is in {out}")
+
+
+def _interrupt(*_: object) -> None:
+    # A scheduler may signal both the process and its group, and the second must not cut the save.
+    if not isinstance(sys.exception(), KeyboardInterrupt):
+        raise KeyboardInterrupt
 
 
 def _with_overrides(settings: dict[str, Any], overrides: dict[str, Any]) -> dict[str, Any]:

@@ -11,7 +11,7 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from polyspan.arrays import Array
-from polyspan.errors import SimulationError
+from polyspan.errors import InputError, SimulationError
 from polyspan.policy.spaces import Space
 
 EPISODE_CAP = 100_000  # steps, unless the environment declares a longer time limit
@@ -25,11 +25,16 @@ class Step(NamedTuple):
     terminated: Array
     truncated: Array
     valid: Array  # the lanes that made a transition; the others hold no information
+    infos: Array = None  # (keys, lanes) after `Batch.watch`, with NaN where a lane gave none
 
     def broken(self) -> Array:
         """The lanes that gave a NaN or an infinity."""
         finite = np.isfinite(self.observations).all(axis=0) & np.isfinite(self.rewards)
         return self.valid & ~finite
+
+
+class Streams(dict[int, np.random.Generator]):
+    """The random stream of each lane that has been seeded."""
 
 
 class Batch(ABC):
@@ -41,6 +46,9 @@ class Batch(ABC):
     in_lockstep = False  # whether lanes can be neither held still nor reset one by one
     seeds_each_lane = True  # or else the first seed seeds them all
     unseen_steps = 0  # steps that were taken, but were valid in no `Step`
+    restorable = False  # whether the attributes in `saved` hold all that its episodes depend on
+    saved: tuple[str, ...] = ()
+    watched: tuple[str, ...] = ()
 
     @abstractmethod
     def reset(self, lanes: Array, seeds: Sequence[int] | None = None) -> Array:
@@ -52,6 +60,10 @@ class Batch(ABC):
     @abstractmethod
     def step(self, actions: Array, active: Array) -> Step:
         """Advance the lanes where `active` is true."""
+
+    def watch(self, keys: tuple[str, ...]) -> None:
+        """Make each `Step` bring these numbers from the environment's `info`."""
+        self.watched = keys
 
     def close(self) -> None:  # noqa: B027
         """Release whatever the batch opened."""
@@ -67,11 +79,13 @@ class Simulator(Batch):
     """A batch whose physics is ours. It keeps each lane's clock and random stream."""
 
     limit: int
+    restorable = True
+    saved: tuple[str, ...] = ("ages", "rngs")
 
     def __init__(self, lanes: int) -> None:
         self.lanes = lanes
         self.ages = np.zeros(lanes, int)
-        self.rngs: dict[int, np.random.Generator] = {}
+        self.rngs = Streams()
 
     @abstractmethod
     def start(self, lanes: Array, rngs: Sequence[np.random.Generator]) -> Array:
@@ -90,6 +104,9 @@ class Simulator(Batch):
     def step(self, actions: Array, active: Array) -> Step:
         self.ages += active
         return Step(*self.advance(actions, active), self.ages >= self.limit, active.copy())
+
+    def watch(self, keys: tuple[str, ...]) -> None:
+        raise InputError("log_info needs a Gymnasium environment; this built-in task has no info")
 
 
 def check_episode_length(batch: Batch, length: int) -> None:

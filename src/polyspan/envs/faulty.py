@@ -5,12 +5,14 @@ from collections.abc import Sequence
 import numpy as np
 
 from polyspan.arrays import Array
-from polyspan.envs.batch import Batch, Step
+from polyspan.envs.batch import Batch, Step, Streams
 from polyspan.envs.faults import Fault
 from polyspan.seeds import stream
 
 
 class FaultyBatch(Batch):
+    saved = ("inner", "on_the_way", "rngs")
+
     def __init__(self, inner: Batch, fault: Fault, index: int) -> None:
         """`index` tells the noise of several faults apart."""
         fault.check_actions(inner.action_space)
@@ -19,10 +21,10 @@ class FaultyBatch(Batch):
         self.action_space = inner.action_space
         self.lanes, self.limit, self.wrappers = inner.lanes, inner.limit, inner.wrappers
         self.in_lockstep, self.seeds_each_lane = inner.in_lockstep, inner.seeds_each_lane
-        self.unseen_steps = inner.unseen_steps
+        self.unseen_steps, self.restorable = inner.unseen_steps, inner.restorable
         self.readable = inner.observation_space.bounds
         self.on_the_way = np.zeros((fault.lag, self.action_space.width, self.lanes))
-        self.rngs: dict[int, np.random.Generator] = {}
+        self.rngs = Streams()
 
     def reset(self, lanes: Array, seeds: Sequence[int] | None = None) -> Array:
         if seeds is not None and self.fault.noisy:
@@ -38,6 +40,10 @@ class FaultyBatch(Batch):
         self.on_the_way = np.where(step.valid, queue[1:], self.on_the_way)
         sensed = self._sensed(step.observations, np.arange(self.lanes), active)
         return step._replace(observations=sensed)
+
+    def watch(self, keys: tuple[str, ...]) -> None:
+        super().watch(keys)
+        self.inner.watch(keys)
 
     def close(self) -> None:
         self.inner.close()

@@ -32,6 +32,7 @@ class Settings(Checked):
     seed: Seed = 0
     normalise_observations: bool = True
     smoothing: Annotated[int, Range(1, 1_000_000)] = 50  # episodes in the moving average
+    log_info: tuple[str, ...] | None = None  # keys of the environment's `info`
 
     def to_table(self) -> dict[str, Any]:
         """Plain data, in the form of a settings file."""
@@ -75,16 +76,20 @@ def setting_key(name: str) -> str:
 
 
 def resolve(
-    task: Task, *layers: Mapping[str, Any], preset: str | None = None, lanes: int | None = None
+    task: Task,
+    *layers: Mapping[str, Any],
+    preset: str | None = None,
+    lanes: int | None = None,
+    stored: Mapping[str, Any] | None = None,
 ) -> Settings:
-    """Lay the `preset` and then each layer over the task's defaults.
+    """Lay a resumed run's `stored` settings, the `preset` and each layer over the task's defaults.
 
     `lanes` is for an environment object, which brings its own number of them.
     """
     if preset is not None:
         layers = (defaults.PRESETS[choose(preset, defaults.PRESETS, "preset")], *layers)
     table: dict[str, Any] = {"algo": {}, "method": {}, "network": {}}
-    for layer in layers:
+    for layer in (stored or {}, *layers):
         table = _overlaid(table, layer)
     for key, name in (("algo", "ppo"), ("method", "span")):
         if isinstance(table[key], dict):

@@ -1,25 +1,29 @@
-"""The run folder: the settings, the metrics, the policy and a picture."""
+"""The run folder: what a run writes, and what a resumed one finds."""
 
-import csv
 import json
-import math
 import platform
 from collections.abc import Mapping
 from contextlib import ExitStack
+from dataclasses import replace
 from importlib import metadata
 from pathlib import Path
 from typing import Any
 
+import filelock
 import tomli_w
 
 from polyspan import __version__
 from polyspan.errors import InputError
 from polyspan.pictures import draw_returns
-from polyspan.policy.policy import FILE_NAME, Policy
-from polyspan.storage import write_atomically
-from polyspan.training.config import Settings
+from polyspan.policy.policy import FILE_NAME, Policy, load
+from polyspan.settings import read_toml
+from polyspan.storage import DRAFTS, write_atomically
+from polyspan.training import checkpoint
+from polyspan.training.state import State
 
 FORMAT = 1
+RECORD, SETTINGS, LOCK = "run.json", "settings.toml", ".lock"
+START, CHECKPOINT, HISTORY = (f"{name}.safetensors" for name in ("start", "checkpoint", "history"))
 
 
 def versions() -> dict[str, str]:
@@ -27,56 +31,45 @@ def versions() -> dict[str, str]:
     return found | {name: metadata.version(name) for name in ("jax", "numpy", "gymnasium")}
 
 
-def check_unused(path: Path) -> None:
-    if path.exists() and (not path.is_dir() or any(path.iterdir())):
-        raise InputError(
-            f"{path} already exists, and a run is never overwritten; choose another folder"
-        )
-
-
 class RunFolder:
-    """Its files stay open until `closing` is closed."""
+    """A new folder is untouched until `begin`. The lock is held until `closing` is closed."""
 
-    def __init__(
-        self, path: Path, settings: Settings, origin: Mapping[str, Any], closing: ExitStack
-    ) -> None:
-        from tensorboardX import SummaryWriter
+    def __init__(self, path: Path, resume: bool, closing: ExitStack) -> None:
+        self.path, self.closing = path, closing
+        self.origin: Mapping[str, Any] = {}  # of the run that it holds
+        self.start: Policy | None = None
+        self.policy: Policy | None = None
+        self.checkpoint: checkpoint.Checkpoint | None = None
+        if resume and (path / RECORD).is_file():
+            self._lock()
+            self._read()
+        else:
+            self._check_unused()
 
-        self.path, self.settings = path, settings
-        sources = {key: origin[key] for key in ("env", "start") if key in origin}
-        record = json.dumps({"format": FORMAT, **sources, "versions": versions()}, indent=2)
-        toml = tomli_w.dumps(settings.to_table())
-        path.mkdir(parents=True, exist_ok=True)
-        try:
-            # Of two runs that found the folder empty, only one can create this file.
-            with (path / "run.json").open("x", encoding="utf-8") as file:
-                file.write(record + "\n")
-        except FileExistsError:
-            raise InputError(f"another run is writing to {path}; choose another folder") from None
-        write_atomically(path / "settings.toml", toml.encode())
-        self.file = closing.enter_context(
-            (path / "metrics.csv").open("w", encoding="utf-8", newline="")
-        )
-        # An absolute path, since the writer takes a name such as "s3://..." for a remote store.
-        self.events = closing.enter_context(SummaryWriter(str(path.absolute()), flush_secs=10))
+    @property
+    def finished(self) -> Policy | None:
+        return None if not self.policy or self.policy.origin.get("unfinished") else self.policy
 
-    def advance(self, spent: int) -> None:
-        """Only whole rows are stored."""
+    def begin(self, origin: Mapping[str, Any], start: Policy | None) -> None:
+        if not self.origin:
+            self.path.mkdir(parents=True, exist_ok=True)
+            self._lock()
+            self._check_unused()  # another run may have come and gone since
+            sources = {key: origin[key] for key in ("env", "start", "settings") if key in origin}
+            record = json.dumps({"format": FORMAT, **sources, "versions": versions()}, indent=2)
+            write_atomically(self.path / RECORD, f"{record}\n".encode())
+        for draft in self.path.glob(DRAFTS):
+            draft.unlink()
+        write_atomically(self.path / SETTINGS, tomli_w.dumps(origin["settings"]).encode())
+        if start and not self.start:
+            start.save(self.path / START)
 
-    def log(self, row: dict[str, float]) -> None:
-        known = {name: value for name, value in row.items() if not math.isnan(value)}
-        writer = csv.DictWriter(self.file, list(row))
-        if not self.file.tell():
-            writer.writeheader()
-        writer.writerow({k: v if isinstance(v, int) else f"{v:.7g}" for k, v in known.items()})
-        self.file.flush()
-        for name, value in known.items():
-            if name != "steps":
-                self.events.add_scalar(name, value, row["steps"])
+    def store(self, policy: Policy, state: State) -> None:
+        policy.save(self.path / FILE_NAME)  # first, so that no checkpoint is without a policy
+        checkpoint.write(self.path / CHECKPOINT, policy, state)
 
     def finish(self, policy: Policy) -> None:
-        policy.save(self.path / FILE_NAME)
-        history = policy.history
+        history, named = policy.history, policy.origin["settings"]
         assert history is not None
         episodes = zip(history.ended_at, history.returns, history.lengths, strict=True)
         lines = [
@@ -84,8 +77,60 @@ class RunFolder:
             *(f"{at},{total:.9g},{length}" for at, total, length in episodes),
         ]
         write_atomically(self.path / "episodes.csv", "\n".join([*lines, ""]).encode())
-        named = policy.origin["settings"]
         title = (
             f"{policy.origin['env']['name']}: {named['algo']['name']}, {named['method']['name']}"
         )
-        draw_returns(history.returns, self.settings.smoothing, title, self.path / "returns.png")
+        draw_returns(history.returns, named["smoothing"], title, self.path / "returns.png")
+        checkpoint.write(self.path / HISTORY, policy, {})
+        policy.save(self.path / FILE_NAME)  # last, since it marks the run as finished
+        (self.path / CHECKPOINT).unlink(missing_ok=True)
+
+    def _check_unused(self) -> None:
+        path = self.path
+        if (path / RECORD).is_file():
+            raise InputError(
+                f"{path} holds a run, and a run is never overwritten; resume it, or choose "
+                "another folder"
+            )
+        if path.exists() and (
+            not path.is_dir() or set(path.iterdir()) - {path / LOCK, *path.glob(DRAFTS)}
+        ):
+            raise InputError(
+                f"{path} already exists, and is never overwritten; choose another folder"
+            )
+
+    def _lock(self) -> None:
+        try:
+            self.closing.enter_context(filelock.FileLock(self.path / LOCK).acquire(blocking=False))
+        except filelock.Timeout:
+            raise InputError(
+                f"another run is writing to {self.path}; wait for it, or choose another folder"
+            ) from None
+
+    def _read(self) -> None:
+        path = self.path
+        self.origin = _record(path)
+        self.start, self.policy = (
+            load(path / name) if (path / name).exists() else None for name in (START, FILE_NAME)
+        )
+        if self.finished and (path / HISTORY).exists():
+            self.policy = replace(self.finished, history=checkpoint.read(path / HISTORY).history)
+        elif not self.finished and (path / CHECKPOINT).exists():
+            self.checkpoint = checkpoint.read(path / CHECKPOINT)
+            self.origin = self.checkpoint.origin  # which, unlike the record, has a checksum
+
+
+def _record(folder: Path) -> dict[str, Any]:
+    path = folder / RECORD
+    try:
+        record = json.loads(path.read_bytes())
+        version, env = record["format"], dict(record["env"])
+    except (LookupError, TypeError, ValueError, RecursionError) as error:
+        raise InputError(f"{path} is damaged: {error!r:.200}") from error
+    if version != FORMAT:
+        raise InputError(
+            f"{path} has the format version {version!r:.20}, and this polyspan reads {FORMAT}; "
+            "upgrade polyspan"
+        )
+    # The first records had their settings only beside them.
+    return record | {"env": env, "settings": record.get("settings") or read_toml(folder / SETTINGS)}

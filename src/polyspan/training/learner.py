@@ -26,6 +26,8 @@ from polyspan.training.rollout import Rollout, Samples
 
 
 class Learner:
+    saved = ("fit", "algo_state", "actor", "critic")
+
     def __init__(self, model: Model, builder: Builder, thread: ThreadPoolExecutor) -> None:
         self.model, self.thread = model, thread
         parameters = model.method.init(builder)
@@ -33,14 +35,16 @@ class Learner:
         self.fit = Fit.start(model, parameters)
         self.algo_state = model.algo.init()
         self._metrics: Metrics = {}
-        self._critic: Future[tuple[Critic | None, Metrics]] = Future()
-        self._critic.set_result(
-            (Critic.start(model, builder) if model.algo.has_critic else None, {})
-        )
+        self.critic = Critic.start(model, builder) if model.algo.has_critic else None
 
     @property
     def critic(self) -> Critic | None:
         return self._critic.result()[0]
+
+    @critic.setter
+    def critic(self, critic: Critic | None) -> None:
+        self._critic: Future[tuple[Critic | None, Metrics]] = Future()
+        self._critic.set_result((critic, {}))
 
     def update(self, rollout: Rollout, rate: float, rng: np.random.Generator) -> None:
         model, step_size = self.model, np.float32(rate)

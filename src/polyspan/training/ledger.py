@@ -8,6 +8,9 @@ from polyspan.arrays import Array
 
 
 class Ledger:
+    saved = ("steps",)  # the episodes are in the history
+    saved_lanes = ("_skip", "_so_far")
+
     def __init__(self, cut_short: Array) -> None:
         """`cut_short` marks the lanes whose first episode is not whole, and so is left out."""
         self.steps = 0

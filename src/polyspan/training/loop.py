@@ -2,10 +2,11 @@
 
 import time
 import warnings
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
-from typing import Protocol
+from statistics import fmean
+from typing import Any, Protocol
 
 import jax
 import numpy as np
@@ -14,7 +15,7 @@ from polyspan.arrays import Array
 from polyspan.envs.batch import Batch
 from polyspan.envs.classic.equations import Equations
 from polyspan.envs.tasks import Task
-from polyspan.errors import SimulationError
+from polyspan.errors import InputError, SimulationError
 from polyspan.policy.coding import Decoder, Encoder
 from polyspan.policy.history import History
 from polyspan.policy.network import Actor
@@ -22,20 +23,23 @@ from polyspan.policy.normaliser import Moments, Normaliser
 from polyspan.policy.policy import Policy
 from polyspan.seeds import reset_seeds, stream
 from polyspan.training import home
+from polyspan.training.checkpoint import EPISODE_COLUMNS, Checkpoint, Keeper
 from polyspan.training.collectors.base import Collector, check_weights
 from polyspan.training.collectors.compiled import CompiledCollector
 from polyspan.training.collectors.host import HostCollector
 from polyspan.training.config import Settings
 from polyspan.training.learner import Learner
 from polyspan.training.ledger import Ledger
+from polyspan.training.logs import Row
 from polyspan.training.model import Model
 from polyspan.training.networks import Builder
 from polyspan.training.rollout import Allowance, Rollout
+from polyspan.training.state import capture, restore
 
 ROWS = 100  # of metrics after the first update's, at most
 PROBES = 128
 
-Row = dict[str, float]
+Callback = Callable[[Row], object]
 
 
 class Watcher(Protocol):
@@ -49,15 +53,28 @@ class Watcher(Protocol):
 class Training:
     """One run. `start` is a policy to go on from; its normaliser then stays frozen."""
 
+    saved = (
+        "learner",
+        "moments",
+        "normaliser",
+        "collector",
+        "ledger",
+        "shuffling",
+        "progress",
+        "next_row",
+    )
+
     def __init__(
         self,
         task: Task,
         batch: Batch,
         settings: Settings,
         start: Policy | None,
+        origin: Mapping[str, Any],
+        checkpoint: Checkpoint | None,
         thread: ThreadPoolExecutor,
     ) -> None:
-        self.task, self.batch, self.settings = task, batch, settings
+        self.task, self.batch, self.settings, self.origin = task, batch, settings, origin
         seed, network = settings.seed, settings.network
         features = Encoder(batch.observation_space).size
         distribution = Decoder(batch.action_space).distribution
@@ -69,54 +86,86 @@ class Training:
         self.normaliser = start.normaliser if start else Normaliser.identity(features)
         if self.moments:
             self.normaliser = self.moments.normaliser()
-        self.collector = self._collector()
+        # Episodes that cannot be restored begin afresh, and not from the first seeds again.
+        purpose = f"training from {checkpoint.history.steps}" if checkpoint else "training"
+        self.collector = self._collector(reset_seeds(seed, purpose, settings.algo.num_envs))
         self.ledger = Ledger(self.collector.head_starts > 0)
         self.shuffling = stream(seed, "minibatches")
-        self.budget = settings.steps or settings.episodes or 0
+        budget = settings.steps or settings.episodes or 0
+        self.target = budget - home.allot(settings, batch, ()).cost
+        self.progress, self.next_row, self.unseen_before = 0.0, 0, 0
         self.rows: list[Row] = []
         self.began = time.perf_counter()
+        if checkpoint:
+            self._resume(checkpoint)
 
     @property
     def steps(self) -> int:
-        return self.ledger.steps + self.batch.unseen_steps
+        return self.ledger.steps + self.unseen_before + self.batch.unseen_steps
 
     @property
     def spent(self) -> int:
         return self.steps if self.settings.steps else len(self.ledger.returns)
 
-    def run(self, watchers: Sequence[Watcher]) -> Policy:
-        algo = self.settings.algo
-        target = self.budget - home.allot(self.settings, self.batch, ()).cost
-        progress, next_row = 0.0, 0
-        while progress < 1:
-            rest = max(1, target - self.spent)
-            left = Allowance(steps=rest) if self.settings.steps else Allowance(episodes=rest)
-            actor, acted_with = self.learner.actor, self.normaliser
-            rollout, raw = self.collector.collect(actor, acted_with, progress, left)
-            rate = algo.learning_rate * (1 - progress if algo.anneal else 1)
-            if algo.rollout_steps:  # the last rollout may be a sliver, and must not count as whole
-                rate *= min(1, left.steps / min(target, rollout.valid.size))
-            self.learner.update(rollout, rate, self.shuffling)
-            self._account(rollout, np.asarray(raw), actor)
-            progress = min(1, self.spent / target)
+    def run(self, watchers: Sequence[Watcher], callback: Callback | None, keeper: Keeper) -> Policy:
+        stop = False
+        while self.progress < 1 and not stop:
+            acted_with = self.normaliser
+            rollout, rate = self._iterate()
             for watcher in watchers:
                 watcher.advance(self.spent)
-            if progress * ROWS >= next_row:
-                next_row = int(progress * ROWS) + 1
+            logged = self.progress * ROWS >= self.next_row
+            if measured := logged or callback is not None:
                 policy = self._policy(acted_with, rollout)
-                self.rows.append(self._row(policy, rate))
+                row = self._row(policy, rate)
+                answer = None if callback is None else callback(dict(row))
+                stop = answer is True or answer is np.True_  # not the count that `write` returns
+            if logged or stop:
+                self.next_row = int(self.progress * ROWS) + 1
+                self.rows.append(row)
                 for watcher in watchers:
-                    watcher.log(self.rows[-1])
-        return self._finished(policy)
+                    watcher.log(row)
+            if self.progress < 1 and not stop and keeper.wants(measured):
+                check_weights(
+                    self.learner.critic and self.learner.critic.fit.parameters, self.steps
+                )
+                so_far = self._result(self._policy(acted_with, rollout), unfinished=True)
+                keeper.keep(so_far, capture(self, self.batch.restorable))
+        return self._result(*self._at_home(policy))
 
-    def _collector(self) -> Collector:
+    def _iterate(self) -> tuple[Rollout, float]:
+        """Return the rollout that was learned from, and the learning rate."""
+        algo, actor, rest = self.settings.algo, self.learner.actor, max(1, self.target - self.spent)
+        left = Allowance(steps=rest) if self.settings.steps else Allowance(episodes=rest)
+        rollout, raw = self.collector.collect(actor, self.normaliser, self.progress, left)
+        rate = algo.learning_rate * (1 - self.progress if algo.anneal else 1)
+        if algo.rollout_steps:  # the last rollout may be a sliver, and must not count as whole
+            rate *= min(1, left.steps / min(self.target, rollout.valid.size))
+        self.learner.update(rollout, rate, self.shuffling)
+        self._account(rollout, np.asarray(raw), actor)
+        self.progress = min(1.0, self.spent / self.target)
+        return rollout, rate
+
+    def _resume(self, checkpoint: Checkpoint) -> None:
+        try:
+            restore(self, checkpoint.state, self.batch.restorable)
+        except ValueError as error:
+            raise InputError(f"the checkpoint does not fit this run: {error}") from error
+        history = checkpoint.history
+        for name in EPISODE_COLUMNS:
+            getattr(self.ledger, name).extend(getattr(history, name).tolist())
+        rows = zip(*(column.tolist() for column in history.metrics.values()), strict=True)
+        self.rows = [dict(zip(history.metrics, row, strict=True)) for row in rows]
+        self.unseen_before = history.steps - self.ledger.steps
+        self.began -= history.seconds
+
+    def _collector(self, seeds: list[int]) -> Collector:
         settings, batch, family = self.settings, self.batch, self.task.family
         lanes, rng = settings.algo.num_envs, stream(settings.seed, "rollouts")
         may_cut = settings.steps and settings.algo.rollout_steps and not batch.in_lockstep
         head_starts = rng.permutation(lanes) * (batch.limit or 0) * bool(may_cut) // lanes
         if isinstance(family, Equations) and not self.task.all_faults:
             return CompiledCollector(self.model, rng, head_starts, family, self.task.physics)
-        seeds = reset_seeds(settings.seed, "training", lanes)
         return HostCollector(self.model, rng, head_starts, batch, seeds, str(self.task))
 
     def _account(self, rollout: Rollout, raw: Array, actor: Actor) -> None:
@@ -157,6 +206,7 @@ class Training:
             **self.learner.metrics(),
             "weight_distance": policy.weight_distance(),
             "behaviour_distance": policy.behaviour_distance(),
+            **self.collector.metrics(),
         }
 
     def _at_home(self, policy: Policy) -> tuple[Policy, int]:
@@ -174,11 +224,12 @@ class Training:
             warnings.warn(message, stacklevel=1)
             return policy, 0
 
-    def _finished(self, policy: Policy) -> Policy:
-        ledger, (policy, extra) = self.ledger, self._at_home(policy)
+    def _result(self, policy: Policy, extra_steps: int = 0, **marks: bool) -> Policy:
+        """`policy` with its origin and the history so far."""
         metrics = {name: np.array([row[name] for row in self.rows]) for name in self.rows[0]}
-        episode_columns = map(np.array, (ledger.returns, ledger.lengths, ledger.ended_at))
-        history = History(
-            self.steps + extra, time.perf_counter() - self.began, metrics, *episode_columns
-        )
-        return replace(policy, history=history)
+        episodes = (np.array(getattr(self.ledger, name)) for name in EPISODE_COLUMNS)
+        seconds, origin = time.perf_counter() - self.began, {**self.origin, **marks}
+        if recent := self.ledger.returns[-self.settings.smoothing :]:
+            origin["training_return"] = fmean(recent)
+        history = History(self.steps + extra_steps, seconds, metrics, *episodes)
+        return replace(policy, origin=origin, history=history)

@@ -12,7 +12,7 @@ from polyspan.training.config import Settings
 
 
 class Display:
-    def __init__(self, name: str, settings: Settings, closing: ExitStack) -> None:
+    def __init__(self, name: str, settings: Settings, spent: int, closing: ExitStack) -> None:
         console = Console(stderr=True, markup=False, highlight=False, emoji=False, soft_wrap=True)
         table = settings.to_table()
         unit = "steps" if settings.steps else "episodes"
@@ -20,6 +20,8 @@ class Display:
         console.print(f"  algorithm  {_described(table['algo'])}")
         console.print(f"  method     {_described(table['method'])}")
         console.print(f"  extras     {', '.join(settings.extras()) or 'none'}")
+        if spent:
+            console.print(f"Resuming after {spent:,} {unit}")
         self.bar = Progress(
             BarColumn(),
             TextColumn(f"{{task.completed:,}} of {{task.total:,}} {unit}"),
@@ -31,7 +33,7 @@ class Display:
             redirect_stdout=False,
             disable=not (console.is_terminal or console.is_jupyter),
         )
-        self.task = self.bar.add_task("compiling", total=table[unit])
+        self.task = self.bar.add_task("compiling", total=table[unit], completed=spent)
         if not self.bar.disable:
             closing.enter_context(self.bar)
 

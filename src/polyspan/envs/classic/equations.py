@@ -37,6 +37,8 @@ class Equations(Family):
 
 
 class EquationBatch(Simulator):
+    saved = (*Simulator.saved, "state")
+
     def __init__(self, equations: Equations, factors: Mapping[str, float], lanes: int) -> None:
         super().__init__(lanes)
         self.equations, self.limit = equations, equations.limit

@@ -15,6 +15,8 @@ NO_WARNINGS = 1
 class Physics:
     """Arrays have one *row* for each lane, as MuJoCo's do. Takes the model for its own."""
 
+    saved = ("integration",)
+
     def __init__(self, model: mujoco.MjModel, lanes: int, feels_contacts: bool) -> None:
         # An automatic reset would clear the counters, and one body has no islands to look for.
         flags = mujoco.mjtDisableBit
@@ -34,6 +36,15 @@ class Physics:
         if feels_contacts:
             self.contacts = self.batch.bind("ncon")
             self.scratch = mujoco.MjData(model)
+
+    @property
+    def integration(self) -> Array:
+        """All that the next step depends on, the solver's warm start included."""
+        return self.batch.state
+
+    @integration.setter
+    def integration(self, rows: Array) -> None:
+        self.batch.state[:] = rows
 
     def clear(self, lanes: Array) -> None:
         """Put `lanes` at rest in the model's pose, with no trace of their past."""

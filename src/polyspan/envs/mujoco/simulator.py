@@ -14,6 +14,7 @@ from polyspan.policy.spaces import Space
 
 class Locomotion(Simulator):
     limit = 1000
+    saved = (*Simulator.saved, "physics", "x")
 
     def __init__(self, robot: Robot, factors: Mapping[str, float], lanes: int) -> None:
         super().__init__(lanes)

@@ -1,7 +1,7 @@
 """Gymnasium environments stepped one after another in this process."""
 
 import inspect
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack
 from typing import Any
 
@@ -74,6 +74,7 @@ class SerialBatch(Batch):
         values = self.action_space.items(self.action_space.unflatten(actions))
         rows = np.zeros((self.lanes, self.observation_space.width))
         outcomes: list[Any] = [(0, 0, 0)] * self.lanes
+        infos = np.full((len(self.watched), self.lanes), np.nan) if self.watched else None
         for lane in np.flatnonzero(active).tolist():
             try:
                 result = self.envs[lane].step(values[lane])
@@ -87,8 +88,10 @@ class SerialBatch(Batch):
             rows[lane], outcomes[lane] = self._flat(result[0]), result[1:4]
             if not NUMBERS.issuperset(map(type, outcomes[lane])):
                 outcomes[lane] = tuple(map(_number, outcomes[lane], OUTCOMES))
+            if infos is not None:
+                infos[:, lane] = info_numbers(result[4], self.watched)
         rewards, terminated, truncated = np.array(outcomes, float).T
-        return Step(rows.T, rewards, terminated != 0, truncated != 0, active.copy())
+        return Step(rows.T, rewards, terminated != 0, truncated != 0, active.copy(), infos)
 
     def close(self) -> None:
         self.closing.close()
@@ -116,6 +119,12 @@ def _number(value: Any, what: str) -> Any:
     if array.size != 1 or array.dtype.kind not in "fiub":
         raise InputError(f"the environment's {what} must be one number, not {value!r:.80}")
     return array.item()
+
+
+def info_numbers(info: Any, keys: tuple[str, ...]) -> list[float]:
+    """The numbers under `keys` in one step's `info`, with NaN for those that it lacks."""
+    found = info if isinstance(info, Mapping) else {}
+    return [np.nan if found.get(k) is None else _number(found[k], f"info[{k!r}]") for k in keys]
 
 
 def made(factory: Factory) -> gymnasium.Env[Any, Any]:

@@ -1,6 +1,6 @@
 """A user's own vector environment, in any autoreset mode."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -8,7 +8,7 @@ from gymnasium.vector import AsyncVectorEnv, AutoresetMode, SyncVectorEnv, Vecto
 
 from polyspan.arrays import Array
 from polyspan.envs.batch import Batch, Step
-from polyspan.envs.users.serial import wrappers_of
+from polyspan.envs.users.serial import info_numbers, wrappers_of
 from polyspan.envs.users.spaces import from_gymnasium
 from polyspan.errors import InputError
 
@@ -55,6 +55,7 @@ class VectorBatch(Batch):
             np.array(f, bool).reshape(self.lanes) for f in (terminated, truncated)
         )
         ended = terminated | truncated
+        infos = self._infos(info, ended) if self.watched else None
         if self.mode == AutoresetMode.NEXT_STEP:
             self.resetting = ended
         elif ended.any() and self.mode == AutoresetMode.DISABLED:
@@ -66,10 +67,25 @@ class VectorBatch(Batch):
                 )
             for lane in np.flatnonzero(ended):
                 observations[:, lane] = self.observation_space.flatten(info["final_obs"][lane])
-        return Step(observations, rewards, terminated, truncated, valid)
+        return Step(observations, rewards, terminated, truncated, valid, infos)
+
+    def _infos(self, info: Any, ended: Array) -> Array:
+        infos = [_of_lane(info, lane, (*self.watched, "final_info")) for lane in range(self.lanes)]
+        if self.mode == AutoresetMode.SAME_STEP:  # the outer info is then that of the reset
+            for lane in np.flatnonzero(ended):
+                infos[lane] = infos[lane].get("final_info")
+        return np.array([info_numbers(each, self.watched) for each in infos], float).T
 
     def _columns(self, observations: Any) -> Array:
         columns, _ = self.observation_space.columns(observations)
         if columns.shape[1] != self.lanes:
             raise InputError(f"expected {self.lanes} observations, not {columns.shape[1]}")
         return columns
+
+
+def _of_lane(info: Any, lane: int, keys: tuple[str, ...]) -> Any:
+    """One lane's part of a vector `info`, in which `_key` marks the lanes that have `key`."""
+    if not isinstance(info, Mapping):
+        return info[lane] if isinstance(info, list | tuple) or np.ndim(info) else info
+    present = (k for k in keys if k in info and (f"_{k}" not in info or info[f"_{k}"][lane]))
+    return {key: _of_lane(info[key], lane, keys) for key in present}

@@ -62,10 +62,18 @@ class WorkerBatch(Batch):
         orders = np.concatenate([actions, active[None]], dtype=float)
         for worker, share in zip(self.workers, self.shares, strict=True):
             worker.ask(("step", orders[:, share].tobytes()))
-        rows = np.empty((self.observation_space.width + 3, self.lanes))
+        width = self.observation_space.width
+        rows = np.empty((width + 3 + len(self.watched), self.lanes))
         for worker, share in zip(self.workers, self.shares, strict=True):
             rows[:, share] = np.frombuffer(worker.answer()).reshape(len(rows), -1)
-        return Step(rows[:-3], rows[-3], rows[-2] != 0, rows[-1] != 0, active.copy())
+        ends, infos = rows[width + 1 : width + 3] != 0, rows[width + 3 :] if self.watched else None
+        return Step(rows[:width], rows[width], ends[0], ends[1], active.copy(), infos)
+
+    def watch(self, keys: tuple[str, ...]) -> None:
+        super().watch(keys)
+        for worker in self.workers:
+            worker.ask(("watch", keys))
+            worker.answer()
 
     def close(self) -> None:
         for worker in self.workers:
@@ -115,10 +123,13 @@ def _serve(pipe: Any, factory: bytes, lanes: int) -> None:
             while request := _exchange(pipe, answer.tobytes()):
                 if request[0] == "reset":
                     answer = batch.reset(np.array(request[1]), request[2])
+                elif request[0] == "watch":
+                    batch.watch(request[1])
                 else:
                     orders = np.frombuffer(request[1]).reshape(-1, lanes)
                     step = batch.step(orders[:-1], orders[-1] != 0)
-                    answer = np.concatenate([step.observations, step[1:4]])
+                    infos = [step.infos] if batch.watched else []
+                    answer = np.concatenate([step.observations, step[1:4], *infos])
     except InputError as error:
         _exchange(pipe, error)
     except Exception:

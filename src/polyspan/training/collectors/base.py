@@ -20,6 +20,8 @@ class Collector(ABC):
     would show one phase of the task.
     """
 
+    saved: tuple[str, ...] = ("rng",)
+
     def __init__(self, model: Model, rng: np.random.Generator, head_starts: Array) -> None:
         self.model, self.rng, self.head_starts = model, rng, head_starts
         self.lanes = model.algo.num_envs
@@ -31,6 +33,10 @@ class Collector(ABC):
     ) -> tuple[Rollout, Array]:
         """Return a rollout, and its inputs before they were normalised."""
 
+    def metrics(self) -> dict[str, float]:
+        """Those of the last rollout."""
+        return {}
+
     def draw_points(self, count: int, progress: float) -> Array:
         return np.asarray(self.model.method.draw(self.rng, count, progress), np.float32)
 
@@ -40,8 +46,8 @@ class Collector(ABC):
         return self.draw_points(groups, progress).repeat(self.lanes // groups, axis=1)
 
 
-def check_weights(actor: Actor, steps: int) -> None:
-    if not all(np.isfinite(part).all() for part in jax.tree.leaves(actor)):
+def check_weights(weights: object, steps: int) -> None:
+    if not all(np.isfinite(part).all() for part in jax.tree.leaves(weights)):
         raise SimulationError(
             f"the weights are not finite after {steps:,} steps; lower the learning rate"
         )

@@ -46,6 +46,8 @@ class Loop(NamedTuple):
 
 
 class CompiledCollector(Collector):
+    saved_lanes = ("now",)
+
     def __init__(
         self,
         model: Model,

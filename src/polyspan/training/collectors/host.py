@@ -12,6 +12,7 @@ from polyspan.policy.coding import Decoder, Encoder
 from polyspan.policy.network import Actor
 from polyspan.policy.normaliser import Normaliser
 from polyspan.training.collectors.base import Collector, check_weights
+from polyspan.training.collectors.infos import Infos
 from polyspan.training.model import Model
 from polyspan.training.rollout import Allowance, Rollout
 
@@ -19,6 +20,9 @@ NOISE_BLOCK = 64
 
 
 class HostCollector(Collector):
+    saved = (*Collector.saved, "steps", "padded_to")
+    saved_lanes = ("batch", "observations", "points", "ended", "started", "ages", "cut_at")
+
     def __init__(
         self,
         model: Model,
@@ -39,6 +43,7 @@ class HostCollector(Collector):
         self.ages, self.steps = np.zeros(self.lanes, int), 0
         self.cut_at = np.where(head_starts > 0, (batch.limit or 0) - head_starts, -1)
         self.padded_to = model.algo.rollout_steps or 64
+        self.infos = Infos()
 
     def collect(
         self, actor: Actor, normaliser: Normaliser, progress: float, left: Allowance
@@ -55,7 +60,7 @@ class HostCollector(Collector):
             self.started, self.seeds = False, self.rng.integers(2**31, size=self.lanes).tolist()
         act = model.acting(np, actor, self.points)
         records: list[Rollout] = []
-        episodes = 0
+        episodes, self.infos = 0, Infos()
         while active.any() and (self.whole_episodes or len(records) < self.padded_to):
             if len(records) % NOISE_BLOCK == 0:
                 check_episode_length(self.batch, self.ages.max(where=~self.ended, initial=0))
@@ -70,6 +75,9 @@ class HostCollector(Collector):
             elif left.steps < (len(records) + 1) * self.lanes:
                 active = len(records) * self.lanes + index < left.steps
         return self._stacked(records, normaliser)
+
+    def metrics(self) -> dict[str, float]:
+        return self.infos.means(self.batch.watched)
 
     def _begin_episodes(self, active: Array, progress: float) -> None:
         lanes = np.flatnonzero(self.ended & active if self.started else active)
@@ -105,6 +113,8 @@ class HostCollector(Collector):
             raise self._broken(lane, f"at step {self.ages[lane]} of an episode")
         terminated = step.terminated & step.valid
         truncated = (step.truncated | (self.ages == self.cut_at)) & step.valid
+        if step.infos is not None:
+            self.infos.add(step)
         self.ended = np.where(active, terminated | truncated, self.ended)
         self.observations = np.where(active, step.observations, self.idle)
         self.steps += int(np.count_nonzero(step.valid))
