@@ -18,6 +18,7 @@ from polyspan.errors import InputError
 
 T = TypeVar("T")
 MAX_SETTINGS_BYTES = 1_000_000
+LARGEST = 1e300  # anything beyond counts as infinite
 
 
 @dataclass(frozen=True)
@@ -76,7 +77,7 @@ def checked(name: str, value: Any, hint: Any) -> Any:
         return tuple(checked(f"each of {name}", item, arguments[0]) for item in value)
     elif hint in (int, float):
         number = isinstance(value, numbers.Real) and not isinstance(value, bool)
-        if not (number and abs(value) < 1e300) or (hint is int and value != int(value)):
+        if not (number and abs(value) < LARGEST) or (hint is int and value != int(value)):
             kind = "a whole number" if hint is int else "a finite number"
             raise InputError(f"{name} must be {kind}, not {value!r}")
         return hint(value)

@@ -7,7 +7,7 @@ from typing import Annotated
 import numpy as np
 
 from polyspan.adaptation.search import Search
-from polyspan.adaptation.strategies import Strategy
+from polyspan.adaptation.strategies import DEFAULT_STRATEGY, Strategy
 from polyspan.adaptation.trial import Trial
 from polyspan.arrays import Array
 from polyspan.envs.batch import Batch
@@ -67,7 +67,7 @@ def adapt(
     episodes: int = 10,
     *,
     seed: int = 0,
-    strategy: str | Strategy = "grid",
+    strategy: str | Strategy = DEFAULT_STRATEGY,
     sample: bool = False,
     minimise: bool = False,
     num_envs: int | None = None,

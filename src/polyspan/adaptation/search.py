@@ -2,19 +2,27 @@
 
 import itertools
 import math
-import numbers
 import sys
 import traceback
 import warnings
 from collections import Counter
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import replace
 from types import FrameType
-from typing import Annotated, Any
+from typing import Annotated, Any, Self
 
 import numpy as np
 
-from polyspan.adaptation.strategies import STRATEGIES, Strategy, point_scores
-from polyspan.adaptation.trial import Trial
+from polyspan.adaptation.folder import Snapshot, TrialFolder
+from polyspan.adaptation.strategies import (
+    DEFAULT_STRATEGY,
+    STRATEGIES,
+    Strategy,
+    allowed,
+    point_scores,
+)
+from polyspan.adaptation.trial import Trial, result_of
 from polyspan.errors import InputError, SimulationError
 from polyspan.policy.policy import Policy, as_policy
 from polyspan.seeds import stream
@@ -24,6 +32,7 @@ from polyspan.storage import PathLike
 MAX_TRIALS = 4096
 BARELY_DIFFERENT = 0.01  # in `Policy.behaviour_distance`
 CLEAR_GAIN = 0.02  # as a share of the unadapted result, or of a typical return if that is more
+NO_GAIN = "No member did clearly better than the unadapted policy."
 
 
 class SearchWarning(UserWarning):
@@ -48,7 +57,7 @@ class Search:
         policy: Policy | PathLike,
         episodes: int = 10,
         *,
-        strategy: str | Strategy = "grid",
+        strategy: str | Strategy = DEFAULT_STRATEGY,
         seed: int = 0,
         minimise: bool = False,
         shared_starts: bool = False,
@@ -56,11 +65,12 @@ class Search:
         self.policy, self.strategy = as_policy(policy), STRATEGIES.make(strategy)
         self.episodes: int = checked("episodes", episodes, Annotated[int, Range(1, MAX_TRIALS)])
         self.seed: int = checked("seed", seed, Seed)
-        self.minimise, self.shared_starts = minimise, shared_starts
+        self.minimise, self.shared_starts = bool(minimise), bool(shared_starts)
         self.notes: list[str] = []
         self.typical = 0.0  # the size of a return, if the caller knows it
         self._trials, self._told = [Trial(0, self.policy, 0)], 0
-        self._repeats = Counter([self.policy.point.tobytes()])
+        self._handed_out = 0  # trials go out in order, and a strategy may propose ahead
+        self._stored: set[bytes] = set()  # the stored states that this search has grown from
         if self.policy.domain.anchors == 1:
             self.note("This policy has one member, so a search cannot change it.")
         elif (distance := self.policy.behaviour_distance()) < BARELY_DIFFERENT:
@@ -78,69 +88,149 @@ class Search:
         """The trials that have been told."""
         return tuple(trial for trial in self._trials if trial.told)
 
+    @property
+    def history(self) -> tuple[Trial, ...]:
+        """The trials that have been told or vetoed."""
+        return tuple(trial for trial in self._trials if trial.settled)
+
+    @property
+    def pending(self) -> tuple[Trial, ...]:
+        """The trials that were handed out, and wait for their results."""
+        return tuple(trial for trial in self._trials[: self._handed_out] if not trial.settled)
+
     def ask(self) -> Trial:
         """The next trial. Until it is told, asking again gives the same one."""
-        return self.ask_all()[0]
+        return self._hand_out(1)[0]
 
     def ask_all(self) -> list[Trial]:
         """Every trial that can run now, for callers who run several at once."""
-        if self.done:
-            raise InputError(f"all {self.episodes} trials are told; the result is in `best`")
-        if self._told == len(self._trials):
-            rng = stream(self.seed, "search", self._told)
-            points = self.strategy.propose(self.policy, self._as_returns(), self.episodes, rng)
-            if np.ndim(points) != 2 or not np.size(points):
-                raise InputError("a strategy must propose a matrix with a column for each point")
-            for point in np.transpose(points)[: self.episodes - self._told]:
-                member = self.policy.at(point)
-                key = member.point.tobytes()
-                self._trials.append(Trial(len(self._trials), member, self._repeats[key]))
-                self._repeats[key] += 1
-        return [trial for trial in self._trials if not trial.told]
+        return self._hand_out(self.episodes)
 
     def tell(self, trial: Trial, value: Any = None, *, failed: bool = False) -> None:
         """Record a trial's return (or cost), or that it failed, as a NaN or an infinity did."""
-        known = isinstance(trial, Trial) and trial.number < len(self._trials)
-        if not known or self._trials[trial.number].policy is not trial.policy:
-            raise InputError("this trial did not come from this search's `ask`")
-        if self._trials[trial.number].told:
-            raise InputError(f"trial {trial.number} is already told")
-        number = np.asarray(value).item() if np.size(value) == 1 else value
-        if not failed and (isinstance(number, bool) or not isinstance(number, numbers.Real)):
-            raise InputError(f"tell takes one number or failed=True, not {value!r:.80}")
-        failed = failed or not math.isfinite(number)
-        self._trials[trial.number] = replace(
-            trial, value=None if failed else float(number), failed=failed
-        )
-        self._told += 1
-        if self.done and self.policy.domain.anchors > 1 and not self._clear_gain():
-            self.note("No member did clearly better than the unadapted policy.")
+        if self._current(trial).told:
+            raise InputError(f"trial {trial.number} is already told; `correct` changes a result")
+        self._record(trial, result_of(value, failed))
+
+    def correct(self, trial: Trial, value: Any = None, *, failed: bool = False) -> None:
+        """Replace a result that was told wrongly. Trials proposed since then stay as they are."""
+        if not self._current(trial).told:
+            raise InputError(f"trial {trial.number} has no result to correct")
+        self._record(trial, result_of(value, failed))
+
+    def veto(self, trial: Trial) -> None:
+        """Refuse to run a trial. It costs nothing, and its point never comes again or wins."""
+        if self._current(trial).told:
+            raise InputError(f"trial {trial.number} is already told; correct it to failed instead")
+        for other in self._trials:
+            if not other.told and np.array_equal(other.point, trial.point):
+                self._trials[other.number] = replace(other, vetoed=True)
 
     @property
     def best(self) -> Policy:
-        """The policy at the best point so far. A point that ever failed never wins."""
-        if not self._told:
+        """The policy at the best point so far. One that ever failed or was vetoed never wins."""
+        if not self.history:
             return self.policy
-        winner = self.strategy.choose(self._sound())
+        sound = self._sound()
+        winner = self.strategy.choose(sound) if sound else None
         if winner is None:
-            raise SimulationError(f"every point failed in the {self._told} trials told")
+            vetoed = " or was vetoed" if len(self.history) > self._told else ""
+            raise SimulationError(f"every point failed{vetoed} in the {self._told} trials told")
         return winner.policy
+
+    def save(self, path: PathLike) -> None:
+        """Keep the search in a folder: a new one, or one that holds an earlier state of it."""
+        folder = TrialFolder(path)
+        with folder.locked(new=True):
+            self._write(folder)
+
+    @classmethod
+    def load(cls, path: PathLike, *, strategy: str | Strategy | None = None) -> Self:
+        """Open a saved search. Nothing is imported, so pass a `strategy` of your own again."""
+        stored, stamp = TrialFolder(path).read()
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore", SearchWarning)  # given when the search began
+            search = cls(
+                stored.policy,
+                stored.episodes,
+                strategy=strategy or stored.strategy,
+                seed=stored.seed,
+                minimise=stored.minimise,
+                shared_starts=stored.shared_starts,
+            )
+        search.notes, search.typical = list(stored.notes), stored.typical
+        search._trials, search._handed_out = list(stored.trials), stored.handed_out
+        search._told, search._stored = len(search.trials), {stamp}
+        return search
+
+    @classmethod
+    @contextmanager
+    def open(cls, path: PathLike, *, strategy: str | Strategy | None = None) -> Iterator[Self]:
+        """Load, and save if the block ends well. Meanwhile others who would write must wait."""
+        folder = TrialFolder(path)
+        with folder.locked():
+            search = cls.load(path, strategy=strategy)
+            yield search
+            search._write(folder)
+
+    def _write(self, folder: TrialFolder) -> None:
+        settings = {name: getattr(self, name) for name in Snapshot.SETTINGS}
+        state = Snapshot(self.policy, self.strategy, self._trials, self._handed_out, **settings)
+        self._stored.add(folder.write(state, over=self._stored))
+
+    def _hand_out(self, most: int) -> list[Trial]:
+        if self.done:
+            raise InputError(f"all {self.episodes} trials are told; the result is in `best`")
+        if all(trial.settled for trial in self._trials):
+            self._propose()
+        trials = [trial for trial in self._trials if not trial.settled][:most]
+        self._handed_out = max(self._handed_out, trials[-1].number + 1)
+        return trials
+
+    def _propose(self) -> None:
+        seen, left = len(self._trials), self.episodes - self._told
+        rng = stream(self.seed, "search", seen)
+        points = self.strategy.propose(self.policy, self._as_returns(), seen + left, rng)
+        if np.ndim(points) != 2 or not np.size(points):
+            raise InputError("a strategy must propose a matrix with a column for each point")
+        repeats = Counter(trial.point.tobytes() for trial in self._trials)
+        for point in allowed(np.asarray(points, float), self._trials).T[:left]:
+            member, key = self.policy.at(point), point.tobytes()
+            self._trials.append(Trial(len(self._trials), member, repeats[key]))
+            repeats[key] += 1
+
+    def _current(self, trial: Trial) -> Trial:
+        """The caller's trial as it stands now."""
+        known = isinstance(trial, Trial) and trial.number < len(self._trials)
+        if not known or self._trials[trial.number].policy is not trial.policy:
+            raise InputError("this trial did not come from this search's `ask`")
+        if self._trials[trial.number].vetoed:
+            raise InputError(f"trial {trial.number} was vetoed")
+        return self._trials[trial.number]
+
+    def _record(self, trial: Trial, value: float | None) -> None:
+        self._told += not self._trials[trial.number].told
+        self._trials[trial.number] = replace(trial, value=value, failed=value is None)
+        if self.done and self.policy.domain.anchors > 1:
+            self.notes = [note for note in self.notes if note != NO_GAIN]
+            if not self._clear_gain():
+                self.note(NO_GAIN)
 
     def _as_returns(self) -> list[Trial]:
         if not self.minimise:
-            return list(self.trials)
-        return [t if t.value is None else replace(t, value=-t.value) for t in self.trials]
+            return list(self.history)
+        return [t if t.value is None else replace(t, value=-t.value) for t in self.history]
 
     def _sound(self) -> list[Trial]:
-        failures = {trial.point.tobytes() for trial in self._trials if trial.failed}
-        return [trial for trial in self._as_returns() if trial.point.tobytes() not in failures]
+        barred = {t.point.tobytes() for t in self._trials if t.failed or t.vetoed}
+        return [trial for trial in self._as_returns() if trial.point.tobytes() not in barred]
 
     def _clear_gain(self) -> bool:
         scores = point_scores(self._sound())
         if not scores:
             return False
         first = next(iter(scores))
-        if first.number:  # the unadapted policy failed, and another did not
+        if first.number:  # the unadapted policy failed or was vetoed, and another did not
             return True
         gain = max(scores.values()) - scores[first]
         if gain <= CLEAR_GAIN * max(abs(first.value or 0), self.typical):

@@ -10,8 +10,12 @@ import numpy as np
 
 from polyspan.adaptation.trial import Trial
 from polyspan.arrays import Array
+from polyspan.errors import InputError
 from polyspan.policy.policy import Policy
 from polyspan.settings import Checked, Registry
+
+DEFAULT_STRATEGY = "grid"
+CANDIDATES = 4096  # enough random points to meet every member of the largest ensemble
 
 
 @dataclass(frozen=True)
@@ -22,13 +26,14 @@ class Strategy(Checked, ABC):
     def propose(
         self, policy: Policy, trials: Sequence[Trial], episodes: int, rng: np.random.Generator
     ) -> Array:
-        """The next point or points (as columns), of `episodes` in all.
+        """The next point or points (as columns). `episodes - len(trials)` are still to come.
 
-        `trials` starts with the unadapted policy, and all of them are told.
+        `trials` starts with the unadapted policy, and each is told or vetoed. A veto costs
+        nothing, so `episodes` grows by one with each.
         """
 
     def choose(self, trials: Sequence[Trial]) -> Trial | None:
-        """A trial at the winning point. `trials` holds no point that ever failed."""
+        """A trial at the winning point. `trials` holds no point that failed or was vetoed."""
         scores = point_scores(trials)
         return max(scores, key=scores.__getitem__, default=None)  # the earliest wins a tie
 
@@ -48,6 +53,15 @@ def point_scores(trials: Sequence[Trial]) -> dict[Trial, float]:
     return {first: fmean(values) for first, values in seen.values()}
 
 
+def allowed(points: Array, trials: Sequence[Trial]) -> Array:
+    """The columns of `points` that were not vetoed."""
+    vetoed = {trial.point.tobytes() for trial in trials if trial.vetoed}
+    kept = [point.tobytes() not in vetoed for point in points.T]
+    if not any(kept):
+        raise InputError("no member is left to try: every point that the strategy has is vetoed")
+    return points[:, kept]
+
+
 @dataclass(frozen=True)
 class Grid(Strategy):
     """As published: one episode at each of some evenly spread points."""
@@ -55,7 +69,12 @@ class Grid(Strategy):
     def propose(
         self, policy: Policy, trials: Sequence[Trial], episodes: int, rng: np.random.Generator
     ) -> Array:
-        return policy.domain.spread_from(policy.point, episodes)[:, len(trials) :]
+        if not any(trial.vetoed for trial in trials):
+            return policy.domain.spread_from(policy.point, episodes)[:, len(trials) :]
+        # The grid is used up, so fill its widest gap, or else repeat the least tried member.
+        finer = allowed(policy.domain.spread(2 * len(trials) + policy.domain.anchors), trials)
+        distances = np.array([np.abs(finer - t.point[:, None]).sum(axis=0) for t in trials])
+        return finer[:, np.lexsort((-distances.min(axis=0), (distances == 0).sum(axis=0)))[:1]]
 
 
 @dataclass(frozen=True)
@@ -65,7 +84,10 @@ class Random(Strategy):
     def propose(
         self, policy: Policy, trials: Sequence[Trial], episodes: int, rng: np.random.Generator
     ) -> Array:
-        return policy.domain.draw(rng, episodes - len(trials))
+        count = episodes - len(trials)
+        if not any(trial.vetoed for trial in trials):
+            return policy.domain.draw(rng, count)
+        return allowed(policy.domain.draw(rng, CANDIDATES), trials)[:, :count]
 
 
 STRATEGIES: Registry[Strategy] = Registry("strategy", Strategy, {"grid": Grid, "random": Random})

@@ -1,22 +1,29 @@
 """One episode of a search."""
 
+import numbers
 from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
 
 from polyspan.arrays import Array
+from polyspan.errors import InputError
 from polyspan.policy.policy import Policy
+from polyspan.settings import LARGEST
 
 
 @dataclass(frozen=True, eq=False)
 class Trial:
     """Run `policy` for one episode, and tell the search how it went."""
 
-    number: int  # from 0, which is the unadapted policy
+    number: int  # from 0, which is the unadapted policy; a vetoed trial keeps its number
     policy: Policy = field(repr=False)
     # How often this point was tried before. Trials that are equal in this should start in the
     # same state if the system allows, so that luck does not pick the winner.
     repeat: int
     value: float | None = None  # the return or cost that was told
     failed: bool = False
+    vetoed: bool = False  # refused and never run, so it has no value
 
     @property
     def point(self) -> Array:
@@ -25,3 +32,18 @@ class Trial:
     @property
     def told(self) -> bool:
         return self.failed or self.value is not None
+
+    @property
+    def settled(self) -> bool:
+        return self.told or self.vetoed
+
+
+def result_of(value: Any, failed: bool) -> float | None:
+    """The number that was told, or None for a failure, which a NaN or an infinity is too."""
+    if failed:
+        return None
+    number = np.asarray(value).item() if np.size(value) == 1 else value
+    if isinstance(number, bool) or not isinstance(number, numbers.Real):
+        raise InputError(f"tell takes one number or failed=True, not {value!r:.80}")
+    # Some simulators mark a breakdown with the largest float, and sums of those would overflow.
+    return float(number) if abs(float(number)) < LARGEST else None
