@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 __version__ = "0.1.0"
 
 if TYPE_CHECKING:
+    from polyspan.adaptation.monitor import Monitor
     from polyspan.adaptation.running import Adaptation, Score, adapt, evaluate
     from polyspan.adaptation.search import Search, SearchWarning
     from polyspan.adaptation.strategies import Grid, Random, Strategy
@@ -27,6 +28,7 @@ if TYPE_CHECKING:
     from polyspan.envs.tasks import Task, task
     from polyspan.errors import InputError, MissingExtraError, PolyspanError, SimulationError
     from polyspan.policy.domains import Cube, Curve, Simplex, Vertices
+    from polyspan.policy.export import export
     from polyspan.policy.history import History
     from polyspan.policy.policy import Policy, load
     from polyspan.studies.findings import Study
@@ -46,8 +48,10 @@ if TYPE_CHECKING:
     )
     from polyspan.training.networks import MLP
     from polyspan.training.train import train
+    from polyspan.video.watching import watch
 
 _NAMES = {
+    "adaptation.monitor": "Monitor",
     "adaptation.running": "Adaptation Score adapt evaluate",
     "adaptation.search": "Search SearchWarning",
     "adaptation.strategies": "Grid Random Strategy",
@@ -57,6 +61,7 @@ _NAMES = {
     "envs.tasks": "Task task",
     "errors": "InputError MissingExtraError PolyspanError SimulationError",
     "policy.domains": "Cube Curve Simplex Vertices",
+    "policy.export": "export",
     "policy.history": "History",
     "policy.policy": "Policy load",
     "studies.findings": "Study",
@@ -65,6 +70,7 @@ _NAMES = {
     "training.methods": "DIAYN DIAYNL2 BoP CoP Ensemble LatentConditioned LoP Method Single Span",
     "training.networks": "MLP",
     "training.train": "train",
+    "video.watching": "watch",
 }
 _MODULE_OF = {name: module for module, names in _NAMES.items() for name in names.split()}
 

@@ -1,0 +1,83 @@
+"""`Monitor`: alarms, and searching again in service."""
+
+import re
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import polyspan as ps
+
+pytestmark = pytest.mark.filterwarnings("ignore::polyspan.SearchWarning")
+SAMPLE = Path(__file__).parent / "samples" / "policy-1.safetensors"
+POLICY = ps.load(SAMPLE)
+
+
+def alarms(values, **options):
+    monitor = ps.Monitor(POLICY, **options)
+    raised = [count for count, value in enumerate(values, 1) if monitor.tell(value)]
+    assert raised == monitor.alarms and monitor.policy is POLICY and monitor.search is None
+    return raised
+
+
+@pytest.mark.parametrize("noise", ["standard_normal", "standard_cauchy", "poisson"])
+def test_false_alarms_are_rarer_than_asked_whatever_the_noise(noise):
+    draw = getattr(np.random.default_rng(0), noise)
+    assert sum(len(alarms(-draw(size=500), quiet=100)) for _ in range(20)) < 10_000 / 100 / 2
+
+
+def test_a_constant_return_raises_no_alarm_until_it_drops_and_then_only_one():
+    assert alarms([500] * 300 + [499] * 300 + [600] * 50) == [304]
+    assert alarms([500] * 300 + [499] * 300 + [490] * 50, margin=2) == [604]
+    assert alarms([500] * 50 + [400] * 50, minimise=True) == []
+
+
+@pytest.mark.parametrize("bad", [-1e12, np.nan])
+def test_a_few_disasters_are_not_a_lasting_drop_but_a_run_of_them_is(bad):
+    assert alarms(([1.0] * 100 + [bad] * 3) * 3) == []
+    assert alarms([1.0] * 100 + [bad] * 10) == [104]
+
+
+def test_scale_offset_and_sign_change_nothing():
+    values = np.random.default_rng(0).normal(size=200) - 2 * (np.arange(200) >= 100)
+    (at,) = alarms(values)
+    assert 100 < at < 115
+    assert alarms(values * 1e-9) == alarms(values + 1e6) == alarms(-values, minimise=True) == [at]
+
+
+def test_slow_wear_is_not_learned_as_normal():
+    values = np.random.default_rng(0).normal(size=5000) - np.arange(5000) / 2000
+    assert alarms(values)
+
+
+@pytest.mark.parametrize("minimise", [False, True])
+def test_it_follows_a_system_that_changes_twice(minimise):
+    monitor, states = ps.Monitor(POLICY, trials=6, minimise=minimise), []
+    corners = POLICY.domain.corners().T
+    for ideal in (POLICY.point, corners[0], corners[-1]):
+        for _ in range(50):
+            states.append(monitor.state)
+            cost = np.abs(monitor.policy.point - ideal).sum()
+            monitor.tell(cost if minimise else -cost)
+        np.testing.assert_array_equal(monitor.policy.point, ideal)
+    assert monitor.alarms == [54, 104] and monitor.episodes == 150
+    assert states[53:81] == ["watching", *["searching"] * 6, *["learning"] * 20, "watching"]
+
+
+def test_the_policy_stays_if_every_trial_fails_and_a_result_needs_its_trial():
+    monitor = ps.Monitor(POLICY, trials=3)
+    assert [monitor.tell(value) for value in [1] * 100 + [0] * 4][-1]
+    with pytest.raises(ps.InputError, match="read `policy` anew"):
+        monitor.tell(0)
+    while monitor.state == "searching":
+        assert monitor.policy is monitor.policy
+        monitor.tell(failed=True)
+    assert monitor.policy is POLICY and "stays as it was" in monitor.search.notes[-1]
+
+
+@pytest.mark.slow
+def test_the_example_notices_both_changes(python):
+    result = python(Path(__file__).parent.parent / "examples" / "in_service.py")
+    assert result.returncode == 0, result.stderr
+    first, second = map(int, re.findall(r"\d+", result.stdout.splitlines()[-1]))
+    assert 60 < first < 80 and 150 < second < 170
