@@ -3,6 +3,7 @@
 import pytest
 
 import polyspan as ps
+from polyspan.cli.options import nested
 from polyspan.settings import read_toml
 from polyspan.training.config import resolve
 
@@ -84,3 +85,15 @@ def test_settings_without_a_name_suit_whichever_is_named_later():
     file = {"algo": {"learning_rate": 3e-4}, "method": {"anchors": 6}}
     settings = resolve(PENDULUM, file, {"algo": "a2c", "method": "cop"})
     assert (settings.algo.learning_rate, settings.method) == (3e-4, ps.CoP(anchors=6))
+
+
+def test_dotted_keys_become_tables_and_a_plain_value_names_its_table():
+    words = {"ALGO.epochs": 2, "method.anchors": 3, "method": "cop", "seed": 1}
+    assert nested(words, str.lower, {"algo": "a2c"}) == {
+        "algo": {"name": "a2c", "epochs": 2},
+        "method": {"name": "cop", "anchors": 3},
+        "seed": 1,
+    }
+    for twice in ({"algo": "ppo"}, {"algo.name": "ppo"}, {"Seed": 1, "seed": 2}):
+        with pytest.raises(ps.InputError, match="given twice"):
+            nested(twice, str.lower, {"algo": "a2c"})

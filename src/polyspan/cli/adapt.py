@@ -4,11 +4,20 @@ from pathlib import Path
 from typing import Annotated, Any
 
 import polyspan as ps
-from polyspan.cli.options import UNCHANGED, ChangeOptions, Changes, print_json, shown_as
+from polyspan.cli.options import (
+    UNCHANGED,
+    ChangeOptions,
+    Changes,
+    Name,
+    PolicyPath,
+    check_new,
+    print_json,
+    print_trials,
+    shown_as,
+)
 from polyspan.errors import InputError, SimulationError
 from polyspan.settings import Range, checked
 
-PolicyPath = Annotated[Path, shown_as("POLICY")]
 Env = Annotated[str | None, shown_as("[ENV]")]
 Instances = Annotated[int | None, shown_as("N")]
 SCORE_EPISODES = 50
@@ -22,7 +31,7 @@ def adapt(
     out: Annotated[Path | None, shown_as("FILE")] = None,
     plot: Annotated[Path | None, shown_as("FILE")] = None,
     score: Annotated[int | None, shown_as("N")] = None,
-    strategy: str = "grid",
+    strategy: Name = None,
     seed: int = 0,
     sample: bool = False,
     num_envs: Instances = None,
@@ -39,12 +48,13 @@ def adapt(
         plot: A new .png, .svg or .pdf file for a picture of return against point.
         score: Fresh episodes on which to score the policy before and after, N each. The default
             is 50 on a built-in task, and 0 on your own environment.
-        strategy: grid, random, or module:Object.
+        strategy: grid (the default), random, or module:Object.
         seed: Fixes the start states.
         sample: Draw the actions, and do not take the likeliest.
         num_envs: How many instances of your environment to open. The default is one.
         json: Print the result as JSON.
     """
+    from polyspan.adaptation.strategies import DEFAULT_STRATEGY
     from polyspan.pictures import check_format, draw_trials
 
     unadapted = ps.load(policy)
@@ -55,18 +65,18 @@ def adapt(
         if out and out.resolve() == plot.resolve():
             raise InputError("--out and --plot name the same file")
     for path in filter(None, (out, plot)):  # now, and not once the trials are spent
-        if path.exists():
-            raise InputError(f"{path} already exists; choose another name")
-        path.parent.mkdir(parents=True, exist_ok=True)
+        check_new(path)
     shared: dict[str, Any] = dict(seed=seed, sample=sample, num_envs=num_envs)
-    found = ps.adapt(unadapted, target, episodes, strategy=strategy, **shared)
+    found = ps.adapt(unadapted, target, episodes, strategy=strategy or DEFAULT_STRATEGY, **shared)
     if out:
         found.policy.save(out)
     if plot:
         points, values = zip(*((trial.point, trial.value) for trial in found.trials), strict=True)
         draw_trials(points, values, found.chosen, str(target), plot)
     if not json:
-        _print_trials(found, target)
+        mode = "deterministic" if found.deterministic else "sampled"
+        print(f"Trials on {target}, with {mode} actions")
+        print_trials(found.trials, found.chosen)
 
     trials = [{"point": t.point, "return": t.value, "failed": t.failed} for t in found.trials]
     report = {"env": str(target), "trials": trials, "chosen": found.chosen, "point": found.point}
@@ -134,18 +144,6 @@ def _target(policy: "ps.Policy", env: str | None, changes: Changes) -> "ps.Task"
     trained = ps.Task.from_json(policy.origin.get("env", {}))
     physics = bool(changes.variant or changes.scale)
     return changes.applied(trained.without(physics=physics, faults=bool(changes.fault)))
-
-
-def _print_trials(found: "ps.Adaptation", target: "ps.Task") -> None:
-    print(
-        f"Trials on {target}, with {'deterministic' if found.deterministic else 'sampled'} actions"
-    )
-    print("trial     return  point")
-    for trial in found.trials:
-        value = "failed" if trial.failed else f"{trial.value:.5g}"
-        marks = ["unadapted"] * (trial.number == 0) + ["chosen"] * (trial.number == found.chosen)
-        point = " ".join(f"{z:.2f}" for z in trial.point)
-        print(f"{trial.number:>5} {value:>10}  {point}  {', '.join(marks)}".rstrip())
 
 
 def _report(score: "ps.Score") -> dict[str, Any]:

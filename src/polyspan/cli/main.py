@@ -4,22 +4,26 @@ import atexit
 import gc
 import sys
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from pathlib import Path
 
 import tyro
 
 from polyspan import __version__
 from polyspan.cli.adapt import adapt, evaluate
+from polyspan.cli.export import export
 from polyspan.cli.study import study
 from polyspan.cli.tasks import tasks
 from polyspan.cli.train import train
+from polyspan.cli.trial import STEPS, trial
+from polyspan.cli.watch import watch
 from polyspan.compile_cache import use_compile_cache
 from polyspan.errors import PolyspanError
 from polyspan.settings import choose
 
 COMMANDS: dict[str, Callable[..., None]] = {
-    command.__name__: command for command in (train, adapt, evaluate, study, tasks)
+    command.__name__: command
+    for command in (train, adapt, evaluate, trial, study, watch, export, tasks)
 }
 ABOUT = "Train a subspace of policies once, then adapt to a changed system in a few episodes."
 
@@ -48,8 +52,11 @@ def _run(arguments: list[str]) -> None:
     if arguments == ["--version"]:
         print(f"polyspan {__version__}")
         return
-    if not arguments[0].startswith("-"):
-        arguments[0] = choose(arguments[0], COMMANDS, "command")
+    commands, program, about = COMMANDS, "polyspan", ABOUT
+    if _command(arguments, COMMANDS) == "trial":
+        commands, program, about = STEPS, "polyspan trial", str(trial.__doc__)
+        arguments = arguments[1:] or ["--help"]
+        _command(arguments, STEPS)
     if any(":" in word or word.lower().endswith(".toml") for word in arguments):
         sys.path.insert(0, str(Path.cwd()))  # where `module:Name` may be, as with `python -m`
     for output in (sys.stdout, sys.stderr):  # a pipe on Windows may lack "±"
@@ -57,9 +64,16 @@ def _run(arguments: list[str]) -> None:
     warnings.formatwarning = lambda message, *_, **__: f"note: {message}\n"
     use_compile_cache()
     tyro.extras.subcommand_cli_from_dict(
-        COMMANDS,
-        prog="polyspan",
-        description=ABOUT,
+        commands,
+        prog=program,
+        description=about,
         args=arguments,
         config=(tyro.conf.FlagCreatePairsOff,),
     )
+
+
+def _command(arguments: list[str], valid: Iterable[str]) -> str:
+    """Spell the first argument as the command that was meant."""
+    if not arguments[0].startswith("-"):
+        arguments[0] = choose(arguments[0], valid, "command")
+    return arguments[0]

@@ -3,8 +3,9 @@
 import json
 import math
 import tomllib
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 from tyro.conf import OmitArgPrefixes, UseAppendAction, arg
@@ -12,6 +13,7 @@ from tyro.conf import OmitArgPrefixes, UseAppendAction, arg
 from polyspan.errors import InputError
 
 if TYPE_CHECKING:
+    from polyspan.adaptation.trial import Trial
     from polyspan.envs.tasks import Task
 
 
@@ -20,6 +22,7 @@ def shown_as(metavar: str, **more: Any) -> Any:
     return arg(metavar=metavar, help_behavior_hint="", **more)
 
 
+PolicyPath = Annotated[Path, shown_as("POLICY")]
 Name = Annotated[str | None, shown_as("NAME")]
 Words = Annotated[tuple[tuple[str, ...], ...], UseAppendAction]  # `--x a b --x c`
 
@@ -62,6 +65,33 @@ def pairs(groups: Iterable[Iterable[str]]) -> dict[str, Any]:
     return table
 
 
+def nested(
+    dotted: Mapping[str, Any], spelled: Callable[[str], str], flags: Mapping[str, Any] | None = None
+) -> dict[str, Any]:
+    """`flags` and the `dotted` settings, with `algo.epochs` as `epochs` in the table `algo`.
+
+    `spelled` gives the top-level key that was meant. A plain value beside dotted ones is the
+    table's name, as in `algo=ppo algo.epochs=8`.
+    """
+    given: dict[str, dict[str, Any]] = {key: {"": value} for key, value in (flags or {}).items()}
+    for key, value in dotted.items():
+        head, dot, field = key.partition(".")
+        fields = given.setdefault(spelled(head), {})
+        if dot and not field:
+            raise InputError(f"expected a setting's name after {key!r}")
+        if field in fields:
+            raise InputError(f"{key} is given twice")
+        fields[field] = value
+    for head, fields in given.items():
+        if "" in fields and len(fields) > 1:
+            plain = fields.pop("")
+            for field, value in (plain if isinstance(plain, dict) else {"name": plain}).items():
+                if field in fields:
+                    raise InputError(f"{head}.{field} is given twice")
+                fields[field] = value
+    return {head: fields.get("", fields) for head, fields in given.items()}
+
+
 def _value(text: str) -> Any:
     """A TOML value, a number, or else the text itself."""
     if text.lower() in ("true", "false", "none"):
@@ -73,6 +103,26 @@ def _value(text: str) -> Any:
             return float(text)  # such as .5
         except ValueError:
             return text
+
+
+def check_new(path: Path) -> None:
+    if path.exists():
+        raise InputError(f"{path} already exists; choose another name")
+    path.parent.mkdir(parents=True, exist_ok=True)
+
+
+def outcome(trial: "Trial") -> str:
+    if trial.value is None:
+        return "failed" if trial.failed else "vetoed" if trial.vetoed else "waiting"
+    return f"{trial.value:.7g}"
+
+
+def print_trials(trials: Sequence["Trial"], chosen: int | None, heading: str = "return") -> None:
+    print(f"trial {heading:>10}  point")
+    for trial in trials:
+        marks = ["unadapted"] * (trial.number == 0) + ["chosen"] * (trial.number == chosen)
+        point = " ".join(f"{z:.2f}" for z in trial.point)
+        print(f"{trial.number:>5} {outcome(trial):>10}  {point}  {', '.join(marks)}".rstrip())
 
 
 def print_json(report: Mapping[str, Any] | list[Any]) -> None:

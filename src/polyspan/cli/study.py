@@ -8,8 +8,9 @@ from pathlib import Path
 from typing import Annotated, Any
 
 import polyspan as ps
-from polyspan.cli.options import Words, pairs, print_json, shown_as
+from polyspan.cli.options import Words, nested, pairs, print_json, shown_as
 from polyspan.errors import InputError, PolyspanError
+from polyspan.settings import choose
 
 Number = Annotated[int | None, shown_as("N")]
 Names = Annotated[Words, shown_as("NAME ...")]
@@ -52,11 +53,10 @@ def study(
         dry_run: List the jobs, and run none.
         json: Print the result as JSON.
     """
-    from polyspan.settings import with_valid_keys
     from polyspan.studies.findings import REPORT
     from polyspan.studies.plan import SHARED_KEYS, is_file
 
-    settings = with_valid_keys(_nested(pairs(set)), SHARED_KEYS, "study setting")
+    settings = nested(pairs(set), lambda key: choose(key, SHARED_KEYS, "study setting"))
     tests = _names(variants)
     flags: dict[str, Any] = dict(seeds=seeds, steps=steps, trials=trials, specialists=specialists)
     flags |= dict(methods=_names(methods), adaptations=_names(adaptations))
@@ -109,13 +109,3 @@ def _names(groups: tuple[tuple[str, ...], ...]) -> list[str] | None:
     """Names may be separated by spaces or by commas."""
     names = [name for words in groups for word in words for name in re.split(r",(?! )", word)]
     return list(filter(None, names)) if groups else None
-
-
-def _nested(settings: dict[str, Any]) -> dict[str, Any]:
-    """`algo.epochs` as the key `epochs` of the table `algo`."""
-    table = {key: value for key, value in settings.items() if "." not in key}
-    for key in [key for key in settings if "." in key]:
-        head, _, field = key.partition(".")
-        old = table.get(head, {})
-        table[head] = (old if isinstance(old, dict) else {"name": old}) | {field: settings[key]}
-    return table
