@@ -74,6 +74,7 @@ def test_a_file_saved_on_windows_reads_like_a_clean_one(tmp_path):
     for content, message in (
         ("steps = 5".encode("utf-16"), "UTF-8"),
         (b"steps: 5", "line 1"),
+        (b"", "is empty"),
         (b"#" * 2_000_000, "limit"),
     ):
         path.write_bytes(content)
