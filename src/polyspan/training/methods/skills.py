@@ -3,6 +3,8 @@
 Feeding z to the first layer is the same as giving that layer a bias for each anchor.
 """
 
+import math
+from abc import abstractmethod
 from dataclasses import dataclass
 from typing import Annotated, NamedTuple
 
@@ -54,12 +56,20 @@ class Skilled(Method):
 
 @dataclass(frozen=True, kw_only=True)
 class Rewarded(Skilled):
-    """Each reward loses β times the judge's error, so it pays to visit states that betray z."""
+    """Each reward gains β times the judge's lead over a blind guess.
+
+    It then pays to visit states that betray z. The error alone would make every bonus negative,
+    and it would pay to end the episode.
+    """
+
+    @property
+    @abstractmethod
+    def blind_error(self) -> float:
+        """The mean error of the best judge that sees nothing."""
 
     def bonus(self, model: Model, parameters: Parts, rollout: Rollout) -> Array:
-        return -self.beta * self.error(
-            model.run(parameters.judge, rollout.next_inputs), rollout.points
-        )
+        error = self.error(model.run(parameters.judge, rollout.next_inputs), rollout.points)
+        return self.beta * (self.blind_error - error)
 
     def penalty(self, model: Model, parameters: Parts, batch: Samples, outputs: Array) -> Loss:
         error = batch.mean(self.error(model.run(parameters.judge, batch.inputs), batch.points))
@@ -68,13 +78,17 @@ class Rewarded(Skilled):
 
 @dataclass(frozen=True, kw_only=True)
 class DIAYN(Rewarded):
-    """DIAYN+R: the task's reward plus β·log q(skill | state) (Eysenbach et al., 2019)."""
+    """DIAYN+R: the reward plus β·log(q(skill | state) / p(skill)) (Eysenbach et al., 2019)."""
 
     skills: Anchors = 5
 
     @property
     def domain(self) -> Domain:
         return Vertices(self.skills)
+
+    @property
+    def blind_error(self) -> float:
+        return math.log(self.skills)
 
     def error(self, guesses: Array, points: Array) -> Array:
         return -(points * jax.nn.log_softmax(guesses, axis=0)).sum(axis=0)
@@ -92,6 +106,10 @@ class Continuous(Skilled):
 @dataclass(frozen=True, kw_only=True)
 class DIAYNL2(Continuous, Rewarded):
     """DIAYN+R with a continuous skill and a regressor's squared error."""
+
+    @property
+    def blind_error(self) -> float:
+        return self.dimensions / 3  # the variance of a uniform number in [-1, 1]
 
 
 @dataclass(frozen=True, kw_only=True)
