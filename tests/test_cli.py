@@ -70,7 +70,7 @@ def test_adapt_and_evaluate_agree_with_the_library(run, polyspan, folder):
 @pytest.mark.parametrize(
     ("words", "message"),
     [
-        ("trian", "did you mean 'train'"),
+        ("traim", "did you mean 'train'"),
         ("train Pendulum-v9", "did you mean 'Pendulum-v1'.*valid: CartPole-v1"),
         ("train Pendulum-v1 --algo sac", "valid: reinforce, a2c"),
         ("train Pendulum-v1 --set algo.gamma=2", "at most 1"),

@@ -171,7 +171,7 @@ def test_the_ledger_lists_whole_episodes_in_order(seed, steps):
     skip = [False, True, False]
     ledger, open_, expected = Ledger(np.array(skip)), [[], [], []], []
     for chunk in zip(*(np.split(x, 4) for x in (rewards, ended, valid)), strict=True):
-        ledger.add(*chunk)
+        ledger.add(*chunk, stressed=np.zeros(chunk[0].shape[1], bool))
     for t, lane in zip(*np.nonzero(valid), strict=True):
         open_[lane].append(rewards[t, lane])
         if ended[t, lane]:

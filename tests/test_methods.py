@@ -39,23 +39,12 @@ def test_the_penalty_keeps_a_line_from_collapsing():
     assert cosine_penalty(held.actor) < 0.01 < 0.1 < cosine_penalty(free.actor)
 
 
-def test_span_anchors_are_one_policy_at_first_and_then_part():
-    metrics = ps.train(Cue, method="span", steps=4000, **SMALL).history.metrics
-    early = metrics["steps"] < 0.38 * 4000
-    assert (
-        metrics["weight_distance"][early].max() == metrics["behaviour_distance"][early].max() == 0
-    )
-    assert metrics["weight_distance"][-1] > 0.01
-
-
 def test_points_are_drawn_as_each_method_says():
-    def variance(method, progress=1):
-        return method.draw(np.random.default_rng(0), 100_000, progress)[0].var()
+    def variance(method):
+        return method.draw(np.random.default_rng(0), 100_000, 1)[0].var()
 
     assert variance(ps.LoP()) == pytest.approx(1 / 12, rel=0.02) == variance(ps.BoP())
     assert variance(ps.CoP(anchors=5)) == pytest.approx(4 / (25 * 6), rel=0.03)
-    assert variance(ps.Span()) == pytest.approx(3 / (16 * 2.2), rel=0.02)
-    assert variance(ps.Span(), progress=0.39) == 0
 
 
 def test_an_ensemble_member_learns_from_its_own_lanes_only(updates):
@@ -80,3 +69,10 @@ def test_skills_become_distinguishable_only_with_their_weight(method):
     assert errors[1] < 0.5 * errors[0]
     assert paid.behaviour_distance() > 0.1 > 10 * without.behaviour_distance()
     assert [len(part) for part in paid.actor.layers[0]] == [1, paid.domain.anchors]
+
+
+@pytest.mark.parametrize("method", [ps.DIAYN(), ps.DIAYNL2(dimensions=2)])
+def test_a_blind_judge_pays_nothing_on_average(method):
+    points = method.draw(np.random.default_rng(0), 100_000, 0)
+    errors = method.error(np.zeros_like(points), points)
+    assert method.blind_error == pytest.approx(float(errors.mean()), rel=0.01)

@@ -254,7 +254,7 @@ def test_choosing_the_point_can_neither_overrun_nor_lose_the_run(tmp_path):
     endless, broken = Late(), Late()
     endless.misbehave, broken.misbehave = lambda: setattr(endless, "length", 10**9), lambda: 1 / 0
     assert ps.train(endless, steps=1000, **SMALL).history.steps == endless.steps == 1000
-    with pytest.warns(UserWarning, match=r"centre.*ZeroDivisionError"):
+    with pytest.warns(UserWarning, match=r"first point.*ZeroDivisionError"):
         ps.train(broken, steps=1000, out=tmp_path, **SMALL)
     assert list(ps.load(tmp_path).point) == [0.25] * 4
 

@@ -26,7 +26,13 @@ if TYPE_CHECKING:
         WeakActuators,
     )
     from polyspan.envs.tasks import Task, task
-    from polyspan.errors import InputError, MissingExtraError, PolyspanError, SimulationError
+    from polyspan.errors import (
+        InputError,
+        Interrupted,
+        MissingExtraError,
+        PolyspanError,
+        SimulationError,
+    )
     from polyspan.policy.domains import Cube, Curve, Simplex, Vertices
     from polyspan.policy.export import export
     from polyspan.policy.history import History
@@ -59,7 +65,7 @@ _NAMES = {
     "envs.faults": "BiasedSensors DeadActuators DeadSensors DelayedActuators Distractors Fault "
     "NoisySensors WeakActuators",
     "envs.tasks": "Task task",
-    "errors": "InputError MissingExtraError PolyspanError SimulationError",
+    "errors": "InputError Interrupted MissingExtraError PolyspanError SimulationError",
     "policy.domains": "Cube Curve Simplex Vertices",
     "policy.export": "export",
     "policy.history": "History",

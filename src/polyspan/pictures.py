@@ -9,6 +9,7 @@ import numpy as np
 
 from polyspan.arrays import Array
 from polyspan.errors import InputError
+from polyspan.policy.history import History
 from polyspan.storage import write_atomically
 
 FAINT, STRONG, ACCENT = "#9ecae1", "#08519c", "#d94801"
@@ -21,9 +22,13 @@ def moving_average(values: Array, window: int) -> Array:
     return (sums[window:] - sums[:-window]) / window
 
 
-def draw_returns(returns: Array, window: int, title: str, path: Path) -> None:
+def draw_returns(history: History, window: int, title: str, path: Path) -> None:
     figure, axes = _figure(title, "episode")
-    episodes = np.arange(1, len(returns) + 1)
+    if (stressed := np.flatnonzero(history.stressed)).size:
+        dots = stressed + 1, history.returns[stressed]
+        axes.plot(*dots, ".", color="0.75", markersize=2, label="under stress")
+    plain = np.flatnonzero(history.stressed == 0)
+    episodes, returns = plain + 1, history.returns[plain]
     axes.plot(
         episodes,
         returns,
@@ -33,7 +38,7 @@ def draw_returns(returns: Array, window: int, title: str, path: Path) -> None:
         label="return",
     )
     axes.xaxis.get_major_locator().set_params(integer=True)
-    if not len(returns):
+    if not len(history.returns):
         axes.text(0.5, 0.5, "No whole episode ended.", ha="center", transform=axes.transAxes)
     if len(returns) >= window:
         label = f"moving average of {window}"

@@ -8,7 +8,16 @@ from pathlib import Path
 from typing import Annotated, Any
 
 import polyspan as ps
-from polyspan.cli.options import UNCHANGED, ChangeOptions, Name, Words, pairs, print_json, shown_as
+from polyspan.cli.options import (
+    UNCHANGED,
+    ChangeOptions,
+    Name,
+    Words,
+    nested,
+    pairs,
+    print_json,
+    shown_as,
+)
 from polyspan.errors import InputError
 
 Number = Annotated[float | None, shown_as("N")]
@@ -59,7 +68,7 @@ def train(
         algo=algo, method=method, steps=steps, episodes=episodes, seed=seed
     )
     flags |= dict(log_info=log_info or None)
-    settings = _with_overrides({k: v for k, v in flags.items() if v is not None}, pairs(set))
+    settings = nested(pairs(set), _setting_key, {k: v for k, v in flags.items() if v is not None})
     if resume and not out:
         raise InputError("--resume needs --out, the folder of the run")
     out = out or _free_folder(target.source)
@@ -103,23 +112,10 @@ def _interrupt(*_: object) -> None:
         raise KeyboardInterrupt
 
 
-def _with_overrides(settings: dict[str, Any], overrides: dict[str, Any]) -> dict[str, Any]:
-    from polyspan.training.config import setting_key
+def _setting_key(name: str) -> str:
+    from polyspan.training.config import setting_key  # which imports JAX
 
-    for key, value in overrides.items():
-        head, dot, field = key.partition(".")
-        head = setting_key(head)
-        if dot or head in ("algo", "method"):
-            table = settings.get(head, {})
-            table = table if isinstance(table, dict) else {"name": table}
-            if (field or "name") in table:
-                raise InputError(f"{key} is given twice")
-            settings[head] = table | {field or "name": value}
-        elif head in settings:
-            raise InputError(f"{key} is given twice")
-        else:
-            settings[head] = value
-    return settings
+    return setting_key(name)
 
 
 def _free_folder(env: str) -> Path:

@@ -49,7 +49,7 @@ class Distribution:
         distances = (samples[: self.amounts] - self.means(outputs)) * xp.exp(-log_stds)
         total = (-0.5 * distances**2 - log_stds - LOG_SQRT_TAU).sum(axis=0)
         if self.choices:
-            chosen = samples[self.amounts :, None] == np.arange(max(self.choices))[None, :, None]
+            chosen = self._one_hot(samples)
             total += xp.where(chosen, self._log_softmax(xp, outputs), 0).sum(axis=(0, 1))
         return total
 
@@ -70,9 +70,9 @@ class Distribution:
             total += (xp.exp(log_p) * (log_p - log_q)).sum(axis=(0, 1))
         return total
 
-    def overshoot(self, xp: Namespace, outputs: Array) -> Array:
-        """The squared distance by which the means lie outside the action bounds."""
-        outside = xp.maximum(xp.abs(self.means(outputs)) - 1, 0)
+    def overshoot(self, xp: Namespace, outputs: Array, share: float = 1) -> Array:
+        """The squared distance by which the means lie outside a `share` of the action bounds."""
+        outside = xp.maximum(xp.abs(self.means(outputs)) - share, 0)
         return (outside**2 * np.array(self.bounded, np.float32)[:, None]).sum(axis=0)
 
     def expected(self, xp: Namespace, outputs: Array) -> Array:
@@ -82,8 +82,17 @@ class Distribution:
         chances = xp.exp(self._log_softmax(xp, outputs)).reshape(-1, outputs.shape[1])
         return xp.concatenate([self.means(outputs), chances])
 
+    def surprise(self, outputs: Array, samples: Array) -> Array:
+        """How the samples differ from `expected`, with each choice one-hot."""
+        chosen = self._one_hot(samples).reshape(-1, samples.shape[1])
+        return np.concatenate([samples[: self.amounts], chosen]) - self.expected(np, outputs)
+
     def means(self, outputs: Array) -> Array:
         return outputs[: self.amounts]
+
+    def _one_hot(self, samples: Array) -> Array:
+        options = np.arange(max(self.choices, default=0))
+        return samples[self.amounts :, None] == options[None, :, None]
 
     def _log_stds(self, outputs: Array) -> Array:
         return outputs[self.size :]

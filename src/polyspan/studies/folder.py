@@ -10,13 +10,13 @@ from typing import Any
 import filelock
 
 from polyspan.errors import InputError
-from polyspan.storage import write_atomically
+from polyspan.storage import DRAFTS, write_atomically
 from polyspan.studies.jobs import Job
 from polyspan.studies.sources import digest
 from polyspan.studies.work.base import Result
 
 FORMAT = 1
-MARKER, LOCK, DRAFTS = "study.json", ".lock", ".*.part"
+MARKER, LOCK = "study.json", ".lock"
 
 
 class StudyFolder:

@@ -16,7 +16,7 @@ from polyspan.policy.policy import Policy
 from polyspan.training.state import State
 
 FORMAT = 1
-EPISODE_COLUMNS = ("returns", "lengths", "ended_at")
+EPISODE_COLUMNS = ("returns", "lengths", "ended_at", "stressed")
 # A copy must wait for the critic's update, unless the loop has just done so for its metrics.
 COPY_SECONDS, COPY_SECONDS_AFTER_METRICS = 10.0, 1.0
 

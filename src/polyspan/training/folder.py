@@ -71,16 +71,14 @@ class RunFolder:
     def finish(self, policy: Policy) -> None:
         history, named = policy.history, policy.origin["settings"]
         assert history is not None
-        episodes = zip(history.ended_at, history.returns, history.lengths, strict=True)
-        lines = [
-            "steps,return,length",
-            *(f"{at},{total:.9g},{length}" for at, total, length in episodes),
-        ]
+        columns = history.ended_at, history.returns, history.lengths, history.stressed
+        rows = ("{},{:.9g},{},{}".format(*row) for row in zip(*columns, strict=True))
+        lines = ["steps,return,length,stressed", *rows]
         write_atomically(self.path / "episodes.csv", "\n".join([*lines, ""]).encode())
         title = (
             f"{policy.origin['env']['name']}: {named['algo']['name']}, {named['method']['name']}"
         )
-        draw_returns(history.returns, named["smoothing"], title, self.path / "returns.png")
+        draw_returns(history, named["smoothing"], title, self.path / "returns.png")
         checkpoint.write(self.path / HISTORY, policy, {})
         policy.save(self.path / FILE_NAME)  # last, since it marks the run as finished
         (self.path / CHECKPOINT).unlink(missing_ok=True)

@@ -1,15 +1,18 @@
 """Choosing the point at which an unadapted policy acts.
 
 It is the best of a few points on the training environment. The episodes that find it are paid
-for out of the training budget.
+for out of the training budget. Their returns stay in the policy's origin, where they tell a
+later search which members are worth a trial and how noisy a return is.
 """
 
 import math
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
 
+from polyspan.arrays import Array
 from polyspan.envs.batch import Batch
 from polyspan.envs.episodes import run_episodes
 from polyspan.policy.policy import Policy
@@ -19,6 +22,7 @@ from polyspan.training.config import Settings
 SHARE = 0.03  # of the budget, at most
 MOST_EPISODES = 72
 MOST_POINTS = 9
+SURE = 2  # standard errors
 
 
 class Allotment(NamedTuple):
@@ -53,6 +57,16 @@ def at_home(
     starts = reset_seeds(seed, "home", allotment.episodes // points.shape[1])
     seeds, at = np.repeat(starts, points.shape[1]).tolist(), np.tile(points, len(starts))
     results = run_episodes(batch, policy, seeds, points=at, sample=sample, cut_at=allotment.length)
-    means = np.reshape([episode.total for episode in results], (len(starts), -1)).mean(axis=0)
-    best = np.nan_to_num(means, nan=-np.inf).argmax()  # the centre comes first, and wins a tie
-    return policy.at(points[:, best]), sum(episode.length for episode in results)
+    returns = np.reshape([episode.total for episode in results], (len(starts), -1))
+    sound = np.isfinite(returns).all(axis=0)
+    tried = {"points": points.T[sound].tolist(), "returns": returns.T[sound].tolist()}
+    policy = replace(policy.at(points[:, _best(returns)]), origin={**policy.origin, "home": tried})
+    return policy, sum(episode.length for episode in results)
+
+
+def _best(returns: Array) -> int:
+    """The best column, or the first if its lead over that may well be luck."""
+    best = int(np.nan_to_num(returns.mean(axis=0), nan=-np.inf).argmax())
+    leads = returns[:, best] - returns[:, 0]
+    unsure = len(leads) > 1 and leads.mean() <= SURE * leads.std(ddof=1) / math.sqrt(len(leads))
+    return 0 if unsure else best

@@ -57,6 +57,9 @@ class Learner:
         )
         self._metrics = estimated | fitted
 
+    def restart(self) -> None:
+        self.fit = Fit.start(self.model, self.fit.parameters)
+
     def metrics(self) -> dict[str, float]:
         """Those of the last update. This waits for it to finish."""
         return {k: float(v) for k, v in (self._metrics | self._critic.result()[1]).items()}

@@ -1,11 +1,11 @@
 """The training loop: collect, update, account, until the budget is spent."""
 
+import math
 import time
 import warnings
 from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
-from statistics import fmean
 from typing import Any, Protocol
 
 import jax
@@ -33,6 +33,7 @@ from polyspan.training.ledger import Ledger
 from polyspan.training.logs import Row
 from polyspan.training.model import Model
 from polyspan.training.networks import Builder
+from polyspan.training.responses import Responses
 from polyspan.training.rollout import Allowance, Rollout
 from polyspan.training.state import capture, restore
 
@@ -59,6 +60,7 @@ class Training:
         "normaliser",
         "collector",
         "ledger",
+        "responses",
         "shuffling",
         "progress",
         "next_row",
@@ -90,6 +92,7 @@ class Training:
         purpose = f"training from {checkpoint.history.steps}" if checkpoint else "training"
         self.collector = self._collector(reset_seeds(seed, purpose, settings.algo.num_envs))
         self.ledger = Ledger(self.collector.head_starts > 0)
+        self.responses = Responses(features, distribution)
         self.shuffling = stream(seed, "minibatches")
         budget = settings.steps or settings.episodes or 0
         self.target = budget - home.allot(settings, batch, ()).cost
@@ -115,6 +118,11 @@ class Training:
             for watcher in watchers:
                 watcher.advance(self.spent)
             logged = self.progress * ROWS >= self.next_row
+            if logged:
+                sample = _sample(rollout)
+                self.responses.add(
+                    sample.next_inputs - sample.inputs, sample.outputs, sample.actions
+                )
             if measured := logged or callback is not None:
                 policy = self._policy(acted_with, rollout)
                 row = self._row(policy, rate)
@@ -143,7 +151,9 @@ class Training:
             rate *= min(1, left.steps / min(self.target, rollout.valid.size))
         self.learner.update(rollout, rate, self.shuffling)
         self._account(rollout, np.asarray(raw), actor)
-        self.progress = min(1.0, self.spent / self.target)
+        before, self.progress = self.progress, min(1.0, self.spent / self.target)
+        if before < self.model.method.restart <= self.progress:
+            self.learner.restart()
         return rollout, rate
 
     def _resume(self, checkpoint: Checkpoint) -> None:
@@ -177,7 +187,7 @@ class Training:
                 f"{self.task} gave a NaN or an infinity between the steps {self.steps:,} and "
                 f"{self.steps + valid.sum():,} of training"
             )
-        self.ledger.add(rewards, terminated | truncated, valid)
+        self.ledger.add(rewards, terminated | truncated, valid, self.collector.stressed)
         if self.moments:
             self.moments.add(inputs if valid.all() else inputs[:, valid.ravel()])
             self.normaliser = self.moments.normaliser()
@@ -186,22 +196,21 @@ class Training:
         """The policy after an update, with the `normaliser` that the update's inputs had."""
         actor, domain = jax.tree.map(np.array, self.learner.actor), self.model.method.domain
         check_weights(actor, self.steps)
-        steps, lanes = np.nonzero(np.asarray(rollout.valid))
-        some = np.linspace(0, len(steps) - 1, min(PROBES, len(steps))).astype(int)
-        probes = np.asarray(rollout.inputs)[steps[some], :, lanes[some]].T
         spaces = self.batch.observation_space, self.batch.action_space
-        return Policy(
+        probes = _sample(rollout).inputs
+        policy = Policy(
             actor, self.model.activation, normaliser, *spaces, domain, domain.centre, probes
         )
+        return self.model.method.finished(policy, self.responses)
 
     def _row(self, policy: Policy, rate: float) -> Row:
-        ledger, recent = self.ledger, slice(-self.settings.smoothing, None)
+        mean_return, mean_length = self.ledger.recent(self.settings.smoothing)
         return {
             "steps": self.steps,
-            "episodes": len(ledger.returns),
+            "episodes": len(self.ledger.returns),
             "seconds": time.perf_counter() - self.began,
-            "return": float(np.mean(ledger.returns[recent] or [np.nan])),
-            "length": float(np.mean(ledger.lengths[recent] or [np.nan])),
+            "return": mean_return,
+            "length": mean_length,
             "learning_rate": rate,
             **self.learner.metrics(),
             "weight_distance": policy.weight_distance(),
@@ -220,7 +229,7 @@ class Training:
         try:
             return home.at_home(policy, batch, allotment, self.settings.seed, sample)
         except Exception as error:  # whatever broke, it must not cost the finished training
-            message = f"The policy acts at its centre, since trying other points failed: {error!r}"
+            message = f"The policy keeps its first point, since trying others failed: {error!r}"
             warnings.warn(message, stacklevel=1)
             return policy, 0
 
@@ -228,8 +237,18 @@ class Training:
         """`policy` with its origin and the history so far."""
         metrics = {name: np.array([row[name] for row in self.rows]) for name in self.rows[0]}
         episodes = (np.array(getattr(self.ledger, name)) for name in EPISODE_COLUMNS)
-        seconds, origin = time.perf_counter() - self.began, {**self.origin, **marks}
-        if recent := self.ledger.returns[-self.settings.smoothing :]:
-            origin["training_return"] = fmean(recent)
+        seconds, origin = (
+            time.perf_counter() - self.began,
+            {**self.origin, **policy.origin, **marks},
+        )
+        if not math.isnan(recent := self.ledger.recent(self.settings.smoothing)[0]):
+            origin["training_return"] = recent
         history = History(self.steps + extra_steps, seconds, metrics, *episodes)
         return replace(policy, origin=origin, history=history)
+
+
+def _sample(rollout: Rollout) -> Rollout:
+    """Some of the valid transitions, evenly spaced, as columns."""
+    steps, lanes = np.nonzero(np.asarray(rollout.valid))
+    some = np.linspace(0, len(steps) - 1, min(PROBES, len(steps))).astype(int)
+    return Rollout(*(np.asarray(part)[steps[some], ..., lanes[some]].T for part in rollout))

@@ -14,7 +14,7 @@ class Rollout(NamedTuple):
     next_inputs: Array  # the true next observation, even where the episode ended
     points: Array
     outputs: Array  # of the policy that acted
-    actions: Array  # raw samples, before they were clipped to the space
+    actions: Array  # raw samples, before any stress and before they were clipped to the space
     rewards: Array
     terminated: Array
     truncated: Array

@@ -11,6 +11,7 @@ from polyspan.policy.network import Actor
 from polyspan.policy.normaliser import Normaliser
 from polyspan.training.model import Model
 from polyspan.training.rollout import Allowance, Rollout
+from polyspan.training.stress import Stress
 
 
 class Collector(ABC):
@@ -26,6 +27,7 @@ class Collector(ABC):
         self.model, self.rng, self.head_starts = model, rng, head_starts
         self.lanes = model.algo.num_envs
         self.whole_episodes = not model.algo.rollout_steps
+        self.stressed = np.zeros(self.lanes, bool)  # the lanes, in the last rollout
 
     @abstractmethod
     def collect(
@@ -44,6 +46,13 @@ class Collector(ABC):
         """A new point for every lane, shared within each group."""
         groups = self.model.groups or self.lanes
         return self.draw_points(groups, progress).repeat(self.lanes // groups, axis=1)
+
+    def draw_stress(self, points: Array) -> Stress | None:
+        """That of a rollout at `points`, if the method has any."""
+        if (levels := self.model.method.stress_levels(points)) is None:
+            return None
+        self.stressed = levels > 0
+        return Stress.draw(self.rng, self.model.distribution, levels)
 
 
 def check_weights(weights: object, steps: int) -> None:

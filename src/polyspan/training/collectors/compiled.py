@@ -21,6 +21,7 @@ from polyspan.training.compiling import compiled
 from polyspan.training.model import Model
 from polyspan.training.packing import pack, unpack
 from polyspan.training.rollout import Allowance, Rollout
+from polyspan.training.stress import Stress
 
 
 class Lanes(NamedTuple):
@@ -30,11 +31,13 @@ class Lanes(NamedTuple):
 
 
 class Draws(NamedTuple):
-    """For each step: its action noise, and how a new episode would begin after it."""
+    """For each step its action noise, and how a new episode would begin after it; any stress."""
 
     noise: Array
     starts: Array
     points: Array | None
+    stress: Stress | None
+    slips: Array
 
 
 class Loop(NamedTuple):
@@ -72,9 +75,10 @@ class CompiledCollector(Collector):
         else:
             points = self.draw_points(steps * self.lanes, progress)
             points = points.reshape(-1, steps, self.lanes).swapaxes(0, 1)
-        draws = Draws(
-            model.distribution.noise(self.rng, steps, self.lanes), self._starts(steps), points
-        )
+        noise, starts = model.distribution.noise(self.rng, steps, self.lanes), self._starts(steps)
+        stress = self.draw_stress(self.now.points)
+        slips = stress.slips(self.rng, model.distribution, steps) if stress else None
+        draws = Draws(noise, starts, points, stress, slips)
         frozen = Normaliser(*(np.float32(part) for part in normaliser))
         allowed = np.minimum(left, 2**31 - 1).astype(np.int32)
         self.now, rollout, observations = roll_out(
@@ -111,8 +115,10 @@ def roll_out(
         points = held_points if draws.points is None else lanes.points
         observations = task.observe(jnp, lanes.state)
         outputs = act(normaliser(jnp, observations), points)
-        actions = model.distribution.sample(jnp, outputs, draws.noise[t])
-        forces = decode(jnp, actions).astype(actions.dtype)
+        driven = actions = model.distribution.sample(jnp, outputs, draws.noise[t])
+        if draws.stress:
+            driven = draws.stress.drive(jnp, model.distribution, actions, draws.slips[t])
+        forces = decode(jnp, driven).astype(actions.dtype)
         state, rewards, terminated = task.step(jnp, lanes.state, forces, factors)
         truncated = lanes.age + 1 >= task.limit
         ended = terminated | truncated

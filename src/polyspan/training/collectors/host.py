@@ -1,6 +1,7 @@
 """Collecting from a batch that is stepped on the host, with the actor in NumPy."""
 
 from collections.abc import Callable
+from functools import partial
 
 import jax
 import numpy as np
@@ -58,16 +59,21 @@ class HostCollector(Collector):
         if self.whole_episodes and self.batch.in_lockstep and self.started:
             # Lanes that ended early have run on, and only a seeded reset stops them.
             self.started, self.seeds = False, self.rng.integers(2**31, size=self.lanes).tolist()
-        act = model.acting(np, actor, self.points)
+        act, stress = model.acting(np, actor, self.points), self.draw_stress(self.points)
         records: list[Rollout] = []
         episodes, self.infos = 0, Infos()
         while active.any() and (self.whole_episodes or len(records) < self.padded_to):
-            if len(records) % NOISE_BLOCK == 0:
+            if (t := len(records) % NOISE_BLOCK) == 0:
                 check_episode_length(self.batch, self.ages.max(where=~self.ended, initial=0))
                 noise = model.distribution.noise(self.rng, NOISE_BLOCK, self.lanes)
+                if stress:
+                    slips = stress.slips(self.rng, model.distribution, NOISE_BLOCK)
             if not self.started or (self.ended & active).any():
                 self._begin_episodes(active, progress)
-            records.append(self._step(act, normaliser, noise[len(records) % NOISE_BLOCK], active))
+            drive = (
+                partial(stress.drive, np, model.distribution, slips=slips[t]) if stress else None
+            )
+            records.append(self._step(act, drive, normaliser, noise[t], active))
             if self.whole_episodes:
                 active = active & ~self.ended
             elif (episodes := episodes + int(self.ended.sum())) >= left.episodes:
@@ -98,6 +104,7 @@ class HostCollector(Collector):
     def _step(
         self,
         act: Callable[[Array, Array], Array],
+        drive: Callable[[Array], Array] | None,
         normaliser: Normaliser,
         noise: Array,
         active: Array,
@@ -106,7 +113,7 @@ class HostCollector(Collector):
         raw = self.encode(self.observations)
         outputs = act(normaliser(np, raw), self.points)
         actions = model.distribution.sample(np, outputs, noise)
-        step = self.batch.step(self.decode(np, actions), active)
+        step = self.batch.step(self.decode(np, drive(actions) if drive else actions), active)
         self.ages += step.valid
         if (broken := step.broken()).any():
             lane = broken.argmax()

@@ -10,10 +10,12 @@ from polyspan.arrays import Array
 from polyspan.policy.distribution import Distribution
 from polyspan.policy.domains import Domain
 from polyspan.policy.network import Actor
+from polyspan.policy.policy import Policy
 from polyspan.settings import Checked, Range
 from polyspan.training.algorithms.base import Loss
 from polyspan.training.model import Model
 from polyspan.training.networks import Builder
+from polyspan.training.responses import Responses
 from polyspan.training.rollout import Rollout, Samples
 
 Anchors = Annotated[int, Range(2, 64)]
@@ -29,6 +31,11 @@ class Method(Checked, ABC):
     @abstractmethod
     def domain(self) -> Domain:
         """The points, and how they mix the anchors."""
+
+    @property
+    def restart(self) -> float:
+        """The progress at which the actor's optimiser forgets its moments, if above 0."""
+        return 0.0
 
     def refusal(self, distribution: Distribution) -> str | None:
         """Why the method cannot train these actions, if it cannot."""
@@ -54,6 +61,10 @@ class Method(Checked, ABC):
         """Points to train at, as columns. `progress` goes from 0 to 1."""
         return self.domain.draw(rng, count)
 
+    def stress_levels(self, points: Array) -> Array | None:
+        """How flawed the actuators are in each lane, whose group holds that point."""
+        return None
+
     def bonus(self, model: Model, parameters: Any, rollout: Rollout) -> Array | None:
         """What to add to each reward. The rollout is flat, with a column for each sample."""
         return None
@@ -61,3 +72,7 @@ class Method(Checked, ABC):
     def penalty(self, model: Model, parameters: Any, batch: Samples, outputs: Array) -> Loss:
         """What to add to the actor's loss."""
         return 0.0, {}
+
+    def finished(self, policy: Policy, responses: Responses) -> Policy:
+        """The last word on the anchors, and on the point that the choice of one starts from."""
+        return policy
