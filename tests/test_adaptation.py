@@ -19,7 +19,7 @@ def line():
 
 
 def searched(policy, score, episodes=5, **options):
-    search = ps.Search(policy, episodes, **options)
+    search = ps.Search(policy, episodes, **{"strategy": "grid"} | options)
     while not search.done:
         trial = search.ask()
         value = score(trial)

@@ -53,7 +53,7 @@ def trial(tmp_path, monkeypatch, capsys):
         printed = capsys.readouterr().out
         return json.loads(printed) if "--json" in words else printed
 
-    run("start", SAMPLE, "rig", "--episodes", 3)
+    run("start", SAMPLE, "rig", "--episodes", 3, "--strategy", "grid")
     return run
 
 
@@ -77,7 +77,7 @@ def test_a_veto_costs_nothing_and_its_point_never_comes_again(domain, strategy):
 
 
 def test_a_veto_bars_earlier_results_and_the_grid_shares_out_the_repeats():
-    search = ps.Search(over(ps.Vertices(3)), 7)
+    search = ps.Search(over(ps.Vertices(3)), 7, strategy="grid")
     while not search.done:
         asked = search.ask()
         search.veto(asked) if asked.number == 3 else search.tell(asked, 9 - asked.point.argmax())

@@ -13,7 +13,7 @@ if TYPE_CHECKING:
     from polyspan.adaptation.monitor import Monitor
     from polyspan.adaptation.running import Adaptation, Score, adapt, evaluate
     from polyspan.adaptation.search import Search, SearchWarning
-    from polyspan.adaptation.strategies import Grid, Random, Strategy
+    from polyspan.adaptation.strategies import Bayes, Cautious, Grid, Random, Strategy
     from polyspan.adaptation.trial import Trial
     from polyspan.envs.faults import (
         BiasedSensors,
@@ -60,7 +60,7 @@ _NAMES = {
     "adaptation.monitor": "Monitor",
     "adaptation.running": "Adaptation Score adapt evaluate",
     "adaptation.search": "Search SearchWarning",
-    "adaptation.strategies": "Grid Random Strategy",
+    "adaptation.strategies": "Bayes Cautious Grid Random Strategy",
     "adaptation.trial": "Trial",
     "envs.faults": "BiasedSensors DeadActuators DeadSensors DelayedActuators Distractors Fault "
     "NoisySensors WeakActuators",

@@ -15,13 +15,8 @@ from typing import Annotated, Any, Self
 import numpy as np
 
 from polyspan.adaptation.folder import Snapshot, TrialFolder
-from polyspan.adaptation.strategies import (
-    DEFAULT_STRATEGY,
-    STRATEGIES,
-    Strategy,
-    allowed,
-    point_scores,
-)
+from polyspan.adaptation.strategies import DEFAULT_STRATEGY, STRATEGIES, Strategy
+from polyspan.adaptation.strategies.base import allowed, point_scores, sound
 from polyspan.adaptation.trial import Trial, result_of
 from polyspan.errors import InputError, SimulationError
 from polyspan.policy.policy import Policy, as_policy
@@ -131,8 +126,7 @@ class Search:
         """The policy at the best point so far. One that ever failed or was vetoed never wins."""
         if not self.history:
             return self.policy
-        sound = self._sound()
-        winner = self.strategy.choose(sound) if sound else None
+        winner = self._winner()
         if winner is None:
             vetoed = " or was vetoed" if len(self.history) > self._told else ""
             raise SimulationError(f"every point failed{vetoed} in the {self._told} trials told")
@@ -190,7 +184,7 @@ class Search:
     def _propose(self) -> None:
         seen, left = len(self._trials), self.episodes - self._told
         rng = stream(self.seed, "search", seen)
-        points = self.strategy.propose(self.policy, self._as_returns(), seen + left, rng)
+        points = self.strategy.propose(self.policy, self._shown(), seen + left, rng)
         if np.ndim(points) != 2 or not np.size(points):
             raise InputError("a strategy must propose a matrix with a column for each point")
         repeats = Counter(trial.point.tobytes() for trial in self._trials)
@@ -216,18 +210,21 @@ class Search:
             if not self._clear_gain():
                 self.note(NO_GAIN)
 
-    def _as_returns(self) -> list[Trial]:
-        if not self.minimise:
-            return list(self.history)
-        return [t if t.value is None else replace(t, value=-t.value) for t in self.history]
+    def _shown(self) -> list[Trial]:
+        """The history as a strategy sees it."""
+        sign = -1 if self.minimise else 1
+        return [
+            replace(t, value=t.value and sign * t.value, shared_start=self.shared_starts)
+            for t in self.history
+        ]
 
-    def _sound(self) -> list[Trial]:
-        barred = {t.point.tobytes() for t in self._trials if t.failed or t.vetoed}
-        return [trial for trial in self._as_returns() if trial.point.tobytes() not in barred]
+    def _winner(self) -> Trial | None:
+        trials = sound(self._shown())
+        return self.strategy.choose(trials) if trials else None
 
     def _clear_gain(self) -> bool:
-        scores = point_scores(self._sound())
-        if not scores:
+        scores, winner = point_scores(sound(self._shown())), self._winner()
+        if winner is None or np.array_equal(winner.point, self.policy.point):
             return False
         first = next(iter(scores))
         if first.number:  # the unadapted policy failed or was vetoed, and another did not

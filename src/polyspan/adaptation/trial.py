@@ -24,6 +24,7 @@ class Trial:
     value: float | None = None  # the return or cost that was told
     failed: bool = False
     vetoed: bool = False  # refused and never run, so it has no value
+    shared_start: bool = False  # for a strategy: whether equal `repeat`s surely started alike
 
     @property
     def point(self) -> Array:

@@ -48,7 +48,7 @@ def adapt(
         plot: A new .png, .svg or .pdf file for a picture of return against point.
         score: Fresh episodes on which to score the policy before and after, N each. The default
             is 50 on a built-in task, and 0 on your own environment.
-        strategy: grid (the default), random, or module:Object.
+        strategy: bayes (the default), cautious, grid, random, or module:Object.
         seed: Fixes the start states.
         sample: Draw the actions, and do not take the likeliest.
         num_envs: How many instances of your environment to open. The default is one.
@@ -58,7 +58,7 @@ def adapt(
     from polyspan.pictures import check_format, draw_trials
 
     unadapted = ps.load(policy)
-    target = _target(unadapted, env, changes)
+    target = tested_task(unadapted, env, changes)
     score = checked("score", score, Annotated[int, Range(0, 1_000_000)] | None)
     if plot:
         check_format(plot)
@@ -128,7 +128,7 @@ def evaluate(
         json: Print the result as JSON.
     """
     loaded = ps.load(policy)
-    target = _target(loaded, env, changes)
+    target = tested_task(loaded, env, changes)
     score = ps.evaluate(loaded, target, episodes, seed=seed, sample=sample, num_envs=num_envs)
     if json:
         print_json({"env": str(target), "point": loaded.point, **_report(score)})
@@ -138,7 +138,7 @@ def evaluate(
             print(f"This policy was adapted to {adapted_to}.")
 
 
-def _target(policy: "ps.Policy", env: str | None, changes: Changes) -> "ps.Task":
+def tested_task(policy: "ps.Policy", env: str | None, changes: Changes) -> "ps.Task":
     if env is not None:
         return changes.applied(env)
     trained = ps.Task.from_json(policy.origin.get("env", {}))

@@ -39,7 +39,7 @@ def study(
     Args:
         env: A built-in task, any environment together with --variants, or a study file.
         methods: Names, module:Object, or labels in the file. The default is all that apply.
-        adaptations: Uses of the K episodes: a search strategy (grid by default), none, finetune.
+        adaptations: Uses of the K episodes: a search strategy (bayes by default), none, finetune.
         variants: Some of a built-in task's variants, or module:Object for a list of your own.
         only: Run only these tasks of the file.
         seeds: How many times each method is trained. The default is 5.

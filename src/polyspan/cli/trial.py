@@ -44,7 +44,7 @@ def start(
         policy: A policy file or a run folder. The search keeps a copy.
         folder: A new folder for the search.
         episodes: How many trials to run. The first is the unadapted policy.
-        strategy: grid (the default), random, or module:Object.
+        strategy: bayes (the default), cautious, grid, random, or module:Object.
         seed: For a strategy that draws points.
         minimise: You will tell costs, of which the lowest is best.
         shared_starts: You will begin trials that have the same start number in the same state.

@@ -4,7 +4,7 @@ from pathlib import Path
 from typing import Annotated
 
 import polyspan as ps
-from polyspan.cli.adapt import Env, _target
+from polyspan.cli.adapt import Env, tested_task
 from polyspan.cli.options import (
     UNCHANGED,
     ChangeOptions,
@@ -43,7 +43,7 @@ def watch(
         json: Print the result as JSON.
     """
     loaded = ps.load(policy)
-    target = _target(loaded, env, changes)
+    target = tested_task(loaded, env, changes)
     check_new(out)
     shown = {"before": ps.load(before), "after": loaded} if before else {"policy": loaded}
     episodes = ps.watch(

@@ -64,6 +64,10 @@ class Domain(Checked, ABC):
         """The points that `spread` prefers to equally distant random ones."""
         return self.corners()
 
+    def towards(self, point: Array, shares: Array) -> Array:
+        """The points that lie these `shares` of the way from the column `point` to each corner."""
+        return np.hstack([point + share * (self.corners() - point) for share in shares])
+
     def checked(self, point: object) -> Array:
         """A user's point as a vector. It may lie outside the hull of the anchors."""
         try:
@@ -107,6 +111,9 @@ class Vertices(Domain):
 
     def draw(self, rng: np.random.Generator, count: int) -> Array:
         return self.corners()[:, rng.integers(self.anchors, size=count)]
+
+    def towards(self, point: Array, shares: Array) -> Array:
+        return self.corners()  # nothing lies between them
 
 
 @dataclass(frozen=True)

@@ -1,6 +1,5 @@
 """A subspace of policies, standing at one of its points."""
 
-import itertools
 import os
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
@@ -84,24 +83,33 @@ class Policy:
         """The weights at each column of `points`."""
         return self.actor.at(self.domain.mix(np, points).astype(np.float32))
 
-    def behaviour_distance(self) -> float:
-        """How differently the far ends of the subspace act on states met in training.
+    def behaviour_distances(self, points: Array, others: Array) -> Array:
+        """How differently each of `points` acts from each of `others`, on states met in training.
 
-        It is the mean, over pairs of ends and parts of the action, of an amount's difference as
-        a share of its range, or of a choice's total variation distance: 0 is alike, 1 opposite.
+        It is the mean, over the parts of the action, of an amount's difference as a share of its
+        range, or of a choice's total variation distance: 0 is alike, and 1 is opposite.
         """
-        ends, distribution = self.domain.corners(), self.decoder.distribution
-        count = self.probes.shape[1]
-        if ends.shape[1] < 2 or not count:
+        ours, theirs = self._behaviours(points), self._behaviours(others)
+        totals = np.array([np.abs(theirs - each).sum(axis=(1, 2)) for each in ours])
+        return totals / (2 * max(1, self.probes.shape[1]) * self.action_space.width)
+
+    def behaviour_distance(self) -> float:
+        """The mean of `behaviour_distances` between the far ends of the subspace."""
+        ends = self.domain.corners()
+        if (count := ends.shape[1]) < 2:
             return 0.0
-        inputs = np.tile(self.probes, ends.shape[1])
-        outputs = self.members(ends).outputs(np, self.activation, inputs)
+        return float(self.behaviour_distances(ends, ends).sum() / (count * (count - 1)))
+
+    def _behaviours(self, points: Array) -> Array:
+        """The expected actions on the probes: (points, rows, probes)."""
+        distribution, count = self.decoder.distribution, points.shape[1]
+        if not self.probes.size:
+            return np.zeros((count, 0, 0))
+        outputs = self.members(points).outputs(np, self.activation, np.tile(self.probes, count))
         expected = distribution.expected(np, outputs)
         bounded = np.flatnonzero(distribution.bounded)
         expected[bounded] = expected[bounded].clip(-1, 1)
-        pairs = itertools.combinations(np.split(expected, ends.shape[1], axis=1), 2)
-        total = np.mean([np.abs(one - other).sum() for one, other in pairs])
-        return float(total / (2 * count * self.action_space.width))
+        return np.array(np.split(expected, count, axis=1))
 
     def weight_distance(self) -> float:
         """The mean distance between two anchors' parameters, relative to an anchor's norm."""

@@ -4,7 +4,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
-from polyspan.adaptation.strategies import STRATEGIES, Strategy
+from polyspan.adaptation.strategies import DEFAULT_STRATEGY, STRATEGIES, Strategy
 from polyspan.errors import InputError
 from polyspan.settings import build, choose, with_valid_keys
 from polyspan.studies.naming import by_name, inside, listed
@@ -35,7 +35,7 @@ def methods_of(given: Any) -> dict[str, Entry]:
 
 
 def adaptations_of(given: Any) -> dict[str, Use]:
-    return _labelled("grid" if given is None else given, "adaptation", _use)
+    return _labelled(DEFAULT_STRATEGY if given is None else given, "adaptation", _use)
 
 
 def use_table(use: Use) -> dict[str, Any]:

@@ -1,4 +1,4 @@
-"""Search strategies: which points to try, and which to keep."""
+"""What a strategy must say, and what strategies share."""
 
 import itertools
 from abc import ABC, abstractmethod
@@ -12,10 +12,7 @@ from polyspan.adaptation.trial import Trial
 from polyspan.arrays import Array
 from polyspan.errors import InputError
 from polyspan.policy.policy import Policy
-from polyspan.settings import Checked, Registry
-
-DEFAULT_STRATEGY = "grid"
-CANDIDATES = 4096  # enough random points to meet every member of the largest ensemble
+from polyspan.settings import Checked
 
 
 @dataclass(frozen=True)
@@ -62,32 +59,12 @@ def allowed(points: Array, trials: Sequence[Trial]) -> Array:
     return points[:, kept]
 
 
-@dataclass(frozen=True)
-class Grid(Strategy):
-    """As published: one episode at each of some evenly spread points."""
-
-    def propose(
-        self, policy: Policy, trials: Sequence[Trial], episodes: int, rng: np.random.Generator
-    ) -> Array:
-        if not any(trial.vetoed for trial in trials):
-            return policy.domain.spread_from(policy.point, episodes)[:, len(trials) :]
-        # The grid is used up, so fill its widest gap, or else repeat the least tried member.
-        finer = allowed(policy.domain.spread(2 * len(trials) + policy.domain.anchors), trials)
-        distances = np.array([np.abs(finer - t.point[:, None]).sum(axis=0) for t in trials])
-        return finer[:, np.lexsort((-distances.min(axis=0), (distances == 0).sum(axis=0)))[:1]]
+def sound(trials: Sequence[Trial]) -> list[Trial]:
+    """The told trials at points that never failed and were never vetoed."""
+    barred = {trial.point.tobytes() for trial in trials if trial.failed or trial.vetoed}
+    return [trial for trial in trials if trial.point.tobytes() not in barred]
 
 
-@dataclass(frozen=True)
-class Random(Strategy):
-    """Uniformly random points."""
-
-    def propose(
-        self, policy: Policy, trials: Sequence[Trial], episodes: int, rng: np.random.Generator
-    ) -> Array:
-        count = episodes - len(trials)
-        if not any(trial.vetoed for trial in trials):
-            return policy.domain.draw(rng, count)
-        return allowed(policy.domain.draw(rng, CANDIDATES), trials)[:, :count]
-
-
-STRATEGIES: Registry[Strategy] = Registry("strategy", Strategy, {"grid": Grid, "random": Random})
+def distinct(points: Array) -> Array:
+    """Each column once, in the order in which they first come."""
+    return np.transpose(list({point.tobytes(): point for point in points.T}.values()))
