@@ -34,7 +34,7 @@ class Changes:
     variant: Name = None
     """A named variant of a built-in task; `polyspan tasks` lists them."""
     scale: Annotated[Words, shown_as("FACTOR=X ...")] = ()
-    """Multiply a built-in task's physics, as in gravity=0.5."""
+    """Multiply a built-in task's physics, as in gravity=0.5. To train on a range: mass=0.5:2."""
     fault: Annotated[Words, shown_as("NAME [KEY=VALUE ...]")] = ()
     """Add a sensor or actuator fault, as in: --fault noisy-sensors std=0.1 sensors=[0,2]"""
     kwargs: Annotated[Words, shown_as("KEY=VALUE ...")] = ()
@@ -45,7 +45,7 @@ class Changes:
 
         faults = [{"name": words[0]} | pairs([words[1:]]) for words in self.fault if words]
         changed = task(env, variant=self.variant, faults=faults, kwargs=pairs(self.kwargs))
-        return changed.scaled(pairs(self.scale))
+        return changed.scaled({name: _factor(value) for name, value in pairs(self.scale).items()})
 
 
 ChangeOptions = Annotated[Changes, OmitArgPrefixes, arg(name="environment")]
@@ -103,6 +103,12 @@ def _value(text: str) -> Any:
             return float(text)  # such as .5
         except ValueError:
             return text
+
+
+def _factor(value: Any) -> Any:
+    """`LOW:HIGH` is a range."""
+    is_range = isinstance(value, str) and ":" in value
+    return [_value(end) for end in value.split(":")] if is_range else value
 
 
 def check_new(path: Path) -> None:

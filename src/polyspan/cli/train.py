@@ -47,6 +47,7 @@ def train(
 
     Args:
         env: A built-in task, a Gymnasium id, module:Id-v0, or module:Object (a class or function).
+            A function of a generator `rng` draws many systems to train on.
         algo: reinforce, a2c, ppo (the default), ppo-kl, or module:Object.
         method: span (the default), single, lop, cop, bop, ensemble, diayn, diayn-l2, lc.
         steps: The budget in environment steps. Each task has a default.

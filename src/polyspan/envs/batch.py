@@ -109,6 +109,16 @@ class Simulator(Batch):
         raise InputError("log_info needs a Gymnasium environment; this built-in task has no info")
 
 
+def check_spaces(
+    one: object, other: object, ones: str = "the policy's", others: str = "the environment's"
+) -> None:
+    """Refuse two policies or batches whose spaces differ, in the words `ones` and `others`."""
+    for what in ("observation", "action"):
+        ours, theirs = getattr(one, f"{what}_space"), getattr(other, f"{what}_space")
+        if not ours.matches(theirs):
+            raise InputError(f"{ones} {what} space is {ours}, but {others} is {theirs}")
+
+
 def check_episode_length(batch: Batch, length: int) -> None:
     cap = max(EPISODE_CAP, batch.limit or 0)
     if length >= cap:

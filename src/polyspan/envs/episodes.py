@@ -7,8 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from polyspan.arrays import Array
-from polyspan.envs.batch import Batch, check_episode_length
-from polyspan.errors import InputError
+from polyspan.envs.batch import Batch, check_episode_length, check_spaces
 from polyspan.policy.policy import Policy
 from polyspan.seeds import stream
 
@@ -45,15 +44,6 @@ def run_episodes(
         at = None if points is None else points[:, wave]
         episodes += _wave(batch, policy, seeds[wave], at, sample, cut_at)
     return episodes
-
-
-def check_spaces(policy: Policy, batch: Batch) -> None:
-    for what in ("observation", "action"):
-        ours, theirs = getattr(policy, f"{what}_space"), getattr(batch, f"{what}_space")
-        if not ours.matches(theirs):
-            raise InputError(
-                f"the policy's {what} space is {ours}, but the environment's is {theirs}"
-            )
 
 
 def _wave(

@@ -4,6 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
+from polyspan.arrays import Array
 from polyspan.envs.batch import Batch
 from polyspan.envs.faults import Fault
 
@@ -30,5 +31,8 @@ class Family(ABC):
     sampled = False  # whether the benchmark samples its actions
 
     @abstractmethod
-    def open(self, factors: Mapping[str, float], variant: str | None, lanes: int) -> Batch:
-        """Open a batch. `factors` has every factor, with the variant's own multiplied in."""
+    def open(self, factors: Mapping[str, Array], variant: str | None, lanes: int) -> Batch:
+        """Open a batch. `factors` has every factor, with the variant's own multiplied in.
+
+        They are all numbers, or all arrays with a number for each lane.
+        """

@@ -3,15 +3,18 @@
 import json
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field, replace
-from typing import TYPE_CHECKING, Annotated, Any, TypeAlias, Union
+from typing import TYPE_CHECKING, Any, TypeAlias, Union
 
-from polyspan.envs import classic, maze, mujoco
+import numpy as np
+
+from polyspan.envs import classic, maze, mujoco, variety
 from polyspan.envs.batch import Batch
 from polyspan.envs.family import Family, Variant
 from polyspan.envs.faults import FAULTS, Fault
 from polyspan.envs.faulty import FaultyBatch
+from polyspan.envs.variety import Factor
 from polyspan.errors import InputError
-from polyspan.settings import Range, checked, choose, with_valid_keys
+from polyspan.settings import Range, choose, with_valid_keys
 
 if TYPE_CHECKING:
     import gymnasium
@@ -36,9 +39,10 @@ class Task:
 
     source: Any  # an id, a function that makes an environment, or an environment
     variant: str | None = None
-    factors: Mapping[str, float] = field(default_factory=dict)  # on top of the variant's
+    factors: Mapping[str, Factor] = field(default_factory=dict)  # on top of the variant's
     faults: tuple[Fault, ...] = ()  # after the variant's
     kwargs: Mapping[str, Any] = field(default_factory=dict)
+    systems: tuple["Task", ...] = ()  # one for each lane, once they are `drawn`
 
     @property
     def family(self) -> Family | None:
@@ -48,24 +52,42 @@ class Task:
         )
 
     @property
-    def physics(self) -> dict[str, float]:
-        """Every factor of a built-in task, with the variant's multiplied in."""
+    def physics(self) -> dict[str, Any]:
+        """Every factor of a built-in task, times the variant's; an array if lanes have systems."""
         names, own = self.family.factors if self.family else (), self._variant.factors
-        return {name: own.get(name, 1.0) * self.factors.get(name, 1.0) for name in names}
+        if lanes := [system.physics for system in self.systems]:
+            return {name: np.array([lane[name] for lane in lanes]) for name in names}
+        return {n: variety.product(own.get(n, 1.0), self.factors.get(n, 1.0)) for n in names}
+
+    @property
+    def varies(self) -> bool:
+        """Whether this is many systems: it has a range, or is made by a function of `rng`."""
+        ranged = any(isinstance(factor, tuple) for factor in self.factors.values())
+        return ranged or variety.drawing_function(self.source, self.kwargs) is not None
 
     @property
     def all_faults(self) -> tuple[Fault, ...]:
         return self._variant.faults + self.faults
 
-    def scaled(self, factors: Mapping[str, float]) -> "Task":
+    def scaled(self, factors: Mapping[str, Factor]) -> "Task":
         """This task with more factors multiplied in."""
         if not factors:
             return self
         family, combined = self._built_in(), dict(self.factors)
         for name, value in with_valid_keys(factors, family.factors, f"{family.id} factor").items():
             allowed = Range(0, MAX_FACTOR, open_low=name not in family.may_be_zero)
-            combined[name] = combined.get(name, 1) * checked(name, value, Annotated[float, allowed])
-        return replace(self, factors=combined)
+            factor = variety.checked_factor(name, value, allowed)
+            combined[name] = variety.product(combined.get(name, 1), factor)
+        return replace(self, factors=combined, systems=())
+
+    def drawn(self, count: int, seed: int = 0) -> "Task":
+        """This task with `count` of its `systems`, each of which is an ordinary task."""
+        changes: list[dict[str, Any]]
+        if function := variety.drawing_function(self.source, self.kwargs):
+            changes = [{"source": each} for each in variety.draw_makers(function, count, seed)]
+        else:
+            changes = [{"factors": f} for f in variety.draw_factors(self.factors, count, seed)]
+        return replace(self, systems=tuple(replace(self, systems=(), **c) for c in changes))
 
     def without(self, *, physics: bool, faults: bool) -> "Task":
         """Drop what a test is about to replace: its factors multiply the stock physics."""
@@ -77,12 +99,16 @@ class Task:
 
         Given the `steps` ahead, a user's environment moves to worker processes if that pays.
         """
+        if self.varies and len(self.systems) != lanes:
+            fix = "give each factor one value" if self.family else "give one of its environments"
+            raise InputError(f"{self} is many systems, which suits only training; {fix}")
         if self.family:
             batch = self.family.open(self.physics, self.variant, lanes)
         else:
             from polyspan.envs.users.opening import open_batch
 
-            batch = open_batch(self.source, self.kwargs, lanes, steps, workers)
+            sources = [system.source for system in self.systems] or [self.source]
+            batch = open_batch(sources, self.kwargs, lanes, steps, workers)
         try:
             for index, fault in enumerate(self.all_faults):
                 batch = FaultyBatch(batch, fault, index)
@@ -130,7 +156,7 @@ class Task:
             inner = getattr(source, "unwrapped", source)
             source = getattr(inner, "__name__", type(inner).__name__)
         changes = [self.variant] if self.variant else []
-        changes += [f"{name} ×{value:g}" for name, value in self.factors.items()]
+        changes += [f"{name} ×{variety.written(value)}" for name, value in self.factors.items()]
         changes += [f"{name}={value!r:.40}" for name, value in self.kwargs.items()]
         changes += [_label(fault) for fault in self.faults]
         return f"{source} ({', '.join(changes)})" if changes else source
@@ -167,17 +193,19 @@ def task(
     variant: str | None = None,
     faults: Iterable[Fault | Mapping[str, Any] | str] = (),
     kwargs: Mapping[str, Any] | None = None,
-    **factors: float,
+    **factors: Factor,
 ) -> Task:
     """Describe a changed environment.
 
     Args:
         env: An id, a `Task`, a function that makes a Gymnasium environment, or an environment.
+            A function that needs an argument `rng`, a NumPy generator, draws systems to train on.
         variant: A named variant of a built-in task.
         faults: Sensor and actuator faults, which suit any environment.
         kwargs: Arguments for the environment's constructor. With them, Gymnasium makes the
             environment even if its id is built in.
-        **factors: Multipliers on a built-in task's physics, such as `gravity=0.5`.
+        **factors: Multipliers on a built-in task's physics, such as `gravity=0.5`, or ranges to
+            train on, such as `mass=(0.5, 2)`.
     """
     base = env if isinstance(env, Task) else Task(env)
     kwargs = {**base.kwargs, **(kwargs or {})}
@@ -189,4 +217,6 @@ def task(
     if variant := variant or base.variant:
         family = result._built_in()
         result = replace(result, variant=choose(variant, family.variants, f"{family.id} variant"))
-    return result.scaled(base.factors).scaled(factors)
+    result = result.scaled(base.factors).scaled(factors)
+    # Systems that were drawn before a change would lack it.
+    return base if base.systems and result == replace(base, systems=()) else result

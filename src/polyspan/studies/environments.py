@@ -5,6 +5,7 @@ from typing import Any
 
 import gymnasium
 
+from polyspan.envs.batch import check_spaces
 from polyspan.envs.tasks import Task, task
 from polyspan.envs.users.opening import named_object
 from polyspan.errors import InputError
@@ -62,14 +63,12 @@ def variants_of(trained: Task, given: Any) -> dict[str, Task]:
 
 def common_actions(trained: Task, variants: Mapping[str, Task]) -> Space:
     """Open every environment once, so that a wrong one is refused before any training."""
-    with trained.open(1) as batch:
-        spaces = {"observation": batch.observation_space, "action": batch.action_space}
+    training = (trained.drawn(1) if trained.varies else trained).open(1)
+    training.close()
     for name, variant in variants.items():
         with inside(f"variant {name!r}"), variant.open(1) as batch:
-            for what, ours in spaces.items():
-                if not ours.matches(theirs := getattr(batch, f"{what}_space")):
-                    raise InputError(f"its {what} space is {theirs}, but training has {ours}")
-    return spaces["action"]
+            check_spaces(batch, training, "its", "that of training")
+    return training.action_space
 
 
 def _variant(trained: Task, item: Any) -> tuple[object, Task]:

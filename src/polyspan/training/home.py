@@ -15,6 +15,7 @@ import numpy as np
 from polyspan.arrays import Array
 from polyspan.envs.batch import Batch
 from polyspan.envs.episodes import run_episodes
+from polyspan.envs.tasks import Task
 from polyspan.policy.policy import Policy
 from polyspan.seeds import reset_seeds
 from polyspan.training.config import Settings
@@ -31,11 +32,12 @@ class Allotment(NamedTuple):
     cost: int  # in the budget's unit
 
 
-def allot(settings: Settings, batch: Batch, lengths: Sequence[int]) -> Allotment:
+def allot(settings: Settings, task: Task, batch: Batch, lengths: Sequence[int]) -> Allotment:
     """Until the `lengths` of training episodes are known, the cost may be an upper bound."""
     share = int(SHARE * (settings.steps or settings.episodes or 0))
     length = batch.limit or max(lengths, default=0)
-    if settings.method.domain.anchors == 1:
+    # To compare points over many systems would take far more episodes than the share pays for.
+    if settings.method.domain.anchors == 1 or task.systems:
         return Allotment(0, 0, 0)
     if settings.steps and not length:
         return Allotment(0, 0, share)

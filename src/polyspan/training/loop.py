@@ -52,7 +52,10 @@ class Watcher(Protocol):
 
 
 class Training:
-    """One run. `start` is a policy to go on from; its normaliser then stays frozen."""
+    """One run. `start` is a policy to go on from; its normaliser then stays frozen.
+
+    `probed` steps have already been spent on ordering the task's systems.
+    """
 
     saved = (
         "learner",
@@ -75,12 +78,14 @@ class Training:
         origin: Mapping[str, Any],
         checkpoint: Checkpoint | None,
         thread: ThreadPoolExecutor,
+        probed: int,
     ) -> None:
         self.task, self.batch, self.settings, self.origin = task, batch, settings, origin
         seed, network = settings.seed, settings.network
         features = Encoder(batch.observation_space).size
         distribution = Decoder(batch.action_space).distribution
-        self.model = Model(settings.algo, settings.method, network.activation, distribution)
+        method = (task.systems and settings.method.spreading) or settings.method
+        self.model = Model(settings.algo, method, network.activation, distribution)
         member = start.member if start else None
         builder = Builder(network, features, distribution, stream(seed, "weights"), member)
         self.learner = Learner(self.model, builder, thread)
@@ -95,8 +100,8 @@ class Training:
         self.responses = Responses(features, distribution)
         self.shuffling = stream(seed, "minibatches")
         budget = settings.steps or settings.episodes or 0
-        self.target = budget - home.allot(settings, batch, ()).cost
-        self.progress, self.next_row, self.unseen_before = 0.0, 0, 0
+        self.target = budget - home.allot(settings, task, batch, ()).cost
+        self.progress, self.next_row, self.unseen_before = 0.0, 0, probed
         self.rows: list[Row] = []
         self.began = time.perf_counter()
         if checkpoint:
@@ -166,7 +171,9 @@ class Training:
             getattr(self.ledger, name).extend(getattr(history, name).tolist())
         rows = zip(*(column.tolist() for column in history.metrics.values()), strict=True)
         self.rows = [dict(zip(history.metrics, row, strict=True)) for row in rows]
-        self.unseen_before = history.steps - self.ledger.steps
+        # To count a second probing would keep a restored run from ending as it would have.
+        again = 0 if self.batch.restorable else self.unseen_before
+        self.unseen_before = history.steps - self.ledger.steps + again
         self.began -= history.seconds
 
     def _collector(self, seeds: list[int]) -> Collector:
@@ -219,7 +226,7 @@ class Training:
         }
 
     def _at_home(self, policy: Policy) -> tuple[Policy, int]:
-        allotment = home.allot(self.settings, self.batch, self.ledger.lengths)
+        allotment = home.allot(self.settings, self.task, self.batch, self.ledger.lengths)
         family = self.task.family
         if not allotment.episodes:
             return policy, 0

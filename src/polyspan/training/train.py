@@ -11,8 +11,7 @@ import numpy as np
 from threadpoolctl import threadpool_limits
 
 from polyspan import __version__
-from polyspan.envs.batch import Batch
-from polyspan.envs.episodes import check_spaces
+from polyspan.envs.batch import Batch, check_spaces
 from polyspan.envs.tasks import Environment, Task, task
 from polyspan.errors import InputError
 from polyspan.policy.coding import Decoder
@@ -31,6 +30,7 @@ from polyspan.training.methods import METHODS
 from polyspan.training.methods.base import Method
 from polyspan.training.networks import MLP
 from polyspan.training.resuming import check_unchanged, stored_settings
+from polyspan.training.systems import in_lanes
 
 Table = Mapping[str, Any]
 TYPICAL_LENGTH = 200  # of an episode; only for judging whether workers pay
@@ -64,7 +64,8 @@ def train(
     the task's defaults. Ctrl-C raises `Interrupted`, whose `policy` is the policy so far.
 
     Args:
-        env: An id, a `Task`, a function that makes an environment, or an environment.
+        env: An id, a `Task`, a function that makes an environment, or an environment. A task
+            with ranges, or a function of a generator `rng`, gives each lane a system of its own.
         algo: A name (`ppo` by default), or a table such as `{"name": "ppo", "epochs": 8}`: both
             build on the task's tuned settings. An object such as `PPO()` is taken as it is.
         method: Likewise; `span` by default.
@@ -111,6 +112,7 @@ def train(
         layers = (inherited, read_toml(Path(config).expanduser()) if config else {}, given)
         settings = resolve(target, *layers, preset=preset, stored=stored)
 
+        target, probed = in_lanes(target, settings)
         ahead = settings.steps or TYPICAL_LENGTH * (settings.episodes or 0)
         batch = target.open(settings.algo.num_envs, steps=ahead, workers=workers)
         closing.enter_context(batch)
@@ -131,7 +133,7 @@ def train(
         closing.enter_context(threadpool_limits(1, "blas"))
         thread = closing.enter_context(ThreadPoolExecutor(1))
         checkpoint = folder.checkpoint if folder else None
-        training = Training(target, batch, settings, start, origin, checkpoint, thread)
+        training = Training(target, batch, settings, start, origin, checkpoint, thread, probed)
         watchers: list[Watcher] = []
         if folder:
             folder.begin(origin, start)

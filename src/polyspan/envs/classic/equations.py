@@ -32,14 +32,14 @@ class Equations(Family):
         """Start states from draws in [0, 1), with the state on the last axis but one."""
         return (2 * uniform - 1) * np.array(self.start_spread, uniform.dtype)[:, None]
 
-    def open(self, factors: Mapping[str, float], variant: str | None, lanes: int) -> Batch:
+    def open(self, factors: Mapping[str, Array], variant: str | None, lanes: int) -> Batch:
         return EquationBatch(self, factors, lanes)
 
 
 class EquationBatch(Simulator):
     saved = (*Simulator.saved, "state")
 
-    def __init__(self, equations: Equations, factors: Mapping[str, float], lanes: int) -> None:
+    def __init__(self, equations: Equations, factors: Mapping[str, Array], lanes: int) -> None:
         super().__init__(lanes)
         self.equations, self.limit = equations, equations.limit
         self.factors = {name: np.float64(value) for name, value in factors.items()}

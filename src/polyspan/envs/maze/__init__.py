@@ -21,5 +21,5 @@ class Maze(Family):
         from polyspan.envs.users.serial import SerialBatch
 
         return SerialBatch.opened(
-            partial(make_maze, UNSEEN[variant] if variant else TRAINING), lanes
+            [partial(make_maze, UNSEEN[variant] if variant else TRAINING)] * lanes
         )

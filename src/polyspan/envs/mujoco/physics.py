@@ -1,4 +1,4 @@
-"""Copies of one MuJoCo model on a thread pool, with instability caught and contact forces read."""
+"""MuJoCo simulations on a thread pool, with instability caught and contact forces read."""
 
 import mujoco
 import mujoco.batch
@@ -13,17 +13,22 @@ NO_WARNINGS = 1
 
 
 class Physics:
-    """Arrays have one *row* for each lane, as MuJoCo's do. Takes the model for its own."""
+    """Arrays have one *row* for each lane, as MuJoCo's do. Takes the models for its own."""
 
     saved = ("integration",)
 
-    def __init__(self, model: mujoco.MjModel, lanes: int, feels_contacts: bool) -> None:
+    def __init__(self, models: list[mujoco.MjModel], lanes: int, feels_contacts: bool) -> None:
+        """There is one model for all lanes, or one for each."""
         # An automatic reset would clear the counters, and one body has no islands to look for.
         flags = mujoco.mjtDisableBit
-        model.opt.disableflags |= flags.mjDSBL_AUTORESET.value | flags.mjDSBL_ISLAND.value
-        self.model = model
+        for model in models:
+            model.opt.disableflags |= flags.mjDSBL_AUTORESET.value | flags.mjDSBL_ISLAND.value
+        self.model = model = models[0]
+        self.models = models * (lanes // len(models))
         # An MjData for each lane is a few percent slower, but only it keeps the last contacts.
         self.batch = mujoco.batch.Batch(model, lanes, min(lanes, usable_cores()), feels_contacts)
+        if len(models) > 1:
+            self.batch.set_models(models)
         self.blank = self.batch.state[0].copy()
         self.states = self.batch.state[:, 1 : 1 + model.nq + model.nv]  # after the time
         self.controls = self.batch.bind("ctrl")
@@ -74,6 +79,6 @@ class Physics:
         forces = np.zeros((len(active), self.model.nbody - 1, 6))
         on_bodies = self.scratch.cfrc_ext[1:]
         for lane in np.flatnonzero(self.contacts * active).tolist():
-            mujoco.mj_rnePostConstraint(self.model, self.batch.get_data(lane, self.scratch))
+            mujoco.mj_rnePostConstraint(self.models[lane], self.batch.get_data(lane, self.scratch))
             forces[lane] = on_bodies
         return forces.reshape(len(active), -1)

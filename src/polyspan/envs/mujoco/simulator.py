@@ -16,14 +16,16 @@ class Locomotion(Simulator):
     limit = 1000
     saved = (*Simulator.saved, "physics", "x")
 
-    def __init__(self, robot: Robot, factors: Mapping[str, float], lanes: int) -> None:
+    def __init__(self, robot: Robot, factors: Mapping[str, Array], lanes: int) -> None:
         super().__init__(lanes)
-        model = compile_model(robot, factors)
+        systems = np.column_stack(list(factors.values())).tolist()
+        models = [compile_model(robot, dict(zip(factors, each, strict=True))) for each in systems]
+        model = models[0]
         self.robot, self.nq, self.nv = robot, model.nq, model.nv
         self.dt = model.opt.timestep * robot.substeps
         self.weights = {term: weight * factors[term] for term, weight in robot.weights.items()}
         self.feels_contacts = "contact_cost" in self.weights
-        self.physics = Physics(model, lanes, self.feels_contacts)
+        self.physics = Physics(models, lanes, self.feels_contacts)
         self.x = np.zeros(lanes)
 
         self.low, self.high = np.full((2, self.nq + self.nv), [[-np.inf], [np.inf]])

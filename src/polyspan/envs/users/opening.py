@@ -3,7 +3,7 @@
 import dataclasses
 import logging
 import time
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from functools import partial
 from typing import Any
 
@@ -24,38 +24,43 @@ START_SECONDS = 1.0  # and over the whole run
 
 
 def open_batch(
-    source: Any, kwargs: Mapping[str, Any], lanes: int, steps: int | None, workers: int | None
+    sources: Sequence[Any],
+    kwargs: Mapping[str, Any],
+    lanes: int,
+    steps: int | None,
+    workers: int | None,
 ) -> Batch:
-    if isinstance(source, gymnasium.Env | gymnasium.vector.VectorEnv):
+    """There is one source for all lanes, or one for each."""
+    if isinstance(source := sources[0], gymnasium.Env | gymnasium.vector.VectorEnv):
         if kwargs:
             raise InputError("an environment that is already made takes no constructor arguments")
         single = isinstance(source, gymnasium.Env)
         return SerialBatch(source, owned=False) if single else VectorBatch(source)  # type: ignore[arg-type]
-    factory = _factory(source, kwargs)
-    batch = SerialBatch.opened(factory, 1)
+    factories = [_factory(source, kwargs) for source in sources] * (lanes // len(sources))
     if steps is None or lanes == 1:
-        return batch.grown(factory, lanes)
+        return SerialBatch.opened(factories)
+    batch = SerialBatch.opened(factories[:1])
     try:
         # Timed even if `workers` is set, so that the steps taken never depend on that setting.
         seconds = _seconds_per_step(batch)
     except BaseException:
         batch.close()
         raise
-    result = _placed(batch, factory, lanes, _workers_that_pay(seconds, lanes, steps), workers)
+    result = _placed(batch, factories, _workers_that_pay(seconds, lanes, steps), workers)
     result.unseen_steps = TIMED_STEPS
     return result
 
 
 def _placed(
-    timed: SerialBatch, factory: Factory, lanes: int, paying: int, asked: int | None
+    timed: SerialBatch, factories: Sequence[Factory], paying: int, asked: int | None
 ) -> Batch:
     # The timed instance is dropped either way: it may remember those steps.
     timed.close()
-    if count := min(lanes, paying if asked is None else asked):
+    if count := min(len(factories), paying if asked is None else asked):
         from polyspan.envs.users.workers import WorkerBatch
 
         try:
-            return WorkerBatch(factory, timed, lanes, count)
+            return WorkerBatch(factories, timed, count)
         except Exception as error:
             if asked is not None:
                 raise
@@ -63,7 +68,7 @@ def _placed(
                 "The environment stays in this process, since workers cannot open it: %s",
                 str(error).strip().rpartition("\n")[2],
             )
-    return SerialBatch.opened(factory, lanes)
+    return SerialBatch.opened(factories)
 
 
 def _seconds_per_step(batch: SerialBatch) -> float:

@@ -34,15 +34,15 @@ class SerialBatch(Batch):
             self.closing = stack.pop_all()
 
     @classmethod
-    def opened(cls, factory: Factory, lanes: int) -> "SerialBatch":
-        return cls(made(factory), owned=True).grown(factory, lanes)
+    def opened(cls, factories: Sequence[Factory]) -> "SerialBatch":
+        return cls(made(factories[0]), owned=True)._grown(factories[1:])
 
-    def grown(self, factory: Factory, lanes: int) -> "SerialBatch":
-        """Open more environments until there are `lanes`. If one fails, all are closed."""
+    def _grown(self, factories: Sequence[Factory]) -> "SerialBatch":
+        """Open one more environment with each. If one fails, all are closed."""
         first = self.envs[0]
         with self.closing as stack:
             cores = {id(first.unwrapped)}
-            for _ in range(lanes - self.lanes):
+            for factory in factories:
                 env = made(factory)
                 if id(env.unwrapped) in cores:
                     raise InputError(
@@ -58,7 +58,7 @@ class SerialBatch(Batch):
                 ):
                     raise InputError("the function made environments with different spaces")
             self.closing = stack.pop_all()
-        self.lanes = lanes
+        self.lanes = len(self.envs)
         return self
 
     def reset(self, lanes: Array, seeds: Sequence[int] | None = None) -> Array:

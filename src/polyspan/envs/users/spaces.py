@@ -6,9 +6,8 @@ import numpy as np
 from gymnasium import spaces
 
 from polyspan.errors import InputError
-from polyspan.policy.spaces import CONTAINERS, LEAVES, Space
+from polyspan.policy.spaces import CONTAINERS, LEAVES, MAX_DEPTH, Space
 
-MAX_DEPTH = 32
 MAX_WIDTH = 1_000_000
 
 

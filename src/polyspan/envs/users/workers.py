@@ -10,6 +10,7 @@ import signal
 import traceback
 from collections.abc import Sequence
 from multiprocessing import Pipe
+from types import SimpleNamespace
 from typing import Any
 
 import cloudpickle
@@ -17,7 +18,7 @@ import numpy as np
 from loky.backend import get_context
 
 from polyspan.arrays import Array
-from polyspan.envs.batch import Batch, Step
+from polyspan.envs.batch import Batch, Step, check_spaces
 from polyspan.envs.users.serial import Factory, SerialBatch
 from polyspan.errors import InputError, SimulationError
 
@@ -28,18 +29,17 @@ CLOSE_SECONDS = 5.0
 class WorkerBatch(Batch):
     """Each worker holds a `SerialBatch` of consecutive lanes, like the closed batch `model`."""
 
-    def __init__(self, factory: Factory, model: Batch, lanes: int, workers: int) -> None:
-        self.lanes, self.limit, self.wrappers = lanes, model.limit, model.wrappers
+    def __init__(self, factories: Sequence[Factory], model: Batch, workers: int) -> None:
+        self.lanes, self.limit, self.wrappers = len(factories), model.limit, model.wrappers
         self.observation_space, self.action_space = model.observation_space, model.action_space
-        edges = np.linspace(0, lanes, workers + 1).astype(int).tolist()
+        edges = np.linspace(0, self.lanes, workers + 1).astype(int).tolist()
         self.shares = [slice(*edges[i : i + 2]) for i in range(workers)]
         self.workers: list[_Worker] = []
         try:
-            pickled = cloudpickle.dumps(factory)
             for share in self.shares:
-                self.workers.append(_Worker(pickled, share.stop - share.start))
+                self.workers.append(_Worker(cloudpickle.dumps(factories[share])))
             for worker in self.workers:
-                worker.answer()
+                check_spaces(self, worker.answer(), "one instance's", "another's")
         except BaseException:
             self.close()
             raise
@@ -86,9 +86,9 @@ class WorkerBatch(Batch):
 
 
 class _Worker:
-    def __init__(self, factory: bytes, lanes: int) -> None:
+    def __init__(self, factories: bytes) -> None:
         self.pipe, theirs = Pipe()
-        self.process = get_context("loky").Process(target=_serve, args=(theirs, factory, lanes))
+        self.process = get_context("loky").Process(target=_serve, args=(theirs, factories))
         self.process.start()
         theirs.close()
 
@@ -96,7 +96,7 @@ class _Worker:
         with contextlib.suppress(OSError):  # `answer` reports a worker that has died
             self.pipe.send(request)
 
-    def answer(self) -> bytes:
+    def answer(self) -> Any:
         try:
             if not self.pipe.poll(ANSWER_SECONDS):
                 raise SimulationError(
@@ -115,21 +115,23 @@ class _Worker:
         return answer
 
 
-def _serve(pipe: Any, factory: bytes, lanes: int) -> None:
+def _serve(pipe: Any, factories: bytes) -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C is the parent's to handle
     try:
-        with SerialBatch.opened(cloudpickle.loads(factory), lanes) as batch:
-            answer = np.empty(0)
-            while request := _exchange(pipe, answer.tobytes()):
+        with SerialBatch.opened(cloudpickle.loads(factories)) as batch:
+            answer: object = SimpleNamespace(
+                observation_space=batch.observation_space, action_space=batch.action_space
+            )
+            while request := _exchange(pipe, answer):
                 if request[0] == "reset":
-                    answer = batch.reset(np.array(request[1]), request[2])
+                    answer = batch.reset(np.array(request[1]), request[2]).tobytes()
                 elif request[0] == "watch":
                     batch.watch(request[1])
                 else:
-                    orders = np.frombuffer(request[1]).reshape(-1, lanes)
+                    orders = np.frombuffer(request[1]).reshape(-1, batch.lanes)
                     step = batch.step(orders[:-1], orders[-1] != 0)
                     infos = [step.infos] if batch.watched else []
-                    answer = np.concatenate([step.observations, step[1:4], *infos])
+                    answer = np.concatenate([step.observations, step[1:4], *infos]).tobytes()
     except InputError as error:
         _exchange(pipe, error)
     except Exception:

@@ -2,8 +2,9 @@
 
 import warnings
 from dataclasses import dataclass
+from typing import Any
 
-from polyspan.adaptation.running import Adaptation, adapt, evaluate
+from polyspan.adaptation.running import BUILT_IN_LANES, Adaptation, adapt, evaluate
 from polyspan.adaptation.search import SearchWarning
 from polyspan.adaptation.strategies import Strategy
 from polyspan.envs.tasks import Task
@@ -14,6 +15,7 @@ from polyspan.training.algorithms.reinforce import Reinforce
 from polyspan.training.methods.single import Single
 from polyspan.training.train import train
 
+MOST_INSTANCES = 16  # of a user's environment, at once
 Use = Strategy | Reinforce | None  # of the K episodes: a search, fine-tuning, or none
 
 
@@ -31,7 +33,13 @@ class Score(Measurement):
             policy = self._fine_tuned(policy, variant)
             assert policy.history is not None
             trials, steps = len(policy.history.returns), policy.history.steps
-        score = evaluate(policy, variant, self.episodes, seed=self.seed, sample=self.sample)
+        if variant.varies:  # a training task, which is scored on systems that training never had
+            count = min(self.episodes, BUILT_IN_LANES if variant.family else MOST_INSTANCES)
+            variant = variant.drawn(count, reset_seeds(self.seed, "systems", 1)[0])
+        how: dict[str, Any] = dict(seed=self.seed, sample=self.sample)
+        score = evaluate(
+            policy, variant, self.episodes, num_envs=len(variant.systems) or None, **how
+        )
         spent = {"trials": trials, "trial_steps": steps}
         return {"returns": score.returns.tolist(), "point": point.tolist(), **spent}
 

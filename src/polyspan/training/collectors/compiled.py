@@ -57,7 +57,7 @@ class CompiledCollector(Collector):
         rng: np.random.Generator,
         head_starts: Array,
         equations: Equations,
-        factors: Mapping[str, float],
+        factors: Mapping[str, Array],
     ) -> None:
         super().__init__(model, rng, head_starts)
         self.equations, self.steps = equations, model.algo.rollout_steps or equations.limit

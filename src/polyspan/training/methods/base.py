@@ -37,6 +37,11 @@ class Method(Checked, ABC):
         """The progress at which the actor's optimiser forgets its moments, if above 0."""
         return 0.0
 
+    @property
+    def spreading(self) -> "Method | None":
+        """What takes this method's place on many systems, with similar ones in nearby lanes."""
+        return None
+
     def refusal(self, distribution: Distribution) -> str | None:
         """Why the method cannot train these actions, if it cannot."""
         return None

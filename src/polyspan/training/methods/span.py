@@ -1,6 +1,6 @@
 """Our own method: one policy, and the ways in which a changed system may want it changed."""
 
-from dataclasses import dataclass, replace
+from dataclasses import asdict, dataclass, replace
 from typing import Annotated, NamedTuple
 
 import jax
@@ -54,18 +54,22 @@ class Span(Method):
         return self.together
 
     @property
+    def spreading(self) -> Method:
+        return Spread(**asdict(self))
+
+    @property
     def _trained(self) -> Array:
         """The points of the plain member and of the stressed anchors."""
         corners = self.domain.corners()
         return np.column_stack([corners[:, :2].mean(axis=1), corners[:, 2:]])
 
     def init(self, builder: Builder) -> Parts:
-        shared, count = builder.actor(1), self.anchors - 1
+        shared, count = builder.actor(1), self._trained.shape[1]
         return Parts(shared, jax.tree.map(lambda x: np.zeros_like(x).repeat(count, 0), shared))
 
     def actor(self, parameters: Parts) -> Actor:
         # Row i says how much of each Δ the anchor i has.
-        own = (self._trained > 0) - 1 / (self.anchors - 1)
+        own = (self._trained > 0) - 1 / self._trained.shape[1]
         mix = (self.spread * own).astype(np.float32)
 
         def anchors(start: Array, offsets: Array) -> Array:
@@ -79,13 +83,12 @@ class Span(Method):
 
     def draw(self, rng: np.random.Generator, count: int, progress: float) -> Array:
         """Half of the groups are plain. If each stressed anchor can have a group, it keeps it."""
-        trained, stressed = self._trained, self.anchors - 2
+        stressed = self.anchors - 2
         plain = count // 2 if count > 1 else rng.integers(2)
         others = 1 + np.arange(stressed)
         if stressed != count - plain:
             others = rng.choice(others if stressed else 1, count - plain)
-        ends, centre = trained[:, [*[0] * plain, *others]], trained.mean(axis=1, keepdims=True)
-        return centre + np.clip((progress - self.together) / PARTING, 0, 1) * (ends - centre)
+        return self._parted(self._trained[:, [*[0] * plain, *others]], progress)
 
     def stress_levels(self, points: Array) -> Array:
         # Each further anchor is stressed half as much again as the first.
@@ -107,7 +110,37 @@ class Span(Method):
         actor = policy.actor._replace(layers=(first._replace(weight=first.weight * gains), *rest))
         return replace(policy, actor=actor, point=self._trained[:, 0])
 
+    def _parted(self, ends: Array, progress: float) -> Array:
+        """The centre while the anchors are together, and soon after that the `ends`."""
+        centre = self._trained.mean(axis=1, keepdims=True)
+        return centre + np.clip((progress - self.together) / PARTING, 0, 1) * (ends - centre)
+
     def _shares(self, xp: Namespace, points: Array) -> Array:
         """How far each point has gone from the centre towards each stressed anchor."""
         centre = 1 / (self.anchors - 1)
         return xp.maximum(points[2:] - np.float32(centre), 0) / max(1 - centre, 0.5)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Spread(Span):
+    """`span` on many systems: the anchors follow their order, from one extreme to the other.
+
+    Real variety takes the place of the stress, the effort and the tempo.
+    """
+
+    stress_levels = Method.stress_levels
+    penalty = Method.penalty
+    finished = Method.finished
+
+    @property
+    def _trained(self) -> Array:
+        return self.domain.corners()
+
+    def groups(self, lanes: int) -> int:
+        """The fewest that leave no anchor out."""
+        return next((n for n in range(self.anchors, lanes) if lanes % n == 0), lanes)
+
+    def draw(self, rng: np.random.Generator, count: int, progress: float) -> Array:
+        """Evenly along the lines from each anchor to the next, so that a group keeps its point."""
+        distances = np.linspace(0, self.anchors - 1, count) - np.arange(self.anchors)[:, None]
+        return self._parted(np.maximum(1 - np.abs(distances), 0), progress)
