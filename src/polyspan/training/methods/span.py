@@ -125,12 +125,11 @@ class Span(Method):
 class Spread(Span):
     """`span` on many systems: the anchors follow their order, from one extreme to the other.
 
-    Real variety takes the place of the stress, the effort and the tempo.
+    Real variety takes the place of the stress and the effort.
     """
 
     stress_levels = Method.stress_levels
     penalty = Method.penalty
-    finished = Method.finished
 
     @property
     def _trained(self) -> Array:
@@ -144,3 +143,6 @@ class Spread(Span):
         """Evenly along the lines from each anchor to the next, so that a group keeps its point."""
         distances = np.linspace(0, self.anchors - 1, count) - np.arange(self.anchors)[:, None]
         return self._parted(np.maximum(1 - np.abs(distances), 0), progress)
+
+    def finished(self, policy: Policy, responses: Responses) -> Policy:
+        return replace(super().finished(policy, responses), point=self.domain.centre)
