@@ -48,7 +48,7 @@ def study(
         tasks: An id, a `Task` or a function that makes an environment; a list of these or of
             task tables; a study file; or a table like one. Arguments win over a file.
         methods: Names, tables or `Method`s, in a list or by label. By default, all that apply.
-        adaptations: Likewise, the uses of the K episodes: a search strategy (`grid` by default),
+        adaptations: Likewise, the uses of the K episodes: a search strategy (`bayes` by default),
             `none` or `finetune`.
         variants: The test environments, in a list or by name. A built-in task has its own.
         seeds: How many times each method is trained; 5 by default.

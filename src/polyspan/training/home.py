@@ -1,13 +1,11 @@
 """Choosing the point at which an unadapted policy acts.
 
 It is the best of a few points on the training environment. The episodes that find it are paid
-for out of the training budget. Their returns stay in the policy's origin, where they tell a
-later search which members are worth a trial and how noisy a return is.
+for out of the training budget.
 """
 
 import math
 from collections.abc import Sequence
-from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -60,10 +58,7 @@ def at_home(
     seeds, at = np.repeat(starts, points.shape[1]).tolist(), np.tile(points, len(starts))
     results = run_episodes(batch, policy, seeds, points=at, sample=sample, cut_at=allotment.length)
     returns = np.reshape([episode.total for episode in results], (len(starts), -1))
-    sound = np.isfinite(returns).all(axis=0)
-    tried = {"points": points.T[sound].tolist(), "returns": returns.T[sound].tolist()}
-    policy = replace(policy.at(points[:, _best(returns)]), origin={**policy.origin, "home": tried})
-    return policy, sum(episode.length for episode in results)
+    return policy.at(points[:, _best(returns)]), sum(episode.length for episode in results)
 
 
 def _best(returns: Array) -> int:

@@ -244,10 +244,7 @@ class Training:
         """`policy` with its origin and the history so far."""
         metrics = {name: np.array([row[name] for row in self.rows]) for name in self.rows[0]}
         episodes = (np.array(getattr(self.ledger, name)) for name in EPISODE_COLUMNS)
-        seconds, origin = (
-            time.perf_counter() - self.began,
-            {**self.origin, **policy.origin, **marks},
-        )
+        seconds, origin = time.perf_counter() - self.began, {**self.origin, **marks}
         if not math.isnan(recent := self.ledger.recent(self.settings.smoothing)[0]):
             origin["training_return"] = recent
         history = History(self.steps + extra_steps, seconds, metrics, *episodes)

@@ -9,7 +9,8 @@ from typing import Annotated
 
 import numpy as np
 
-from polyspan.envs.episodes import Episode, check_spaces, run_episodes
+from polyspan.envs.batch import check_spaces
+from polyspan.envs.episodes import Episode, run_episodes
 from polyspan.envs.tasks import Environment, task
 from polyspan.errors import InputError, import_extra
 from polyspan.policy.policy import Policy, as_policy
