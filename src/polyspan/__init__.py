@@ -15,6 +15,8 @@ if TYPE_CHECKING:
     from polyspan.adaptation.search import Search, SearchWarning
     from polyspan.adaptation.strategies import Bayes, Cautious, Grid, Random, Strategy
     from polyspan.adaptation.trial import Trial
+    from polyspan.envs.classic.equations import Equations
+    from polyspan.envs.family import Variant
     from polyspan.envs.faults import (
         BiasedSensors,
         DeadActuators,
@@ -37,6 +39,7 @@ if TYPE_CHECKING:
     from polyspan.policy.export import export
     from polyspan.policy.history import History
     from polyspan.policy.policy import Policy, load
+    from polyspan.policy.spaces import Space
     from polyspan.studies.findings import Study
     from polyspan.studies.running import study
     from polyspan.training.algorithms import A2C, PPO, PPOKL, Algorithm, Reinforce
@@ -62,6 +65,8 @@ _NAMES = {
     "adaptation.search": "Search SearchWarning",
     "adaptation.strategies": "Bayes Cautious Grid Random Strategy",
     "adaptation.trial": "Trial",
+    "envs.classic.equations": "Equations",
+    "envs.family": "Variant",
     "envs.faults": "BiasedSensors DeadActuators DeadSensors DelayedActuators Distractors Fault "
     "NoisySensors WeakActuators",
     "envs.tasks": "Task task",
@@ -70,6 +75,7 @@ _NAMES = {
     "policy.export": "export",
     "policy.history": "History",
     "policy.policy": "Policy load",
+    "policy.spaces": "Space",
     "studies.findings": "Study",
     "studies.running": "study",
     "training.algorithms": "A2C PPO PPOKL Algorithm Reinforce",

@@ -46,8 +46,8 @@ def train(
     """Train a subspace of policies and write a run folder.
 
     Args:
-        env: A built-in task, a Gymnasium id, module:Id-v0, or module:Object (a class or function).
-            A function of a generator `rng` draws many systems to train on.
+        env: A built-in task, a Gymnasium id, module:Id-v0, or module:Object (a class, a function
+            or Equations). A function of a generator `rng` draws many systems to train on.
         algo: reinforce, a2c, ppo (the default), ppo-kl, or module:Object.
         method: span (the default), single, lop, cop, bop, ensemble, diayn, diayn-l2, lc.
         steps: The budget in environment steps. Each task has a default.
@@ -72,7 +72,7 @@ def train(
     settings = nested(pairs(set), _setting_key, {k: v for k, v in flags.items() if v is not None})
     if resume and not out:
         raise InputError("--resume needs --out, the folder of the run")
-    out = out or _free_folder(target.source)
+    out = out or _free_folder(target.family.id if target.family else env)
     settings |= dict(out=out, resume=resume, checkpoint_seconds=checkpoint_seconds)
     signal.signal(signal.SIGTERM, _interrupt)
     try:

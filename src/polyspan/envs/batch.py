@@ -106,7 +106,7 @@ class Simulator(Batch):
         return Step(*self.advance(actions, active), self.ages >= self.limit, active.copy())
 
     def watch(self, keys: tuple[str, ...]) -> None:
-        raise InputError("log_info needs a Gymnasium environment; this built-in task has no info")
+        raise InputError("log_info needs a Gymnasium environment; this task has no info")
 
 
 def check_spaces(

@@ -1,4 +1,4 @@
-"""What defines a built-in task: its factors, its named variants and its simulator."""
+"""What defines a task with known physics: its factors, its named variants and its simulator."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
@@ -11,6 +11,8 @@ from polyspan.envs.faults import Fault
 
 @dataclass(frozen=True)
 class Variant:
+    """A named change to a task: multipliers on its factors, and faults."""
+
     factors: Mapping[str, float] = field(default_factory=dict)
     faults: tuple[Fault, ...] = ()
 

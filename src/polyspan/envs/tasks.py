@@ -9,9 +9,11 @@ import numpy as np
 
 from polyspan.envs import classic, maze, mujoco, variety
 from polyspan.envs.batch import Batch
+from polyspan.envs.classic.equations import Equations
 from polyspan.envs.family import Family, Variant
 from polyspan.envs.faults import FAULTS, Fault
 from polyspan.envs.faulty import FaultyBatch
+from polyspan.envs.users.equations import own_equations
 from polyspan.envs.variety import Factor
 from polyspan.errors import InputError
 from polyspan.settings import Range, choose, with_valid_keys
@@ -27,6 +29,7 @@ MAX_FACTOR = 1_000_000
 Environment: TypeAlias = Union[
     str,
     "Task",
+    Equations,
     Callable[..., Any],
     "gymnasium.Env[Any, Any]",
     "gymnasium.vector.VectorEnv[Any, Any, Any]",
@@ -37,7 +40,7 @@ Environment: TypeAlias = Union[
 class Task:
     """Make one with `polyspan.task`."""
 
-    source: Any  # an id, a function that makes an environment, or an environment
+    source: Any  # an id, equations, a function that makes an environment, or an environment
     variant: str | None = None
     factors: Mapping[str, Factor] = field(default_factory=dict)  # on top of the variant's
     faults: tuple[Fault, ...] = ()  # after the variant's
@@ -46,14 +49,16 @@ class Task:
 
     @property
     def family(self) -> Family | None:
-        """The built-in task, unless this one is Gymnasium's to make."""
+        """The built-in task or the user's equations, unless this one is Gymnasium's to make."""
+        if isinstance(self.source, Equations):
+            return self.source
         return (
             FAMILIES.get(self.source) if isinstance(self.source, str) and not self.kwargs else None
         )
 
     @property
     def physics(self) -> dict[str, Any]:
-        """Every factor of a built-in task, times the variant's; an array if lanes have systems."""
+        """Every factor of the family, times the variant's; an array if lanes have systems."""
         names, own = self.family.factors if self.family else (), self._variant.factors
         if lanes := [system.physics for system in self.systems]:
             return {name: np.array([lane[name] for lane in lanes]) for name in names}
@@ -151,7 +156,7 @@ class Task:
         return task(record["id"], **changes).scaled(record["factors"])
 
     def __str__(self) -> str:
-        source = self.source
+        source = self.family.id if self.family else self.source
         if not isinstance(source, str):
             inner = getattr(source, "unwrapped", source)
             source = getattr(inner, "__name__", type(inner).__name__)
@@ -198,18 +203,21 @@ def task(
     """Describe a changed environment.
 
     Args:
-        env: An id, a `Task`, a function that makes a Gymnasium environment, or an environment.
-            A function that needs an argument `rng`, a NumPy generator, draws systems to train on.
-        variant: A named variant of a built-in task.
+        env: An id, a `Task`, `Equations`, a function that makes a Gymnasium environment, or an
+            environment. A function that needs an argument `rng`, a NumPy generator, draws systems
+            to train on.
+        variant: A named variant of a built-in task or of `Equations`.
         faults: Sensor and actuator faults, which suit any environment.
         kwargs: Arguments for the environment's constructor. With them, Gymnasium makes the
             environment even if its id is built in.
-        **factors: Multipliers on a built-in task's physics, such as `gravity=0.5`, or ranges to
+        **factors: Multipliers on such a task's physics, such as `gravity=0.5`, or ranges to
             train on, such as `mass=(0.5, 2)`.
     """
-    base = env if isinstance(env, Task) else Task(env)
+    base = env if isinstance(env, Task) else Task(own_equations(env) or env)
     kwargs = {**base.kwargs, **(kwargs or {})}
     source = base.source
+    if kwargs and isinstance(source, Equations):
+        raise InputError(f"{source.id} takes no kwargs; change it through its factors")
     if isinstance(source, str):
         source = {name.casefold(): name for name in FAMILIES}.get(source.casefold(), source)
     listed = [faults] if isinstance(faults, Fault | Mapping | str) else faults

@@ -88,6 +88,8 @@ class Description:
         return {"class": self._plain(type(value))} | self._plain(fields)
 
     def _source(self, task: Task) -> Any:
+        if task.family is task.source:  # the user's equations, which may have settings
+            return self._plain(task.source)
         if task.family:
             return self._plain(type(task.family))
         self.modules.add(GYMNASIUM)

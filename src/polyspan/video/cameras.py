@@ -54,6 +54,11 @@ def camera_of(batch: Batch) -> Camera:
     if isinstance(batch, FaultyBatch):
         return camera_of(batch.inner)  # the world as it is, not as the sensors say
     if isinstance(batch, EquationBatch):
+        if batch.equations.id not in SCENES:
+            raise InputError(
+                f"nothing can draw {batch.equations.id}; film a Gymnasium environment with the "
+                "same spaces and a render()"
+            )
         scene, rate = SCENES[batch.equations.id]
         return Camera(lambda: scene(batch.state[:, 0], batch.factors).frame(), rate)
     if isinstance(batch, SerialBatch):

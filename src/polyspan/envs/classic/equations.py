@@ -7,17 +7,27 @@ import numpy as np
 
 from polyspan.arrays import Array, Namespace
 from polyspan.envs.batch import Batch, Simulator
-from polyspan.envs.family import Family
+from polyspan.envs.family import Family, Variant
 from polyspan.policy.spaces import Space
 
 
 class Equations(Family):
-    """Training compiles these equations; adapting and evaluating run them as they are."""
+    """Training compiles these equations; adapting and evaluating run them as they are.
 
+    So they are pure functions over `xp`, which is `jax.numpy` or `numpy`. A state, an action or an
+    observation has a row for each of its numbers, and a column for each lane.
+    """
+
+    factors: Mapping[str, str] = {}
+    variants: Mapping[str, Variant] = {}
     observation_space: Space
     action_space: Space
-    limit: int
+    limit: int  # the steps after which an episode is cut
     start_spread: tuple[float, ...]  # each state variable starts uniformly within ± this
+
+    def __init_subclass__(cls) -> None:
+        super().__init_subclass__()
+        cls.id = vars(cls).get("id", cls.__name__)
 
     @abstractmethod
     def step(

@@ -1,1 +1,1 @@
-"""Users' own Gymnasium environments, in every form, as batches."""
+"""Users' own environments: Gymnasium's in every form, as batches, and their own equations."""

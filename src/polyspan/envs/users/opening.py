@@ -107,8 +107,8 @@ def _factory(source: Any, kwargs: Mapping[str, Any]) -> Factory:
     if callable(source):
         return partial(source, **kwargs)
     raise InputError(
-        "an environment is an id, a Task, a function that makes a gymnasium.Env, a gymnasium.Env "
-        f"or a gymnasium.vector.VectorEnv, not {type(source).__name__}"
+        "an environment is an id, a Task, Equations, a function that makes a gymnasium.Env, a "
+        f"gymnasium.Env or a gymnasium.vector.VectorEnv, not {type(source).__name__}"
     )
 
 
