@@ -166,6 +166,17 @@ def test_an_unknown_strategy_is_not_imported_and_bars_no_result(tmp_path, monkey
     assert ps.Search.load(tmp_path / "rig", strategy=Stubborn()).ask().point[0] == 1
 
 
+@pytest.mark.parametrize(("last", "gain"), [(0, False), (9, True)])
+def test_the_last_trial_of_an_unknown_strategy_can_be_told(trial, last, gain):
+    search = ps.Search(POLICY, 2, strategy=Stubborn(), shared_starts=True)
+    search.tell(search.ask(), 1)
+    search.ask()
+    search.save("own")
+    report = trial("tell", "own", last, "--json")
+    assert report["done"] and any("No member" in note for note in report["notes"]) != gain
+    assert [each.value for each in ps.Search.load("own").trials] == [1, last]
+
+
 @pytest.mark.parametrize(
     ("changes", "message"),
     [

@@ -1,7 +1,6 @@
 """A search whose episodes the caller runs: ask for a trial, tell its result."""
 
 import itertools
-import math
 import sys
 import traceback
 import warnings
@@ -14,9 +13,10 @@ from typing import Annotated, Any, Self
 
 import numpy as np
 
-from polyspan.adaptation.folder import Snapshot, TrialFolder
+from polyspan.adaptation.folder import Absent, Snapshot, TrialFolder
+from polyspan.adaptation.gains import is_clear
 from polyspan.adaptation.strategies import DEFAULT_STRATEGY, STRATEGIES, Strategy
-from polyspan.adaptation.strategies.base import allowed, point_scores, sound
+from polyspan.adaptation.strategies.base import allowed, sound
 from polyspan.adaptation.trial import Trial, result_of
 from polyspan.errors import InputError, SimulationError
 from polyspan.policy.policy import Policy, as_policy
@@ -26,7 +26,6 @@ from polyspan.storage import PathLike
 
 MAX_TRIALS = 4096
 BARELY_DIFFERENT = 0.01  # in `Policy.behaviour_distance`
-CLEAR_GAIN = 0.02  # as a share of the unadapted result, or of a typical return if that is more
 NO_GAIN = "No member did clearly better than the unadapted policy."
 
 
@@ -223,16 +222,16 @@ class Search:
         return self.strategy.choose(trials) if trials else None
 
     def _clear_gain(self) -> bool:
-        scores, winner = point_scores(sound(self._shown())), self._winner()
+        if not (trials := sound(self._shown())):
+            return False
+        # A result must be told even where the strategy is not at hand to choose.
+        choose = (
+            Strategy.choose if isinstance(self.strategy, Absent) else type(self.strategy).choose
+        )
+        winner = choose(self.strategy, trials)
         if winner is None or np.array_equal(winner.point, self.policy.point):
             return False
-        first = next(iter(scores))
-        if first.number:  # the unadapted policy failed or was vetoed, and another did not
-            return True
-        gain = max(scores.values()) - scores[first]
-        if gain <= CLEAR_GAIN * max(abs(first.value or 0), self.typical):
-            return False
-        return self.shared_starts or gain > 3 * _noise(scores)
+        return is_clear(trials, self.typical)
 
     def note(self, text: str) -> None:
         """Warn, and keep the text in `notes`."""
@@ -243,16 +242,3 @@ class Search:
 
 def _is_ours(call: tuple[FrameType, int]) -> bool:
     return call[0].f_globals.get("__name__", "").startswith("polyspan.")
-
-
-def _noise(scores: dict[Trial, float]) -> float:
-    """About the noise of one trial: the smaller of two estimates, which both err upwards."""
-    points, values = np.array([trial.point for trial in scores]), np.array(list(scores.values()))
-    nearest = [np.abs(points - point).sum(axis=1).argsort()[1] for point in points]
-    between_neighbours = float(np.median(np.abs(values - values[nearest])))
-    design = np.column_stack([np.ones(len(points)), points])
-    slopes, _, rank, _ = np.linalg.lstsq(design, values, rcond=1e-9)
-    if len(values) - rank < 2:
-        return between_neighbours
-    off_the_trend = np.linalg.norm(values - design @ slopes) / math.sqrt(len(values) - rank)
-    return min(between_neighbours, float(off_the_trend))
