@@ -170,7 +170,7 @@ def test_the_unadapted_point_is_the_best_on_the_training_environment():
             return np.array([1, 0, 0], np.float32), {}
 
     with ps.task(lambda: Greedy(gym.make("Pendulum-v1"))).open(2) as batch:
-        chosen, steps = home.at_home(policy, batch, home.Allotment(20, 1, 20), 0, False)
+        chosen, steps = home._compared(policy, batch, home.Allotment(20, 1, 20), 0, False)
     best = max(policy.at([1 - t, t]).act([1, 0, 0]) for t in np.linspace(0, 1, 9))
     assert (chosen.act([1, 0, 0]), steps) == (best, 18)
 

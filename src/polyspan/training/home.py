@@ -5,6 +5,7 @@ for out of the training budget.
 """
 
 import math
+import warnings
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -12,6 +13,7 @@ import numpy as np
 
 from polyspan.arrays import Array
 from polyspan.envs.batch import Batch
+from polyspan.envs.classic.equations import Equations
 from polyspan.envs.episodes import run_episodes
 from polyspan.envs.tasks import Task
 from polyspan.policy.policy import Policy
@@ -49,9 +51,25 @@ def allot(settings: Settings, task: Task, batch: Batch, lengths: Sequence[int]) 
 
 
 def at_home(
-    policy: Policy, batch: Batch, allotment: Allotment, seed: int, sample: bool
+    policy: Policy, settings: Settings, task: Task, batch: Batch, lengths: Sequence[int]
 ) -> tuple[Policy, int]:
     """Return `policy` at its best point, and the steps that finding it took."""
+    allotment, family = allot(settings, task, batch, lengths), task.family
+    if not allotment.episodes:
+        return policy, 0
+    if isinstance(family, Equations):  # they cost nothing to open, and one wave beats several
+        batch = task.open(allotment.episodes)
+    try:
+        return _compared(policy, batch, allotment, settings.seed, bool(family and family.sampled))
+    except Exception as error:  # whatever broke, it must not cost the finished training
+        message = f"The policy keeps its first point, since trying others failed: {error!r}"
+        warnings.warn(message, stacklevel=1)
+        return policy, 0
+
+
+def _compared(
+    policy: Policy, batch: Batch, allotment: Allotment, seed: int, sample: bool
+) -> tuple[Policy, int]:
     listed = policy.domain.spread_from(policy.point, min(MOST_POINTS, allotment.episodes))
     points = listed[:, np.sort(np.unique(listed, axis=1, return_index=True)[1])]
     starts = reset_seeds(seed, "home", allotment.episodes // points.shape[1])

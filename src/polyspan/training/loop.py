@@ -2,7 +2,6 @@
 
 import math
 import time
-import warnings
 from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
@@ -13,7 +12,6 @@ import numpy as np
 
 from polyspan.arrays import Array
 from polyspan.envs.batch import Batch
-from polyspan.envs.classic.equations import Equations
 from polyspan.envs.tasks import Task
 from polyspan.errors import InputError, SimulationError
 from polyspan.policy.coding import Decoder, Encoder
@@ -24,9 +22,8 @@ from polyspan.policy.policy import Policy
 from polyspan.seeds import reset_seeds, stream
 from polyspan.training import home
 from polyspan.training.checkpoint import EPISODE_COLUMNS, Checkpoint, Keeper
-from polyspan.training.collectors.base import Collector, check_weights
-from polyspan.training.collectors.compiled import CompiledCollector
-from polyspan.training.collectors.host import HostCollector
+from polyspan.training.collectors import collector_for
+from polyspan.training.collectors.base import check_weights
 from polyspan.training.config import Settings
 from polyspan.training.learner import Learner
 from polyspan.training.ledger import Ledger
@@ -38,7 +35,7 @@ from polyspan.training.rollout import Allowance, Rollout
 from polyspan.training.state import capture, restore
 
 ROWS = 100  # of metrics after the first update's, at most
-PROBES = 128
+PROBES = 128  # transitions of a rollout, on which members and responses are compared
 
 Callback = Callable[[Row], object]
 
@@ -95,7 +92,8 @@ class Training:
             self.normaliser = self.moments.normaliser()
         # Episodes that cannot be restored begin afresh, and not from the first seeds again.
         purpose = f"training from {checkpoint.history.steps}" if checkpoint else "training"
-        self.collector = self._collector(reset_seeds(seed, purpose, settings.algo.num_envs))
+        seeds = reset_seeds(seed, purpose, settings.algo.num_envs)
+        self.collector = collector_for(self.model, settings, task, batch, seeds)
         self.ledger = Ledger(self.collector.head_starts > 0)
         self.responses = Responses(features, distribution)
         self.shuffling = stream(seed, "minibatches")
@@ -124,7 +122,7 @@ class Training:
                 watcher.advance(self.spent)
             logged = self.progress * ROWS >= self.next_row
             if logged:
-                sample = _sample(rollout)
+                sample = rollout.some(PROBES)
                 self.responses.add(
                     sample.next_inputs - sample.inputs, sample.outputs, sample.actions
                 )
@@ -144,7 +142,9 @@ class Training:
                 )
                 so_far = self._result(self._policy(acted_with, rollout), unfinished=True)
                 keeper.keep(so_far, capture(self, self.batch.restorable))
-        return self._result(*self._at_home(policy))
+        return self._result(
+            *home.at_home(policy, self.settings, self.task, self.batch, self.ledger.lengths)
+        )
 
     def _iterate(self) -> tuple[Rollout, float]:
         """Return the rollout that was learned from, and the learning rate."""
@@ -176,15 +176,6 @@ class Training:
         self.unseen_before = history.steps - self.ledger.steps + again
         self.began -= history.seconds
 
-    def _collector(self, seeds: list[int]) -> Collector:
-        settings, batch, family = self.settings, self.batch, self.task.family
-        lanes, rng = settings.algo.num_envs, stream(settings.seed, "rollouts")
-        may_cut = settings.steps and settings.algo.rollout_steps and not batch.in_lockstep
-        head_starts = rng.permutation(lanes) * (batch.limit or 0) * bool(may_cut) // lanes
-        if isinstance(family, Equations) and not self.task.all_faults:
-            return CompiledCollector(self.model, rng, head_starts, family, self.task.physics)
-        return HostCollector(self.model, rng, head_starts, batch, seeds, str(self.task))
-
     def _account(self, rollout: Rollout, raw: Array, actor: Actor) -> None:
         rewards, terminated, truncated, valid = map(np.asarray, rollout[-4:])
         inputs = raw.swapaxes(0, 1).reshape(raw.shape[1], -1)
@@ -204,7 +195,7 @@ class Training:
         actor, domain = jax.tree.map(np.array, self.learner.actor), self.model.method.domain
         check_weights(actor, self.steps)
         spaces = self.batch.observation_space, self.batch.action_space
-        probes = _sample(rollout).inputs
+        probes = rollout.some(PROBES).inputs
         policy = Policy(
             actor, self.model.activation, normaliser, *spaces, domain, domain.centre, probes
         )
@@ -225,21 +216,6 @@ class Training:
             **self.collector.metrics(),
         }
 
-    def _at_home(self, policy: Policy) -> tuple[Policy, int]:
-        allotment = home.allot(self.settings, self.task, self.batch, self.ledger.lengths)
-        family = self.task.family
-        if not allotment.episodes:
-            return policy, 0
-        # Equations cost nothing to open, and one wave is faster than several.
-        batch = self.task.open(allotment.episodes) if isinstance(family, Equations) else self.batch
-        sample = bool(family and family.sampled)
-        try:
-            return home.at_home(policy, batch, allotment, self.settings.seed, sample)
-        except Exception as error:  # whatever broke, it must not cost the finished training
-            message = f"The policy keeps its first point, since trying others failed: {error!r}"
-            warnings.warn(message, stacklevel=1)
-            return policy, 0
-
     def _result(self, policy: Policy, extra_steps: int = 0, **marks: bool) -> Policy:
         """`policy` with its origin and the history so far."""
         metrics = {name: np.array([row[name] for row in self.rows]) for name in self.rows[0]}
@@ -249,10 +225,3 @@ class Training:
             origin["training_return"] = recent
         history = History(self.steps + extra_steps, seconds, metrics, *episodes)
         return replace(policy, origin=origin, history=history)
-
-
-def _sample(rollout: Rollout) -> Rollout:
-    """Some of the valid transitions, evenly spaced, as columns."""
-    steps, lanes = np.nonzero(np.asarray(rollout.valid))
-    some = np.linspace(0, len(steps) - 1, min(PROBES, len(steps))).astype(int)
-    return Rollout(*(np.asarray(part)[steps[some], ..., lanes[some]].T for part in rollout))

@@ -3,6 +3,8 @@
 import sys
 from typing import NamedTuple
 
+import numpy as np
+
 from polyspan.arrays import Array, Namespace
 from polyspan.policy.normaliser import Normaliser
 
@@ -24,6 +26,12 @@ class Rollout(NamedTuple):
         """A collector records raw inputs, and normalises them all at the end."""
         inputs, next_inputs = normaliser(xp, self.inputs), normaliser(xp, self.next_inputs)
         return self._replace(inputs=inputs, next_inputs=next_inputs)
+
+    def some(self, count: int) -> "Rollout":
+        """At most `count` of the valid transitions, evenly spaced, as columns."""
+        steps, lanes = np.nonzero(np.asarray(self.valid))
+        some = np.linspace(0, len(steps) - 1, min(count, len(steps))).astype(int)
+        return Rollout(*(np.asarray(part)[steps[some], ..., lanes[some]].T for part in self))
 
 
 class Samples(NamedTuple):
