@@ -53,6 +53,13 @@ def test_the_loss_sees_the_raw_sample_and_only_stressed_lanes_get_another(update
     assert history.metrics["return"][-1] == pytest.approx(plain[-50:].mean())
 
 
+def test_five_lanes_still_report_episodes_that_outlast_many_rollouts():
+    algo = replace(SMALL["algo"], num_envs=5, rollout_steps=8, epochs=1)
+    history = ps.train("Pendulum-v1", steps=5000, **SMALL | {"algo": algo}).history
+    late = history.stressed[history.ended_at > 4000]
+    assert late.any() and not late.all()
+
+
 def test_the_compiled_collector_stresses_the_same_lanes(updates):
     ps.train("CartPole-v1", steps=4000, normalise_observations=False, **SMALL)
     slipped = []

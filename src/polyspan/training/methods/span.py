@@ -21,7 +21,8 @@ from polyspan.training.rollout import Samples
 
 EFFORT_PENALTY = 0.3
 PARTING = 0.02  # the share of training in which the anchors part
-MOST_GROUPS = 4
+# By preference. One group must take turns, and a long episode then hardly ever escapes the stress.
+GROUPS = (4, 3, 2, *range(5, 32), 1)
 
 
 class Parts(NamedTuple):
@@ -79,7 +80,7 @@ class Span(Method):
         return jax.tree.map(anchors, *parameters)
 
     def groups(self, lanes: int) -> int:
-        return max(count for count in range(1, MOST_GROUPS + 1) if lanes % count == 0)
+        return next(count for count in GROUPS if lanes % count == 0)
 
     def draw(self, rng: np.random.Generator, count: int, progress: float) -> Array:
         """Half of the groups are plain. If each stressed anchor can have a group, it keeps it."""
