@@ -40,6 +40,14 @@ def test_the_benchmark_has_50_variants():
     assert plan.comparisons["Maze-v0"].protocol.sample
 
 
+def test_a_tilde_is_the_home_folder(tmp_path, monkeypatch):
+    for name in ("HOME", "USERPROFILE"):
+        monkeypatch.setenv(name, str(tmp_path))
+    (tmp_path / "study.toml").write_text(CARTPOLE)
+    with pytest.raises(ps.InputError, match="holds something other than a study"):
+        planned("~/study.toml", methods="single", seeds=1, out="~")
+
+
 def test_a_method_that_does_not_apply_is_left_out_and_named():
     table = planned("CartPole-v1", seeds=1).tables["CartPole-v1"]
     assert "Left out: lc needs continuous actions." in table.notes()

@@ -89,7 +89,7 @@ class Study:
         summary = json.dumps(self.to_json(), indent=2, default=repr) + "\n"
         texts = (self.to_html(), self.to_csv(), self.to_markdown(), summary)
         for name, text in zip(FILES, texts, strict=True):
-            write_atomically(Path(folder, name), text.encode())
+            write_atomically(Path(folder, name).expanduser(), text.encode())
 
     def to_html(self) -> str:
         return render(self)

@@ -94,7 +94,7 @@ def is_file(given: object) -> bool:
 def make_plan(given: Any, overrides: Table, only: Iterable[str] | None = None) -> Plan:
     """A task's settings win over the study's, and `overrides` win over both."""
     if is_file(given):
-        given = read_toml(Path(given))
+        given = read_toml(Path(given).expanduser())
     elif not isinstance(given, Mapping):
         given = {"tasks": given}
     study = with_valid_keys(given, ("name", "format", "tasks", *SHARED_KEYS), "study setting")

@@ -66,6 +66,7 @@ def study(
     ray = checked("ray", ray, str | None)
     settings |= dict(methods=methods, adaptations=adaptations, variants=variants)
     plan = make_plan(tasks, settings | dict(seeds=seeds, steps=steps), only)
+    out = out and Path(out).expanduser()
     sources = Sources()
     jobs = list_jobs(plan, sources)
 
