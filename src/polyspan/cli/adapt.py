@@ -134,8 +134,7 @@ def evaluate(
         print_json({"env": str(target), "point": loaded.point, **_report(score)})
     else:
         print(f"{target}: {score}")
-        if (adapted_to := loaded.origin.get("adapted_to", str(target))) != str(target):
-            print(f"This policy was adapted to {adapted_to}.")
+        note_other_task(loaded, target)
 
 
 def tested_task(policy: "ps.Policy", env: str | None, changes: Changes) -> "ps.Task":
@@ -144,6 +143,11 @@ def tested_task(policy: "ps.Policy", env: str | None, changes: Changes) -> "ps.T
     trained = ps.Task.from_json(policy.origin.get("env", {}))
     physics = bool(changes.variant or changes.scale)
     return changes.applied(trained.without(physics=physics, faults=bool(changes.fault)))
+
+
+def note_other_task(policy: "ps.Policy", target: "ps.Task") -> None:
+    if (adapted_to := policy.origin.get("adapted_to", str(target))) != str(target):
+        print(f"This policy was adapted to {adapted_to}.")
 
 
 def _report(score: "ps.Score") -> dict[str, Any]:

@@ -4,7 +4,7 @@ from pathlib import Path
 from typing import Annotated
 
 import polyspan as ps
-from polyspan.cli.adapt import Env, tested_task
+from polyspan.cli.adapt import Env, note_other_task, tested_task
 from polyspan.cli.options import (
     UNCHANGED,
     ChangeOptions,
@@ -62,5 +62,4 @@ def watch(
         result = f"return {episode.total:.5g} in {episode.length:,} steps"
         print(f"{label.capitalize():<7}{f'failed: {episode.fault}' if episode.fault else result}")
     print(f"The video is in {out}")
-    if (adapted_to := loaded.origin.get("adapted_to", str(target))) != str(target):
-        print(f"This policy was adapted to {adapted_to}.")
+    note_other_task(loaded, target)
