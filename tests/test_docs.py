@@ -1,5 +1,7 @@
 """The manual's snippets run, and its links lead somewhere."""
 
+import inspect
+import operator
 import os
 import re
 import shutil
@@ -8,6 +10,8 @@ import sys
 from pathlib import Path
 
 import pytest
+
+import polyspan as ps
 
 ROOT = Path(__file__).parent.parent
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
@@ -22,6 +26,20 @@ def test_links_lead_somewhere(page):
         if anchor:
             headings = re.findall(r"^#+ (.*)", path.read_text("utf-8"), re.MULTILINE)
             assert anchor in [re.sub(r"[^\w -]", "", h).lower().replace(" ", "-") for h in headings]
+
+
+def test_the_reference_has_every_public_name_with_its_true_arguments():
+    rows = re.findall(r"^\| (`.*?) \|", (ROOT / "docs/api.md").read_text("utf-8"), re.MULTILINE)
+    entries = dict(re.findall(r"`([\w.]+)(\(.*?\))?`", " ".join(rows)))
+    assert sorted(name for name in entries if "." not in name) == ps.__all__
+    shared = set(inspect.signature(ps.Algorithm).parameters)  # listed once for all algorithms
+    for name, arguments in entries.items():
+        known = operator.attrgetter(name)(ps)
+        if arguments:
+            listed = set(re.findall(r"(?:^\(|, )\**([a-z_]+)", arguments))
+            true = set(inspect.signature(known).parameters) - {"self"}
+            is_algorithm = ps.Algorithm in getattr(known, "__mro__", ())
+            assert listed | (shared if is_algorithm else set()) == true, name
 
 
 def snippets(page):
