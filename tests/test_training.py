@@ -267,3 +267,8 @@ def test_a_plug_in_with_any_settings_can_be_stored(tmp_path):
 
     ps.train(Cue, steps=128, out=tmp_path, **SMALL | {"method": Mine()})
     assert ps.load(tmp_path).origin["settings"]["method"]["rule"] == repr(len)
+
+
+def test_a_last_rollout_of_one_step_still_leaves_all_the_probes():
+    policy = ps.train("CartPole-v1", method="single", steps=257, **SMALL)
+    assert np.unique(policy.probes, axis=1).shape == (4, 128)

@@ -61,6 +61,7 @@ class Training:
         "collector",
         "ledger",
         "responses",
+        "probes",
         "shuffling",
         "progress",
         "next_row",
@@ -96,6 +97,7 @@ class Training:
         self.collector = collector_for(self.model, settings, task, batch, seeds)
         self.ledger = Ledger(self.collector.head_starts > 0)
         self.responses = Responses(features, distribution)
+        self.probes = np.full((features, PROBES), np.nan, np.float32)  # the latest inputs first
         self.shuffling = stream(seed, "minibatches")
         budget = settings.steps or settings.episodes or 0
         self.target = budget - home.allot(settings, task, batch, ()).cost
@@ -122,12 +124,9 @@ class Training:
                 watcher.advance(self.spent)
             logged = self.progress * ROWS >= self.next_row
             if logged:
-                sample = rollout.some(PROBES)
-                self.responses.add(
-                    sample.next_inputs - sample.inputs, sample.outputs, sample.actions
-                )
+                self._survey(rollout.some(PROBES))
             if measured := logged or callback is not None:
-                policy = self._policy(acted_with, rollout)
+                policy = self._policy(acted_with)
                 row = self._row(policy, rate)
                 answer = None if callback is None else callback(dict(row))
                 stop = answer is True or answer is np.True_  # not the count that `write` returns
@@ -140,7 +139,7 @@ class Training:
                 check_weights(
                     self.learner.critic and self.learner.critic.fit.parameters, self.steps
                 )
-                so_far = self._result(self._policy(acted_with, rollout), unfinished=True)
+                so_far = self._result(self._policy(acted_with), unfinished=True)
                 keeper.keep(so_far, capture(self, self.batch.restorable))
         return self._result(
             *home.at_home(policy, self.settings, self.task, self.batch, self.ledger.lengths)
@@ -190,12 +189,17 @@ class Training:
             self.moments.add(inputs if valid.all() else inputs[:, valid.ravel()])
             self.normaliser = self.moments.normaliser()
 
-    def _policy(self, normaliser: Normaliser, rollout: Rollout) -> Policy:
+    def _survey(self, sample: Rollout) -> None:
+        self.responses.add(sample.next_inputs - sample.inputs, sample.outputs, sample.actions)
+        # The last rollout may be a few steps, too few to compare members on.
+        self.probes = np.hstack([sample.inputs, self.probes])[:, :PROBES]
+
+    def _policy(self, normaliser: Normaliser) -> Policy:
         """The policy after an update, with the `normaliser` that the update's inputs had."""
         actor, domain = jax.tree.map(np.array, self.learner.actor), self.model.method.domain
         check_weights(actor, self.steps)
         spaces = self.batch.observation_space, self.batch.action_space
-        probes = rollout.some(PROBES).inputs
+        probes = self.probes[:, ~np.isnan(self.probes).any(axis=0)]
         policy = Policy(
             actor, self.model.activation, normaliser, *spaces, domain, domain.centre, probes
         )

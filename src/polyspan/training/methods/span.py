@@ -55,8 +55,8 @@ class Span(Method):
         return self.together
 
     @property
-    def spreading(self) -> Method:
-        return Spread(**asdict(self))
+    def spreading(self) -> Method | None:
+        return Spread(**asdict(self)) if type(self) is Span else None  # a subclass must say
 
     @property
     def _trained(self) -> Array:
