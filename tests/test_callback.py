@@ -105,5 +105,5 @@ def test_info_that_cannot_be_logged_is_named():
         ps.train(telling(), steps=128, log_info=["text"], **SINGLE)
     with pytest.raises(ps.InputError, match="log_info must be a list"):
         ps.train(Steady, log_info="cost")
-    with pytest.raises(ps.InputError, match="built-in task has no info"):
+    with pytest.raises(ps.InputError, match="this task has no info"):
         ps.train("CartPole-v1", log_info=["cost"])

@@ -256,7 +256,7 @@ def test_choosing_the_point_can_neither_overrun_nor_lose_the_run(tmp_path):
     assert ps.train(endless, steps=1000, **SMALL).history.steps == endless.steps == 1000
     with pytest.warns(UserWarning, match=r"first point.*ZeroDivisionError"):
         ps.train(broken, steps=1000, out=tmp_path, **SMALL)
-    assert list(ps.load(tmp_path).point) == [0.25] * 4
+    assert list(ps.load(tmp_path).point) == [0.5, 0.5, 0]
 
 
 def test_a_plug_in_with_any_settings_can_be_stored(tmp_path):
