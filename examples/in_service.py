@@ -1,4 +1,4 @@
-"""A pendulum whose mass changes twice in service, and a monitor that adapts to it.
+"""A pendulum whose gravity changes twice in service, and a monitor that adapts to it.
 
 python examples/in_service.py [POLICY]
 """
@@ -11,7 +11,7 @@ import numpy as np
 
 import polyspan as ps
 
-MASSES = {60: 1.5, 150: 2.0}  # from these episodes on; the policy is trained with 1
+GRAVITIES = {60: 14.0, 150: 7.0}  # from these episodes on; the policy is trained with 10
 
 rig, rng = gym.make("Pendulum-v1"), np.random.default_rng(0)
 
@@ -31,14 +31,15 @@ def run(policy):
 trained = ps.load(sys.argv[1]) if len(sys.argv) > 1 else ps.train("Pendulum-v1", progress=False)
 monitor, log = ps.Monitor(trained, trials=10), []
 for episode in range(220):
-    rig.unwrapped.m = MASSES.get(episode, rig.unwrapped.m)
+    rig.unwrapped.g = GRAVITIES.get(episode, rig.unwrapped.g)
     value = run(monitor.policy)
-    log.append(((rig.unwrapped.m, monitor.state), episode, value, run(trained)))
+    log.append(((rig.unwrapped.g, monitor.state), episode, value, run(trained)))
     monitor.tell(value)
 
-print("episodes  mass  state      return  never adapted")
-for (mass, state), rows in itertools.groupby(log, lambda row: row[0]):
+print("episodes  gravity  state      return  never adapted")
+for (gravity, state), rows in itertools.groupby(log, lambda row: row[0]):
     _, episodes, values, unadapted = zip(*rows, strict=True)
-    span = f"{episodes[0]}-{episodes[-1]}"
-    print(f"{span:<10}{mass:<6}{state:<10}{np.mean(values):>7.0f}{np.mean(unadapted):>15.0f}")
+    when = f"{episodes[0]}-{episodes[-1]}"
+    means = f"{np.mean(values):>7.0f}{np.mean(unadapted):>15.0f}"
+    print(f"{when:<10}{gravity:<9}{state:<10}{means}")
 print("alarms after", monitor.alarms, "episodes")

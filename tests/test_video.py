@@ -62,6 +62,11 @@ def ages(video, panel=0):
     return (video[:, -10, 480 * panel + 240, 0] / 20).round().astype(int).tolist()
 
 
+@pytest.fixture(autouse=True)
+def read_without_forking(monkeypatch):
+    monkeypatch.setenv("IMAGEIO_FFMPEG_NO_PREVENT_SIGINT", "1")  # JAX warns of a fork
+
+
 @pytest.mark.parametrize("ending", ["gif", "mp4"])
 def test_side_by_side_on_one_instance(tmp_path, ending):
     env, path = Lamp("rgb_array", lengths=(2, 5)), tmp_path / "ü 100%d" / f"v.{ending}"

@@ -78,7 +78,10 @@ def adapt(
         print(f"Trials on {target}, with {mode} actions")
         print_trials(found.trials, found.chosen)
 
-    trials = [{"point": t.point, "return": t.value, "failed": t.failed} for t in found.trials]
+    trials = [
+        {"point": t.point, "start": t.repeat, "return": t.value, "failed": t.failed}
+        for t in found.trials
+    ]
     report = {"env": str(target), "trials": trials, "chosen": found.chosen, "point": found.point}
     report |= {"steps": found.steps, "deterministic": found.deterministic, "notes": found.notes}
     count = (SCORE_EPISODES if target.family else 0) if score is None else score

@@ -124,11 +124,12 @@ def outcome(trial: "Trial") -> str:
 
 
 def print_trials(trials: Sequence["Trial"], chosen: int | None, heading: str = "return") -> None:
-    print(f"trial {heading:>10}  point")
+    print(f"trial {heading:>10}  start  point")
     for trial in trials:
         marks = ["unadapted"] * (trial.number == 0) + ["chosen"] * (trial.number == chosen)
         point = " ".join(f"{z:.2f}" for z in trial.point)
-        print(f"{trial.number:>5} {outcome(trial):>10}  {point}  {', '.join(marks)}".rstrip())
+        cells = f"{trial.number:>5} {outcome(trial):>10}  {trial.repeat:>5}  {point}"
+        print(f"{cells}  {', '.join(marks)}".rstrip())
 
 
 def print_json(report: Mapping[str, Any] | list[Any]) -> None:
