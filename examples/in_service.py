@@ -11,7 +11,7 @@ import numpy as np
 
 import polyspan as ps
 
-GRAVITIES = {60: 14.0, 150: 7.0}  # from these episodes on; the policy is trained with 10
+GRAVITIES = {60: 14.0, 150: 18.0}  # from these episodes on; the policy is trained with 10
 
 rig, rng = gym.make("Pendulum-v1"), np.random.default_rng(0)
 

@@ -340,7 +340,7 @@ def test_a_kill_at_any_moment_of_tell_loses_nothing(tmp_path):
 
 @pytest.mark.slow
 def test_commands_at_once_lose_nothing_and_one_trial_takes_one_result(tmp_path):
-    search = ps.Search(POLICY, 5)
+    search = ps.Search(POLICY, 5, strategy="grid")
     search.tell(search.ask(), 0)
     search.ask_all()
     search.save(tmp_path)

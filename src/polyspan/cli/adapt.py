@@ -79,7 +79,7 @@ def adapt(
         print_trials(found.trials, found.chosen)
 
     trials = [
-        {"point": t.point, "start": t.repeat, "return": t.value, "failed": t.failed}
+        {"point": t.point, "repeat": t.repeat, "return": t.value, "failed": t.failed}
         for t in found.trials
     ]
     report = {"env": str(target), "trials": trials, "chosen": found.chosen, "point": found.point}
