@@ -127,3 +127,11 @@ def test_a_missing_extra_is_named(tmp_path, monkeypatch):
     monkeypatch.setitem(sys.modules, "onnx", None)
     with pytest.raises(ps.MissingExtraError, match=r"\[onnx\]"):
         ps.export(random_policy("CartPole-v1"), tmp_path / "m.onnx")
+
+
+def test_the_sample_action_is_not_saturated(tmp_path):
+    policy = random_policy("Pendulum-v1")
+    *hidden, last = policy.actor.layers
+    layers = (*hidden, last._replace(weight=20 * last.weight))
+    eager = replace(policy, actor=policy.actor._replace(layers=layers))
+    assert abs(ps.export(eager, tmp_path / "m.onnx").sample_outputs["action"].item()) < 2

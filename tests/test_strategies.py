@@ -119,3 +119,32 @@ def test_caution_meets_a_cliff_once_and_the_grid_again_and_again(refusal):
         return len(search.history) - sum(trial.value is not None for trial in search.trials)
 
     assert falls("cautious") <= 1 and falls("grid") >= 4
+
+
+class Lucky(Cue):
+    """It pays for the action 1, plus the luck of its start, which it shows."""
+
+    def __init__(self, seeded):
+        super().__init__()
+        self.seeded, self.own = seeded, np.random.default_rng(0)
+
+    def reset(self, *, seed=None, options=None):
+        shown, info = super().reset(seed=seed)
+        self.luck = (self.np_random if self.seeded else self.own).uniform(-1, 1)
+        return np.full_like(shown, self.luck), info
+
+    def step(self, action):
+        return np.zeros(self.observation_space.shape), action + 50 * self.luck, True, False, {}
+
+
+@pytest.mark.parametrize("seeded", [True, False])
+def test_adapt_finds_out_whether_an_environment_heeds_its_seed(seeded):
+    told = []
+
+    class Spy(ps.Bayes):
+        def choose(self, trials):
+            told.append(trials[0].shared_start)
+            return super().choose(trials)
+
+    ps.adapt(random_policy(Cue, ps.Vertices(2)), Lucky(seeded), 6, strategy=Spy())
+    assert told[-1] is seeded

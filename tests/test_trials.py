@@ -232,6 +232,16 @@ def test_the_commands_run_a_whole_search(trial):
     ] == "chosen"
 
 
+def test_a_trial_replaces_a_trials_model_and_no_other(trial):
+    pytest.importorskip("onnx")
+    ps.export(SAMPLE, "deployed.onnx")
+    before = Path("deployed.onnx").read_bytes()
+    with pytest.raises((SystemExit, ps.InputError), match="not a trial's"):
+        trial("ask", "rig", "--out", "deployed.onnx")
+    assert Path("deployed.onnx").read_bytes() == before
+    assert trial("ask", "rig", "--out", "next.onnx") == trial("ask", "rig", "--out", "next.onnx")
+
+
 def test_ask_hands_out_an_onnx_model(trial):
     runtime = pytest.importorskip("onnxruntime")
     trial("ask", "rig")

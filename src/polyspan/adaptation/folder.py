@@ -96,7 +96,7 @@ class TrialFolder:
         elif old not in over:
             raise InputError(
                 f"{self.path} holds another search, or one that has gone on since it was loaded; "
-                "load it, or choose another folder"
+                "go on with that one, or choose another folder"
             )
         record = {"format": FORMAT, "polyspan": __version__}
         record |= {"policy_sha256": _stamp(self.policy.read_bytes()).hex()}

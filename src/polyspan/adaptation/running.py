@@ -91,11 +91,12 @@ def adapt(
         strategy=strategy,
         seed=seed,
         minimise=minimise,
-        shared_starts=target.family is not None,  # a user's environment may ignore its seed
+        shared_starts=target.family is not None,  # a user's environment must show it
     )
     # From an easy start all returns may be near zero, and a tiny lead would look large.
     search.typical = abs(search.policy.origin.get("training_return", 0))
     seeds, steps, failure = reset_seeds(search.seed, "adaptation", search.episodes), 0, ""
+    begun: list[tuple[int, bytes]] = []
     with _opened(target, search.episodes, num_envs) as batch:
         while not search.done:
             trials = search.ask_all()
@@ -103,6 +104,9 @@ def adapt(
             starts = [seeds[trial.repeat] for trial in trials]
             results = run_episodes(batch, search.policy, starts, points=points, sample=sample)
             for trial, episode in zip(trials, results, strict=True):
+                begun.append((trial.repeat, episode.start))
+                if not target.family and trial is trials[-1]:
+                    search.shared_starts = _heeds_its_seed(begun)
                 search.tell(trial, episode.total)
                 steps += episode.length
                 if episode.fault:
@@ -141,6 +145,15 @@ def evaluate(
             raise SimulationError(f"{target} gave {episode.fault} of episode {number}")
     returns, lengths = [e.total for e in results], [e.length for e in results]
     return Score(np.array(returns), np.array(lengths), not sample)
+
+
+def _heeds_its_seed(begun: list[tuple[int, bytes]]) -> bool:
+    """Whether equal seeds gave equal first observations, and others gave others.
+
+    A start that never changes shows nothing: the luck may then come later in the episode.
+    """
+    repeats, starts = map(set, zip(*begun, strict=True))
+    return len(starts) > 1 and len(set(begun)) == len(repeats) < len(begun)
 
 
 def _opened(target: Task, episodes: int, num_envs: int | None) -> Batch:

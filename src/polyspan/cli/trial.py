@@ -71,7 +71,7 @@ def ask(folder: Folder, /, out: File = None, strategy: Name = None, json: bool =
     with ps.Search.open(folder, strategy=strategy) as search:
         asked = search.ask()
         out = out or folder / f"trial-{asked.number}.safetensors"
-        if not _is_onnx(out) and out.exists() and "trial" not in ps.load(out).origin:
+        if out.exists() and not _holds_a_trial(out):
             raise InputError(f"{out} holds a policy that is not a trial's; choose another name")
         _write(replace(asked.policy, origin={**asked.policy.origin, "trial": asked.number}), out)
     begin = f", from start {asked.repeat}" if search.shared_starts else ""
@@ -180,6 +180,13 @@ def _number(text: str) -> float:
 
 def _is_onnx(path: Path) -> bool:
     return choose(path.suffix, (".safetensors", ".onnx"), "file ending") == ".onnx"
+
+
+def _holds_a_trial(path: Path) -> bool:
+    from polyspan.policy.export import stored_contract
+
+    record = stored_contract(path) if _is_onnx(path) else ps.load(path).origin
+    return record.get("trial") is not None
 
 
 def _write(policy: "ps.Policy", path: Path) -> None:

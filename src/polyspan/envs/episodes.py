@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 
@@ -19,6 +19,7 @@ class Episode:
     total: float  # the return; NaN if the episode broke
     length: int
     fault: str | None = None  # why it broke
+    start: bytes = field(default=b"", repr=False)  # its first observation
 
 
 def run_episodes(
@@ -58,6 +59,7 @@ def _wave(
     rngs = [stream(seed, "actions") for seed in seeds] if sample else []
     observations = batch.reset(np.arange(count), seeds)
     broken = ~np.isfinite(observations).all(axis=0)
+    starts = [column.tobytes() for column in observations.T]
     active = np.zeros(batch.lanes, bool)
     active[:count] = ~broken
     totals, lengths = np.zeros(count), np.zeros(count, int)
@@ -81,9 +83,9 @@ def _wave(
         broken |= failed[:count] & running
         active = active & ~(step.terminated | step.truncated | failed)
         clock += 1
+    fault = "a NaN, an infinity or an unstable simulation at step {}"
+    ends = zip(totals.tolist(), lengths.tolist(), broken, starts, strict=True)
     return [
-        Episode(np.nan, length, f"a NaN, an infinity or an unstable simulation at step {length}")
-        if fault
-        else Episode(total, length)
-        for total, length, fault in zip(totals.tolist(), lengths.tolist(), broken, strict=True)
+        Episode(np.nan if broke else total, length, fault.format(length) if broke else None, start)
+        for total, length, broke, start in ends
     ]

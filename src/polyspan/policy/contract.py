@@ -29,19 +29,22 @@ class Contract:
     wrappers: tuple[str, ...]  # of the training environment, innermost first
     sample_inputs: Mapping[str, Array]
     sample_outputs: Mapping[str, Array]  # what `act` answers
+    trial: int | None  # its number, if a search handed the policy out
 
     @classmethod
     def of(cls, policy: Policy, subspace: bool) -> "Contract":
         observations = _named(policy.observation_space, "observation")
         actions = _named(policy.action_space, "action")
-        observation = policy.observation_space.unflatten(_typical_observation(policy))
+        observation = policy.observation_space.unflatten(_telling_observation(policy))
         inputs = _split(observations, policy.observation_space.columns(observation)[0])
         outputs = _split(actions, policy.action_space.columns(policy.act(observation))[0])
         inputs |= {POINT: policy.point.astype(np.float32)} if subspace else {}
         env = policy.origin.get("env", {})
         trained = env.get("name", "an unknown environment"), tuple(env.get("wrappers", ()))
         where = subspace, policy.domain, policy.point
-        return cls(observations, actions, *where, *trained, inputs, outputs)
+        return cls(
+            observations, actions, *where, *trained, inputs, outputs, policy.origin.get("trial")
+        )
 
     def to_json(self) -> dict[str, Any]:
         def ports(leaves: Mapping[str, Space]) -> dict[str, Any]:
@@ -59,6 +62,7 @@ class Contract:
             "point": self.point.tolist(),
             "env": self.env,
             "wrappers": list(self.wrappers),
+            "trial": self.trial,
             "sample": {
                 "inputs": {name: value.tolist() for name, value in self.sample_inputs.items()},
                 "outputs": {name: value.tolist() for name, value in self.sample_outputs.items()},
@@ -112,14 +116,24 @@ def _split(leaves: Mapping[str, Space], columns: Array) -> dict[str, Array]:
     return Space.container("Dict", leaves).unflatten(columns)
 
 
-def _typical_observation(policy: Policy) -> Array:
-    """Within a deviation of the mean and unlike in each number, so that swapped ones show."""
+def _telling_observation(policy: Policy) -> Array:
+    """One whose action lies inside its bounds if any does, since a saturated one hides errors.
+
+    The first to be tried is unlike in each number, so that swapped ones show.
+    """
     space, amounts = policy.observation_space, policy.encoder.amounts
     mean, scale = policy.normaliser.mean[:amounts], policy.normaliser.scale[:amounts]
     deviations = np.divide(1, scale, out=np.zeros(scale.shape), where=scale != 0)
-    column = space.bounds[1].copy()
-    column[space.continuous] = mean + np.sin(np.arange(1, amounts + 1))[:, None] * deviations
-    return column.clip(*space.bounds)
+    inputs = np.column_stack([np.sin(np.arange(1, amounts + 1)), policy.probes[:amounts]])
+    columns = space.bounds[1].repeat(inputs.shape[1], axis=1)
+    columns[space.continuous] = mean + inputs * deviations
+    columns = columns.clip(*space.bounds)
+    actions, (low, high) = (
+        policy.flat_actions(policy.member, columns, None),
+        policy.action_space.bounds,
+    )
+    inside = ((low < actions) & (actions < high))[policy.action_space.continuous]
+    return columns[:, [inside.sum(axis=0).argmax()]]
 
 
 def _shown(array: Array) -> str:

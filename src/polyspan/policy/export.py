@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from polyspan.arrays import Array
+from polyspan.errors import import_extra
 from polyspan.policy.contract import POINT, Contract
 from polyspan.policy.domains import Domain
 from polyspan.policy.graph import Graph, Tensor
@@ -41,6 +42,18 @@ def export(policy: Policy | PathLike, path: PathLike, *, subspace: bool = False)
         graph.output(name, action, ("batch", *contract.actions[name].shape))
     write_atomically(Path(path).expanduser(), graph.model({KEY: json.dumps(contract.to_json())}))
     return contract
+
+
+def stored_contract(path: Path) -> dict[str, Any]:
+    """That of the model in `path`, or nothing if `export` did not write it."""
+    onnx = import_extra("onnx", "onnx")
+    from google.protobuf.message import DecodeError
+
+    try:
+        metadata = onnx.load_model_from_string(path.read_bytes()).metadata_props
+        return json.loads({entry.key: entry.value for entry in metadata}.get(KEY, "{}"))
+    except (DecodeError, ValueError):
+        return {}
 
 
 def _inputs(graph: Graph, policy: Policy, contract: Contract) -> Iterator[Tensor]:
