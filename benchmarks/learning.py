@@ -25,7 +25,6 @@ ROWS = {
         for name in ("Walker2d-v5", "Hopper-v5", "HalfCheetah-v5")
     },
     "LunarLander-v3, discrete": ("LunarLander-v3", {}, "ppo", "span", 3, 50),
-    "LunarLander-v3, continuous": ("LunarLander-v3", {"continuous": True}, "ppo", "span", 3, 50),
     "Maze-v0": ("Maze-v0", {}, "ppo", "single", 5, 100),
     **{
         f"{name}, {method}": (name, {}, "ppo", method, 10, 100)
