@@ -5,6 +5,7 @@ import errno
 import os
 import shutil
 import signal
+import stat
 import subprocess
 import sys
 import time
@@ -251,6 +252,8 @@ def test_a_full_disk_leaves_the_last_good_state(run, monkeypatch, room):
     written = []
 
     def filling(descriptor):
+        if stat.S_ISDIR(os.fstat(descriptor).st_mode):
+            return
         if len(written) == room:
             raise OSError(errno.ENOSPC, "No space left on device")
         written.append(descriptor)

@@ -2,13 +2,11 @@
 
 import hashlib
 import json
-from collections.abc import Collection, Iterator, Mapping, Sequence
-from contextlib import contextmanager, suppress
+from collections.abc import Collection, Mapping, Sequence
+from contextlib import AbstractContextManager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Any, ClassVar, NoReturn
-
-import filelock
 
 from polyspan import __version__
 from polyspan.adaptation.strategies import STRATEGIES, Strategy
@@ -16,10 +14,10 @@ from polyspan.adaptation.trial import Trial
 from polyspan.errors import InputError
 from polyspan.policy.policy import Policy, load
 from polyspan.settings import Range, checked
-from polyspan.storage import DRAFTS, PathLike, write_atomically
+from polyspan.storage import LOCK, PathLike, locked, write_atomically
 
 FORMAT = 1
-RECORD, LOCK = "search.json", ".lock"
+RECORD = "search.json"
 # Not a run folder's name for it: `load` would then give the unadapted policy for the winner.
 POLICY = "unadapted.safetensors"
 LOCK_SECONDS = 60
@@ -71,22 +69,14 @@ class TrialFolder:
         self.path = Path(path).expanduser()
         self.record, self.policy = self.path / RECORD, self.path / POLICY
 
-    @contextmanager
-    def locked(self, *, new: bool = False) -> Iterator[None]:
-        """Keep other writers waiting. A process that dies lets go."""
+    def writing(self, *, new: bool = False) -> AbstractContextManager[None]:
+        """Keep other writers waiting."""
         if not new:
             self._check_started()
         elif self.path.exists() and not self._is_ours():
             raise InputError(f"{self.path} holds something else; choose another folder")
-        self.path.mkdir(parents=True, exist_ok=True)
-        try:
-            held = filelock.FileLock(self.path / LOCK).acquire(timeout=LOCK_SECONDS)
-        except filelock.Timeout:
-            raise InputError(f"{self.path} has been in use for {LOCK_SECONDS} s") from None
-        with held:
-            for draft in self.path.glob(DRAFTS):  # of a writer that was killed
-                draft.unlink(missing_ok=True)
-            yield
+        busy = f"{self.path} has been in use for {LOCK_SECONDS} s"
+        return locked(self.path, busy, seconds=LOCK_SECONDS)
 
     def write(self, state: Snapshot, over: Collection[bytes]) -> bytes:
         """Store `state` unless the folder has a stamp that is not in `over`; give the new stamp."""

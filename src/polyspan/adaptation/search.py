@@ -134,7 +134,7 @@ class Search:
     def save(self, path: PathLike) -> None:
         """Keep the search in a folder: a new one, or one that holds an earlier state of it."""
         folder = TrialFolder(path)
-        with folder.locked(new=True):
+        with folder.writing(new=True):
             self._write(folder)
 
     @classmethod
@@ -161,7 +161,7 @@ class Search:
     def open(cls, path: PathLike, *, strategy: str | Strategy | None = None) -> Iterator[Self]:
         """Load, and save if the block ends well. Meanwhile others who would write must wait."""
         folder = TrialFolder(path)
-        with folder.locked():
+        with folder.writing():
             search = cls.load(path, strategy=strategy)
             yield search
             search._write(folder)

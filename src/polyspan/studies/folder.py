@@ -7,16 +7,14 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-import filelock
-
 from polyspan.errors import InputError
-from polyspan.storage import DRAFTS, write_atomically
+from polyspan.storage import is_vacant, locked, write_atomically
 from polyspan.studies.jobs import Job
 from polyspan.studies.sources import digest
 from polyspan.studies.work.base import Result
 
 FORMAT = 1
-MARKER, LOCK = "study.json", ".lock"
+MARKER, RESULTS, POLICIES = "study.json", "results", "policies"
 
 
 class StudyFolder:
@@ -31,25 +29,18 @@ class StudyFolder:
                     f"{path / MARKER} has the format version {version!r:.20}, and this polyspan "
                     f"reads {FORMAT}; upgrade polyspan or choose another folder"
                 )
-        elif path.exists() and (not path.is_dir() or any(map(_foreign, path.iterdir()))):
+        elif not is_vacant(path):
             raise InputError(f"{path} holds something other than a study; choose another folder")
 
     @contextmanager
     def writing(self) -> Iterator[None]:
-        self.path.mkdir(parents=True, exist_ok=True)
-        try:
-            held = filelock.FileLock(self.path / LOCK).acquire(blocking=False)
-        except filelock.Timeout:
-            raise InputError(f"another study is writing to {self.path}; wait for it") from None
-        with held:
-            for folder in (self.path, self.path / "results", self.path / "policies"):
-                for draft in folder.glob(DRAFTS):  # of a study that was killed
-                    draft.unlink()
+        busy = f"another study is writing to {self.path}; wait for it"
+        with locked(self.path, busy, subfolders=(RESULTS, POLICIES)):
             write_atomically(self.path / MARKER, json.dumps({"polyspan_study": FORMAT}).encode())
             yield
 
     def policy_path(self, job: Job) -> Path:
-        return self.path / "policies" / f"{job.key}.safetensors"
+        return self.path / POLICIES / f"{job.key}.safetensors"
 
     def result(self, job: Job) -> Result | None:
         """None if it is missing or damaged, or if its policy is."""
@@ -68,7 +59,7 @@ class StudyFolder:
     def changes(self, missing: Iterable[Job]) -> list[str]:
         """How jobs that must run differ from the last results that were stored in their places."""
         wanted, earlier = {str(job.name): job for job in missing}, {}
-        paths = (self.path / "results").glob("*.json") if wanted else ()
+        paths = (self.path / RESULTS).glob("*.json") if wanted else ()
         for path in sorted(paths, key=lambda path: path.stat().st_mtime_ns):
             record = _read(path) or {}
             if record.get("job") in wanted:
@@ -81,15 +72,11 @@ class StudyFolder:
         return [f"{reason} ({count} job{'s' * (count > 1)})" for reason, count in reasons.items()]
 
     def _record_path(self, job: Job) -> Path:
-        return self.path / "results" / f"{job.key}.json"
+        return self.path / RESULTS / f"{job.key}.json"
 
     def _checksum(self, job: Job, result: Any) -> str:
         path = self.policy_path(job)
         return digest(json.dumps(result).encode() + (path.read_bytes() if path.exists() else b""))
-
-
-def _foreign(path: Path) -> bool:
-    return path.name != LOCK and not path.match(DRAFTS)
 
 
 def _read(path: Path) -> dict[str, Any] | None:

@@ -9,7 +9,6 @@ from importlib import metadata
 from pathlib import Path
 from typing import Any
 
-import filelock
 import tomli_w
 
 from polyspan import __version__
@@ -17,12 +16,12 @@ from polyspan.errors import InputError
 from polyspan.pictures import draw_returns
 from polyspan.policy.policy import FILE_NAME, Policy, load
 from polyspan.settings import read_toml
-from polyspan.storage import DRAFTS, write_atomically
+from polyspan.storage import is_vacant, locked, write_atomically
 from polyspan.training import checkpoint
 from polyspan.training.state import State
 
 FORMAT = 1
-RECORD, SETTINGS, LOCK = "run.json", "settings.toml", ".lock"
+RECORD, SETTINGS = "run.json", "settings.toml"
 START, CHECKPOINT, HISTORY = (f"{name}.safetensors" for name in ("start", "checkpoint", "history"))
 
 
@@ -52,14 +51,11 @@ class RunFolder:
 
     def begin(self, origin: Mapping[str, Any], start: Policy | None) -> None:
         if not self.origin:
-            self.path.mkdir(parents=True, exist_ok=True)
             self._lock()
             self._check_unused()  # another run may have come and gone since
             sources = {key: origin[key] for key in ("env", "start", "settings") if key in origin}
             record = json.dumps({"format": FORMAT, **sources, "versions": versions()}, indent=2)
             write_atomically(self.path / RECORD, f"{record}\n".encode())
-        for draft in self.path.glob(DRAFTS):
-            draft.unlink()
         write_atomically(self.path / SETTINGS, tomli_w.dumps(origin["settings"]).encode())
         if start and not self.start:
             start.save(self.path / START)
@@ -90,20 +86,14 @@ class RunFolder:
                 f"{path} holds a run, and a run is never overwritten; resume it, or choose "
                 "another folder"
             )
-        if path.exists() and (
-            not path.is_dir() or set(path.iterdir()) - {path / LOCK, *path.glob(DRAFTS)}
-        ):
+        if not is_vacant(path):
             raise InputError(
                 f"{path} already exists, and is never overwritten; choose another folder"
             )
 
     def _lock(self) -> None:
-        try:
-            self.closing.enter_context(filelock.FileLock(self.path / LOCK).acquire(blocking=False))
-        except filelock.Timeout:
-            raise InputError(
-                f"another run is writing to {self.path}; wait for it, or choose another folder"
-            ) from None
+        busy = f"another run is writing to {self.path}; wait for it, or choose another folder"
+        self.closing.enter_context(locked(self.path, busy))
 
     def _read(self) -> None:
         path = self.path
