@@ -180,7 +180,7 @@ def test_the_last_trial_of_an_unknown_strategy_can_be_told(trial, last, gain):
 @pytest.mark.parametrize(
     ("changes", "message"),
     [
-        ({"format": 2}, "upgrade polyspan"),
+        ({"format": 2}, "^(?!.*does not describe).*format version 2.*upgrade polyspan"),
         ({"policy_sha256": "0"}, "not the policy that the search began with"),
         ({"trials": [{}]}, "lacks 'value'"),
         ({"trials": []}, "0 trials"),

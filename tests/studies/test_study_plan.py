@@ -114,7 +114,7 @@ def test_a_variant_changes_the_training_task(tmp_path):
         ("[[tasks]]\nenv = 3\nvariants = [{}]", "an environment is an id"),
         ("[[tasks]]\nseeds = 3", "needs the setting 'env'"),
         ("seeds = 3", "a study needs a task"),
-        (f"format = 2\n{CARTPOLE}", "format 1 only"),
+        (f"format = 2\n{CARTPOLE}", "format version 2, and this polyspan reads 1"),
     ],
 )  # fmt: skip
 def test_a_wrong_file_is_refused_by_name(tmp_path, text, message):

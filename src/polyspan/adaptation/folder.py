@@ -12,6 +12,7 @@ from polyspan import __version__
 from polyspan.adaptation.strategies import STRATEGIES, Strategy
 from polyspan.adaptation.trial import Trial
 from polyspan.errors import InputError
+from polyspan.formats import check_version, reading
 from polyspan.policy.policy import Policy, load
 from polyspan.settings import Range, checked
 from polyspan.storage import LOCK, PathLike, locked, write_atomically
@@ -101,20 +102,12 @@ class TrialFolder:
         """The stored state, and its stamp."""
         self._check_started()
         data, policy = self.record.read_bytes(), load(self.policy)
-        try:
+        with reading(f"{self.record} does not describe a search"):
             record = json.loads(data)
-            version = record["format"]
-            if version == FORMAT:
-                if record["policy_sha256"] != _stamp(self.policy.read_bytes()).hex():
-                    raise ValueError(f"{POLICY} is not the policy that the search began with")
-                return _snapshot(record, policy), _stamp(data)
-        except (LookupError, TypeError, ValueError, OverflowError, RecursionError) as error:
-            cause = f"it lacks {error}" if isinstance(error, KeyError) else str(error)
-            raise InputError(f"{self.record} does not describe a search: {cause:.200}") from error
-        raise InputError(
-            f"{self.record} has the format version {version!r:.20}, and this polyspan reads "
-            f"{FORMAT}; upgrade polyspan"
-        )
+            check_version(self.record, record["format"], FORMAT)
+            if record["policy_sha256"] != _stamp(self.policy.read_bytes()).hex():
+                raise ValueError(f"{POLICY} is not the policy that the search began with")
+            return _snapshot(record, policy), _stamp(data)
 
     def _check_started(self) -> None:
         if not self.record.is_file():

@@ -12,6 +12,7 @@ import safetensors.numpy
 
 from polyspan.arrays import Array
 from polyspan.errors import InputError
+from polyspan.formats import check_version, reason
 from polyspan.storage import write_atomically
 
 FORMAT = 1
@@ -42,20 +43,10 @@ def read(path: Path) -> tuple[dict[str, Any], dict[str, Array]]:
         raise InputError(f"{path} is a safetensors file, but not a polyspan policy") from error
     except UNREADABLE as error:
         raise InputError(f"{path} is damaged or is not a policy file: {reason(error)}") from error
-    if version != FORMAT:
-        raise InputError(
-            f"{path} has the format version {version!r:.20}, and this polyspan reads {FORMAT}; "
-            "upgrade polyspan, unless the file is damaged"
-        )
+    check_version(path, version, FORMAT)
     if not intact:
         raise InputError(f"{path} is damaged: its checksum does not match its content")
     return record, tensors
-
-
-def reason(error: Exception) -> str:
-    """One short line, since the error may quote any amount of the file."""
-    text = f"it lacks {error}" if isinstance(error, KeyError) else str(error)
-    return " ".join(text[:200].split())
 
 
 def _checksum(record: Mapping[str, Any], tensors: Mapping[str, Array]) -> str:

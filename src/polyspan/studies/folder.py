@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from polyspan.errors import InputError
+from polyspan.formats import check_version
 from polyspan.storage import is_vacant, locked, write_atomically
 from polyspan.studies.jobs import Job
 from polyspan.studies.sources import digest
@@ -23,12 +24,7 @@ class StudyFolder:
     def __init__(self, path: Path) -> None:
         self.path = path
         if (path / MARKER).is_file():
-            version = (_read(path / MARKER) or {}).get("polyspan_study")
-            if version != FORMAT:
-                raise InputError(
-                    f"{path / MARKER} has the format version {version!r:.20}, and this polyspan "
-                    f"reads {FORMAT}; upgrade polyspan or choose another folder"
-                )
+            check_version(path / MARKER, (_read(path / MARKER) or {}).get("polyspan_study"), FORMAT)
         elif not is_vacant(path):
             raise InputError(f"{path} holds something other than a study; choose another folder")
 

@@ -12,6 +12,7 @@ from polyspan.envs.classic.equations import Equations
 from polyspan.envs.family import Family
 from polyspan.envs.tasks import Task
 from polyspan.errors import InputError
+from polyspan.formats import check_version
 from polyspan.policy.coding import Decoder
 from polyspan.settings import Checked, Range, choose, read_toml, with_valid_keys
 from polyspan.studies import environments
@@ -98,8 +99,7 @@ def make_plan(given: Any, overrides: Table, only: Iterable[str] | None = None) -
     elif not isinstance(given, Mapping):
         given = {"tasks": given}
     study = with_valid_keys(given, ("name", "format", "tasks", *SHARED_KEYS), "study setting")
-    if study.get("format", FORMAT) != FORMAT:
-        raise InputError(f"this polyspan reads studies of format {FORMAT} only; upgrade it")
+    check_version("the study file", study.get("format", FORMAT), FORMAT)
     if "tasks" not in study:
         raise InputError('a study needs a task: add the lines [[tasks]] and env = "CartPole-v1"')
     overrides = with_valid_keys(overrides, SHARED_KEYS, "study setting")

@@ -21,7 +21,8 @@ CATALOGUES = {
 }
 # These cannot change a number. What the defaults decide is in a job's resolved settings.
 HARMLESS = {
-    *("polyspan", "polyspan.pictures", "polyspan.errors", "polyspan.storage", "polyspan.cores"),
+    *("polyspan", "polyspan.pictures", "polyspan.errors", "polyspan.cores"),
+    *("polyspan.formats", "polyspan.storage"),
     *("polyspan.training.defaults", "polyspan.training.folder", "polyspan.training.progress"),
     *("cloudpickle", "loky", "safetensors", "threadpoolctl"),
 }

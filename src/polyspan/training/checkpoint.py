@@ -9,7 +9,8 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from polyspan.errors import InputError, Interrupted
+from polyspan.errors import Interrupted
+from polyspan.formats import check_version, reading
 from polyspan.policy import file
 from polyspan.policy.history import History
 from polyspan.policy.policy import Policy
@@ -47,19 +48,13 @@ def write(path: Path, policy: Policy, state: State) -> None:
 
 def read(path: Path) -> Checkpoint:
     record, tensors = file.read(path)
-    try:
-        if (version := record["checkpoint"]) == FORMAT:
-            metrics = {name: tensors[f"metrics.{name}"] for name in record["metrics"]}
-            episodes = (tensors[name] for name in EPISODE_COLUMNS)
-            history = History(record["steps"], record["seconds"], metrics, *episodes)
-            state = {k[len("state.") :]: v for k, v in tensors.items() if k.startswith("state.")}
-            return Checkpoint(dict(record["origin"]), history, state | record["generators"])
-    except (LookupError, TypeError, ValueError) as error:
-        raise InputError(f"{path} is not a checkpoint: {error!r:.200}") from error
-    raise InputError(
-        f"{path} is a checkpoint of version {version!r:.20}, and this polyspan reads {FORMAT}; "
-        "upgrade polyspan"
-    )
+    with reading(f"{path} is not a checkpoint"):
+        check_version(path, record["checkpoint"], FORMAT)
+        metrics = {name: tensors[f"metrics.{name}"] for name in record["metrics"]}
+        episodes = (tensors[name] for name in EPISODE_COLUMNS)
+        history = History(record["steps"], record["seconds"], metrics, *episodes)
+        state = {k[len("state.") :]: v for k, v in tensors.items() if k.startswith("state.")}
+        return Checkpoint(dict(record["origin"]), history, state | record["generators"])
 
 
 class Keeper:

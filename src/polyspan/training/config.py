@@ -8,6 +8,7 @@ from typing import Annotated, Any
 
 from polyspan.envs.tasks import Task
 from polyspan.errors import InputError
+from polyspan.formats import check_version
 from polyspan.settings import Checked, Range, Seed, build, choose, with_valid_keys
 from polyspan.training import defaults
 from polyspan.training.algorithms import ALGORITHMS
@@ -111,8 +112,7 @@ def _overlaid(table: dict[str, Any], layer: Mapping[str, Any]) -> dict[str, Any]
         for k, v in with_valid_keys(layer, (*KEYS, "format"), "setting").items()
         if v is not None
     }
-    if given.pop("format", FORMAT) != FORMAT:
-        raise InputError(f"this polyspan reads settings of format {FORMAT} only; upgrade it")
+    check_version("the settings file", given.pop("format", FORMAT), FORMAT)
     if "steps" in given and "episodes" in given:
         raise InputError("give the budget in steps or in episodes, not both")
     if "steps" in given or "episodes" in given:

@@ -13,6 +13,7 @@ import tomli_w
 
 from polyspan import __version__
 from polyspan.errors import InputError
+from polyspan.formats import check_version, reading
 from polyspan.pictures import draw_returns
 from polyspan.policy.policy import FILE_NAME, Policy, load
 from polyspan.settings import read_toml
@@ -110,15 +111,9 @@ class RunFolder:
 
 def _record(folder: Path) -> dict[str, Any]:
     path = folder / RECORD
-    try:
+    with reading(f"{path} is damaged"):
         record = json.loads(path.read_bytes())
-        version, env = record["format"], dict(record["env"])
-    except (LookupError, TypeError, ValueError, RecursionError) as error:
-        raise InputError(f"{path} is damaged: {error!r:.200}") from error
-    if version != FORMAT:
-        raise InputError(
-            f"{path} has the format version {version!r:.20}, and this polyspan reads {FORMAT}; "
-            "upgrade polyspan"
-        )
+        check_version(path, record["format"], FORMAT)
+        env = dict(record["env"])
     # The first records had their settings only beside them.
     return record | {"env": env, "settings": record.get("settings") or read_toml(folder / SETTINGS)}
