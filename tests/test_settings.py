@@ -3,7 +3,7 @@
 import pytest
 
 import polyspan as ps
-from polyspan.cli.options import nested
+from polyspan.cli.words import nested
 from polyspan.settings import read_toml
 from polyspan.training.config import resolve
 

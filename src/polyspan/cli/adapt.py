@@ -1,25 +1,22 @@
 """`polyspan adapt` and `polyspan evaluate`."""
 
-from pathlib import Path
 from typing import Annotated, Any
 
 import polyspan as ps
 from polyspan.cli.options import (
     UNCHANGED,
     ChangeOptions,
-    Changes,
+    Env,
+    File,
     Name,
+    Number,
     PolicyPath,
     check_new,
-    print_json,
-    print_trials,
-    shown_as,
 )
+from polyspan.cli.printing import note_other_task, print_json, print_trials
 from polyspan.errors import InputError, SimulationError
 from polyspan.settings import Range, checked
 
-Env = Annotated[str | None, shown_as("[ENV]")]
-Instances = Annotated[int | None, shown_as("N")]
 SCORE_EPISODES = 50
 
 
@@ -28,13 +25,13 @@ def adapt(
     env: Env = None,
     /,
     episodes: int = 10,
-    out: Annotated[Path | None, shown_as("FILE")] = None,
-    plot: Annotated[Path | None, shown_as("FILE")] = None,
-    score: Annotated[int | None, shown_as("N")] = None,
+    out: File = None,
+    plot: File = None,
+    score: Number = None,
     strategy: Name = None,
     seed: int = 0,
     sample: bool = False,
-    num_envs: Instances = None,
+    num_envs: Number = None,
     json: bool = False,
     changes: ChangeOptions = UNCHANGED,
 ) -> None:
@@ -58,7 +55,7 @@ def adapt(
     from polyspan.pictures import check_format, draw_trials
 
     unadapted = ps.load(policy)
-    target = tested_task(unadapted, env, changes)
+    target = changes.for_testing(unadapted, env)
     score = checked("score", score, Annotated[int, Range(0, 1_000_000)] | None)
     if plot:
         check_format(plot)
@@ -115,7 +112,7 @@ def evaluate(
     episodes: int = 20,
     seed: int = 0,
     sample: bool = False,
-    num_envs: Instances = None,
+    num_envs: Number = None,
     json: bool = False,
     changes: ChangeOptions = UNCHANGED,
 ) -> None:
@@ -131,26 +128,13 @@ def evaluate(
         json: Print the result as JSON.
     """
     loaded = ps.load(policy)
-    target = tested_task(loaded, env, changes)
+    target = changes.for_testing(loaded, env)
     score = ps.evaluate(loaded, target, episodes, seed=seed, sample=sample, num_envs=num_envs)
     if json:
         print_json({"env": str(target), "point": loaded.point, **_report(score)})
     else:
         print(f"{target}: {score}")
         note_other_task(loaded, target)
-
-
-def tested_task(policy: "ps.Policy", env: str | None, changes: Changes) -> "ps.Task":
-    if env is not None:
-        return changes.applied(env)
-    trained = ps.Task.from_json(policy.origin.get("env", {}))
-    physics = bool(changes.variant or changes.scale)
-    return changes.applied(trained.without(physics=physics, faults=bool(changes.fault)))
-
-
-def note_other_task(policy: "ps.Policy", target: "ps.Task") -> None:
-    if (adapted_to := policy.origin.get("adapted_to", str(target))) != str(target):
-        print(f"This policy was adapted to {adapted_to}.")
 
 
 def _report(score: "ps.Score") -> dict[str, Any]:

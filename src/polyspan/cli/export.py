@@ -4,7 +4,12 @@ from pathlib import Path
 from typing import Annotated
 
 import polyspan as ps
-from polyspan.cli.options import PolicyPath, check_new, print_json, shown_as
+from polyspan.cli.options import (
+    PolicyPath,
+    check_new,
+    shown_as,
+)
+from polyspan.cli.printing import print_json
 
 
 def export(

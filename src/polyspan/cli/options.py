@@ -1,20 +1,15 @@
-"""The options that several commands share, and how their words become values."""
+"""The options that several commands share."""
 
-import json
-import math
-import tomllib
-from collections.abc import Callable, Iterable, Mapping, Sequence
+import re
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import Annotated, Any
 
 from tyro.conf import OmitArgPrefixes, UseAppendAction, arg
 
+import polyspan as ps
+from polyspan.cli.words import factor_of, pairs
 from polyspan.errors import InputError
-
-if TYPE_CHECKING:
-    from polyspan.adaptation.trial import Trial
-    from polyspan.envs.tasks import Task
 
 
 def shown_as(metavar: str, **more: Any) -> Any:
@@ -23,7 +18,10 @@ def shown_as(metavar: str, **more: Any) -> Any:
 
 
 PolicyPath = Annotated[Path, shown_as("POLICY")]
+Env = Annotated[str | None, shown_as("[ENV]")]
 Name = Annotated[str | None, shown_as("NAME")]
+Number = Annotated[int | None, shown_as("N")]
+File = Annotated[Path | None, shown_as("FILE")]
 Words = Annotated[tuple[tuple[str, ...], ...], UseAppendAction]  # `--x a b --x c`
 
 
@@ -40,75 +38,22 @@ class Changes:
     kwargs: Annotated[Words, shown_as("KEY=VALUE ...")] = ()
     """Arguments for the environment's constructor, as in enable_wind=true."""
 
-    def applied(self, env: "str | Task") -> "Task":
-        from polyspan.envs.tasks import task
-
+    def applied(self, env: "str | ps.Task") -> "ps.Task":
         faults = [{"name": words[0]} | pairs([words[1:]]) for words in self.fault if words]
-        changed = task(env, variant=self.variant, faults=faults, kwargs=pairs(self.kwargs))
-        return changed.scaled({name: _factor(value) for name, value in pairs(self.scale).items()})
+        changed = ps.task(env, variant=self.variant, faults=faults, kwargs=pairs(self.kwargs))
+        return changed.scaled({name: factor_of(value) for name, value in pairs(self.scale).items()})
+
+    def for_testing(self, policy: "ps.Policy", env: str | None) -> "ps.Task":
+        """`env` with these changes, or else the policy's training task with them for its own."""
+        if env is not None:
+            return self.applied(env)
+        trained = ps.Task.from_json(policy.origin.get("env", {}))
+        physics = bool(self.variant or self.scale)
+        return self.applied(trained.without(physics=physics, faults=bool(self.fault)))
 
 
 ChangeOptions = Annotated[Changes, OmitArgPrefixes, arg(name="environment")]
 UNCHANGED = Changes()
-
-
-def pairs(groups: Iterable[Iterable[str]]) -> dict[str, Any]:
-    """`KEY=VALUE` words as a table."""
-    table: dict[str, Any] = {}
-    for word in (word for words in groups for word in words):
-        key, equals, text = word.partition("=")
-        if not (key and equals):
-            raise InputError(f"expected KEY=VALUE, not {word!r}")
-        if key in table:
-            raise InputError(f"{key} is given twice")
-        table[key] = _value(text.strip())
-    return table
-
-
-def nested(
-    dotted: Mapping[str, Any], spelled: Callable[[str], str], flags: Mapping[str, Any] | None = None
-) -> dict[str, Any]:
-    """`flags` and the `dotted` settings, with `algo.epochs` as `epochs` in the table `algo`.
-
-    `spelled` gives the top-level key that was meant. A plain value beside dotted ones is the
-    table's name, as in `algo=ppo algo.epochs=8`.
-    """
-    given: dict[str, dict[str, Any]] = {key: {"": value} for key, value in (flags or {}).items()}
-    for key, value in dotted.items():
-        head, dot, field = key.partition(".")
-        fields = given.setdefault(spelled(head), {})
-        if dot and not field:
-            raise InputError(f"expected a setting's name after {key!r}")
-        if field in fields:
-            raise InputError(f"{key} is given twice")
-        fields[field] = value
-    for head, fields in given.items():
-        if "" in fields and len(fields) > 1:
-            plain = fields.pop("")
-            for field, value in (plain if isinstance(plain, dict) else {"name": plain}).items():
-                if field in fields:
-                    raise InputError(f"{head}.{field} is given twice")
-                fields[field] = value
-    return {head: fields.get("", fields) for head, fields in given.items()}
-
-
-def _value(text: str) -> Any:
-    """A TOML value, a number, or else the text itself."""
-    if text.lower() in ("true", "false", "none"):
-        return {"true": True, "false": False}.get(text.lower())
-    try:
-        return tomllib.loads(f"value = {text}")["value"]
-    except (tomllib.TOMLDecodeError, RecursionError):
-        try:
-            return float(text)  # such as .5
-        except ValueError:
-            return text
-
-
-def _factor(value: Any) -> Any:
-    """`LOW:HIGH` is a range."""
-    is_range = isinstance(value, str) and ":" in value
-    return [_value(end) for end in value.split(":")] if is_range else value
 
 
 def check_new(path: Path) -> None:
@@ -117,28 +62,5 @@ def check_new(path: Path) -> None:
     path.parent.mkdir(parents=True, exist_ok=True)
 
 
-def outcome(trial: "Trial") -> str:
-    if trial.value is None:
-        return "failed" if trial.failed else "vetoed" if trial.vetoed else "waiting"
-    return f"{trial.value:.7g}"
-
-
-def print_trials(trials: Sequence["Trial"], chosen: int | None, heading: str = "return") -> None:
-    print(f"trial {heading:>10}  start  point")
-    for trial in trials:
-        marks = ["unadapted"] * (trial.number == 0) + ["chosen"] * (trial.number == chosen)
-        point = " ".join(f"{z:.2f}" for z in trial.point)
-        cells = f"{trial.number:>5} {outcome(trial):>10}  {trial.repeat:>5}  {point}"
-        print(f"{cells}  {', '.join(marks)}".rstrip())
-
-
-def print_json(report: Mapping[str, Any] | list[Any]) -> None:
-    def plain(value: Any) -> Any:
-        value = value.tolist() if hasattr(value, "tolist") else value
-        if isinstance(value, Mapping):
-            return {key: plain(item) for key, item in value.items()}
-        if isinstance(value, list | tuple):
-            return [plain(item) for item in value]
-        return None if isinstance(value, float) and not math.isfinite(value) else value
-
-    print(json.dumps(plain(report), indent=2))
+def folder_name(env: str) -> str:
+    return re.sub(r"[^\w-]+", "-", env)

@@ -8,11 +8,17 @@ from pathlib import Path
 from typing import Annotated, Any
 
 import polyspan as ps
-from polyspan.cli.options import Words, nested, pairs, print_json, shown_as
+from polyspan.cli.options import (
+    Number,
+    Words,
+    folder_name,
+    shown_as,
+)
+from polyspan.cli.printing import print_json
+from polyspan.cli.words import nested, pairs
 from polyspan.errors import InputError, PolyspanError
 from polyspan.settings import choose
 
-Number = Annotated[int | None, shown_as("N")]
 Names = Annotated[Words, shown_as("NAME ...")]
 
 
@@ -64,7 +70,7 @@ def study(
     for key, value in flags.items():
         if value is not None and settings.setdefault(key, value) is not value:
             raise InputError(f"{key} is given twice")
-    out = out or Path("studies", re.sub(r"[^\w-]+", "-", Path(env).stem if is_file(env) else env))
+    out = out or Path("studies", folder_name(Path(env).stem if is_file(env) else env))
     settings |= dict(only=_names(only), out=out, workers=workers, ray=ray, dry_run=dry_run)
     try:
         with contextlib.redirect_stdout(sys.stderr):  # an environment may print as it opens

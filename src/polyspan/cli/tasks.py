@@ -5,7 +5,10 @@ import textwrap
 from collections.abc import Iterable
 from typing import Annotated
 
-from polyspan.cli.options import print_json, shown_as
+from polyspan.cli.options import (
+    shown_as,
+)
+from polyspan.cli.printing import print_json
 from polyspan.settings import choose
 
 

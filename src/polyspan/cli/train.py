@@ -1,7 +1,6 @@
 """`polyspan train`."""
 
 import itertools
-import re
 import signal
 import sys
 from pathlib import Path
@@ -11,16 +10,16 @@ import polyspan as ps
 from polyspan.cli.options import (
     UNCHANGED,
     ChangeOptions,
+    File,
     Name,
+    Number,
     Words,
-    nested,
-    pairs,
-    print_json,
+    folder_name,
     shown_as,
 )
+from polyspan.cli.printing import print_json
+from polyspan.cli.words import nested, pairs
 from polyspan.errors import InputError
-
-Number = Annotated[float | None, shown_as("N")]
 
 
 def train(
@@ -28,18 +27,18 @@ def train(
     /,
     algo: Name = None,
     method: Name = None,
-    steps: Number = None,
-    episodes: Number = None,
-    seed: Annotated[int | None, shown_as("N")] = None,
+    steps: Annotated[float | None, shown_as("N")] = None,
+    episodes: Annotated[float | None, shown_as("N")] = None,
+    seed: Number = None,
     out: Annotated[Path | None, shown_as("DIR")] = None,
     preset: Name = None,
-    config: Annotated[Path | None, shown_as("FILE")] = None,
+    config: File = None,
     set: Annotated[Words, shown_as("KEY=VALUE ...")] = (),
     start: Annotated[Path | None, shown_as("POLICY")] = None,
     resume: bool = False,
     checkpoint_seconds: Annotated[float, shown_as("N")] = 60,
     log_info: Annotated[tuple[str, ...], shown_as("KEY ...")] = (),
-    workers: Annotated[int | None, shown_as("N")] = None,
+    workers: Number = None,
     json: bool = False,
     changes: ChangeOptions = UNCHANGED,
 ) -> None:
@@ -64,12 +63,12 @@ def train(
         workers: Processes that step your environment; 0 for none. By default, used if they pay.
         json: Print the result as JSON.
     """
+    from polyspan.training.config import setting_key  # which imports JAX
+
     target = changes.applied(env)
-    flags: dict[str, Any] = dict(
-        algo=algo, method=method, steps=steps, episodes=episodes, seed=seed
-    )
-    flags |= dict(log_info=log_info or None)
-    settings = nested(pairs(set), _setting_key, {k: v for k, v in flags.items() if v is not None})
+    flags: dict[str, Any] = dict(algo=algo, method=method, steps=steps, episodes=episodes)
+    flags |= dict(seed=seed, log_info=log_info or None)
+    settings = nested(pairs(set), setting_key, {k: v for k, v in flags.items() if v is not None})
     if resume and not out:
         raise InputError("--resume needs --out, the folder of the run")
     out = out or _free_folder(target.family.id if target.family else env)
@@ -113,13 +112,6 @@ def _interrupt(*_: object) -> None:
         raise KeyboardInterrupt
 
 
-def _setting_key(name: str) -> str:
-    from polyspan.training.config import setting_key  # which imports JAX
-
-    return setting_key(name)
-
-
 def _free_folder(env: str) -> Path:
-    name = re.sub(r"[^\w-]+", "-", env)
-    folders = (Path("runs", f"{name}-{number}") for number in itertools.count(1))
+    folders = (Path("runs", f"{folder_name(env)}-{number}") for number in itertools.count(1))
     return next(folder for folder in folders if not folder.exists())

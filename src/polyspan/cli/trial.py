@@ -8,19 +8,18 @@ from typing import Annotated, Any
 
 import polyspan as ps
 from polyspan.cli.options import (
+    File,
     Name,
+    Number,
     PolicyPath,
     check_new,
-    outcome,
-    print_json,
-    print_trials,
     shown_as,
 )
+from polyspan.cli.printing import outcome, print_json, print_trials
 from polyspan.errors import InputError, SimulationError
 from polyspan.settings import choose
 
 Folder = Annotated[Path, shown_as("FOLDER")]
-File = Annotated[Path | None, shown_as("FILE")]
 
 
 def trial() -> None:
@@ -85,7 +84,7 @@ def tell(
     /,
     failed: bool = False,
     veto: bool = False,
-    trial: Annotated[int | None, shown_as("N")] = None,
+    trial: Number = None,
     correct: bool = False,
     json: bool = False,
 ) -> None:

@@ -4,15 +4,16 @@ from pathlib import Path
 from typing import Annotated
 
 import polyspan as ps
-from polyspan.cli.adapt import Env, note_other_task, tested_task
 from polyspan.cli.options import (
     UNCHANGED,
     ChangeOptions,
+    Env,
+    Number,
     PolicyPath,
     check_new,
-    print_json,
     shown_as,
 )
+from polyspan.cli.printing import note_other_task, print_json
 
 
 def watch(
@@ -22,7 +23,7 @@ def watch(
     *,
     out: Annotated[Path, shown_as("FILE")],
     before: Annotated[Path | None, shown_as("POLICY")] = None,
-    steps: Annotated[int | None, shown_as("N")] = None,
+    steps: Number = None,
     speed: float = 1.0,
     seed: int = 0,
     sample: bool = False,
@@ -43,7 +44,7 @@ def watch(
         json: Print the result as JSON.
     """
     loaded = ps.load(policy)
-    target = tested_task(loaded, env, changes)
+    target = changes.for_testing(loaded, env)
     check_new(out)
     shown = {"before": ps.load(before), "after": loaded} if before else {"policy": loaded}
     episodes = ps.watch(

@@ -1,0 +1,40 @@
+"""What several commands print."""
+
+import json
+import math
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import polyspan as ps
+
+
+def outcome(trial: "ps.Trial") -> str:
+    if trial.value is None:
+        return "failed" if trial.failed else "vetoed" if trial.vetoed else "waiting"
+    return f"{trial.value:.7g}"
+
+
+def print_trials(trials: Sequence["ps.Trial"], chosen: int | None, heading: str = "return") -> None:
+    print(f"trial {heading:>10}  start  point")
+    for trial in trials:
+        marks = ["unadapted"] * (trial.number == 0) + ["chosen"] * (trial.number == chosen)
+        point = " ".join(f"{z:.2f}" for z in trial.point)
+        cells = f"{trial.number:>5} {outcome(trial):>10}  {trial.repeat:>5}  {point}"
+        print(f"{cells}  {', '.join(marks)}".rstrip())
+
+
+def print_json(report: Mapping[str, Any] | list[Any]) -> None:
+    def plain(value: Any) -> Any:
+        value = value.tolist() if hasattr(value, "tolist") else value
+        if isinstance(value, Mapping):
+            return {key: plain(item) for key, item in value.items()}
+        if isinstance(value, list | tuple):
+            return [plain(item) for item in value]
+        return None if isinstance(value, float) and not math.isfinite(value) else value
+
+    print(json.dumps(plain(report), indent=2))
+
+
+def note_other_task(policy: "ps.Policy", target: "ps.Task") -> None:
+    if (adapted_to := policy.origin.get("adapted_to", str(target))) != str(target):
+        print(f"This policy was adapted to {adapted_to}.")
