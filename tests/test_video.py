@@ -148,6 +148,23 @@ def test_an_environment_that_cannot_render_is_refused_before_it_moves(tmp_path, 
     assert env.age == 0 and not list(tmp_path.iterdir())
 
 
+@pytest.mark.filterwarnings("error")
+def test_an_environment_with_no_render_is_told_to_get_one(tmp_path, monkeypatch):
+    class Dark(Lamp):
+        metadata, render = {"render_modes": []}, gym.Env.render
+
+        def __init__(self):
+            super().__init__()
+
+    monkeypatch.setitem(gym.registry, "Dark-v0", gym.envs.registration.EnvSpec("Dark-v0", Dark))
+    policy, lit = random_policy(Lamp), Dark()
+    with pytest.raises(ps.InputError, match=r"has no render\(\).*give it one that returns whole"):
+        ps.watch(policy, "Dark-v0", tmp_path / "v.gif")
+    lit.render_mode = "rgb_array"
+    with pytest.raises(ps.InputError, match=r"has no render\(\)"):
+        ps.watch(policy, lit, tmp_path / "v.gif")
+
+
 def test_other_faults_are_named_before_any_episode(tmp_path, monkeypatch):
     env, policy = Lamp("rgb_array"), random_policy(Lamp)
     with pytest.raises(ps.InputError, match=r"valid endings: .gif, .mp4"):

@@ -4,6 +4,7 @@ import functools
 import inspect
 import os
 import sys
+import warnings
 from collections.abc import Callable
 from dataclasses import replace
 from typing import Any, NamedTuple
@@ -24,7 +25,11 @@ from polyspan.errors import InputError, MissingExtraError
 from polyspan.video.classic import SCENES
 
 MODE = "rgb_array"
-FIX = f'make it with render_mode="{MODE}", in which its render() must return a picture'
+PICTURE = "whole numbers from 0 to 255 in the shape (height, width, 3)"
+NO_RENDER = (
+    "the environment has no render(), so there is nothing to film; give it one that returns "
+    f'{PICTURE}, and the attribute render_mode = "{MODE}"'
+)
 USUAL_RATE = 30
 MUJOCO_ENV = ("gymnasium.envs.mujoco.mujoco_env", "MujocoEnv")
 POSE = ("qpos", "mocap_pos", "mocap_quat")
@@ -43,7 +48,9 @@ def open_for_video(task: Task) -> Batch:
     if task.family or not (isinstance(source, str) or _takes_mode(source)):
         return task.open(1)
     try:
-        return replace(task, kwargs={**task.kwargs, "render_mode": MODE}).open(1)
+        with warnings.catch_warnings():  # Gymnasium's, about a mode that the user never asked for
+            warnings.filterwarnings("ignore", ".*not in the possible render_modes")
+            return replace(task, kwargs={**task.kwargs, "render_mode": MODE}).open(1)
     except (InputError, TypeError) as error:
         if "unexpected keyword argument 'render_mode'" not in str(error):
             raise
@@ -113,13 +120,18 @@ def _sketching(model: Any, pose: Callable[[], dict[str, Array]], dt: float) -> C
 
 def _rendering(env: Any, first: Callable[[Any], Any]) -> Camera:
     if env.render_mode != MODE:
-        raise InputError(f"the environment's render_mode is {env.render_mode!r}; {FIX}")
+        if type(env.unwrapped).render is gymnasium.Env.render:
+            raise InputError(NO_RENDER)
+        raise InputError(
+            f"the environment's render_mode is {env.render_mode!r}; make it with "
+            f'render_mode="{MODE}", which its constructor must take and keep in self.render_mode'
+        )
 
     def frame() -> Array:
         try:
             picture = np.asarray(first(env.render()))
         except NotImplementedError:
-            raise InputError(f"the environment has no render(); {FIX}") from None
+            raise InputError(NO_RENDER) from None
         except (gymnasium.error.DependencyNotInstalled, ModuleNotFoundError) as error:
             raise MissingExtraError(f"the environment cannot render: {error}") from error
         except Exception as error:  # OpenGL fails in many ways
@@ -131,8 +143,8 @@ def _rendering(env: Any, first: Callable[[Any], Any]) -> Camera:
             ) from error
         if picture.dtype.kind not in "iu" or picture.shape[2:] not in ((3,), (4,)):
             raise InputError(
-                "the environment's render() must return whole numbers from 0 to 255 in the shape "
-                f"(height, width, 3), not {picture.dtype} in the shape {picture.shape}"
+                f"the environment's render() must return {PICTURE}, "
+                f"not {picture.dtype} in the shape {picture.shape}"
             )
         return picture[:, :, :3].astype(np.uint8)
 
