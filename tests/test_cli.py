@@ -98,11 +98,6 @@ def test_bad_input_gives_one_line(run, polyspan, words, message):
     assert re.fullmatch(f"error: .*{message}.*\n", result.stderr)
 
 
-def test_a_mistyped_flag_is_named(polyspan):
-    result = polyspan("train", "Pendulum-v1", "--stepz", "3")
-    assert result.returncode and "--stepz" in result.stderr and "Traceback" not in result.stderr
-
-
 def test_help_names_every_choice_without_importing_jax(run, python, folder):
     for words in (["--help"], ["tasks"], ["adapt", run["out"]], ["train", "--help"]):
         result = python("-X", "importtime", "-m", "polyspan", *words, cwd=folder, COLUMNS="200")

@@ -176,7 +176,7 @@ def import_object(name: str) -> Any:
     """Import what the user named as `module:Object`."""
     try:
         return pkgutil.resolve_name(name)
-    except (ImportError, AttributeError, ValueError) as error:
+    except (ImportError, AttributeError, SyntaxError, ValueError) as error:
         raise InputError(f"cannot import {name}: {error}") from error
 
 

@@ -1,22 +1,28 @@
 """The entry point."""
 
 import atexit
+import dataclasses
 import gc
+import inspect
 import sys
 import warnings
 from collections.abc import Callable, Iterable
 from pathlib import Path
 
 import tyro
+from tyro.constructors import ConstructorRegistry, PrimitiveConstructorSpec
 
 from polyspan import __version__
 from polyspan.cli.adapt import adapt, evaluate
 from polyspan.cli.export import export
+from polyspan.cli.options import Changes
 from polyspan.cli.study import study
 from polyspan.cli.tasks import tasks
+from polyspan.cli.tracebacks import users_part
 from polyspan.cli.train import train
 from polyspan.cli.trial import STEPS, trial
 from polyspan.cli.watch import watch
+from polyspan.cli.words import whole_number
 from polyspan.compile_cache import use_compile_cache
 from polyspan.errors import PolyspanError
 from polyspan.settings import choose
@@ -26,6 +32,13 @@ COMMANDS: dict[str, Callable[..., None]] = {
     for command in (train, adapt, evaluate, trial, study, watch, export, tasks)
 }
 ABOUT = "Train a subspace of policies once, then adapt to a changed system in a few episodes."
+WHOLE_NUMBER = PrimitiveConstructorSpec[int](
+    nargs=1,
+    metavar="N",
+    instance_from_str=lambda words: whole_number(words[0]),
+    is_instance=lambda value: isinstance(value, int),
+    str_from_instance=lambda value: [str(value)],
+)
 
 
 def main() -> None:
@@ -46,6 +59,10 @@ def main() -> None:
     except KeyboardInterrupt as interrupt:
         print(": ".join(["interrupted", *interrupt.args]), file=sys.stderr)
         sys.exit(130)
+    except Exception as error:
+        if shown := users_part(error):
+            sys.exit(shown)
+        raise
 
 
 def _run(arguments: list[str]) -> None:
@@ -57,18 +74,23 @@ def _run(arguments: list[str]) -> None:
         commands, program, about = STEPS, "polyspan trial", str(trial.__doc__)
         arguments = arguments[1:] or ["--help"]
         _command(arguments, STEPS)
+    if arguments[0] in commands:
+        _spell_flags(arguments, commands[arguments[0]])
     if any(":" in word or word.lower().endswith(".toml") for word in arguments):
         sys.path.insert(0, str(Path.cwd()))  # where `module:Name` may be, as with `python -m`
     for output in (sys.stdout, sys.stderr):  # a pipe on Windows may lack "±"
         output.reconfigure(errors="replace")  # type: ignore[union-attr]
     warnings.formatwarning = lambda message, *_, **__: f"note: {message}\n"
     use_compile_cache()
+    registry = ConstructorRegistry()
+    registry.primitive_rule(lambda info: WHOLE_NUMBER if info.type is int else None)
     tyro.extras.subcommand_cli_from_dict(
         commands,
         prog=program,
         description=about,
         args=arguments,
         config=(tyro.conf.FlagCreatePairsOff,),
+        registry=registry,
     )
 
 
@@ -77,3 +99,19 @@ def _command(arguments: list[str], valid: Iterable[str]) -> str:
     if not arguments[0].startswith("-"):
         arguments[0] = choose(arguments[0], valid, "command")
     return arguments[0]
+
+
+def _spell_flags(arguments: list[str], command: Callable[..., None]) -> None:
+    """Likewise each flag. For a wrong one, tyro would print a box and has no public way not to."""
+    parameters = inspect.signature(command).parameters.values()
+    names = [each.name for each in parameters if each.kind is not each.POSITIONAL_ONLY]
+    if "changes" in names:
+        names.remove("changes")
+        names += [field.name for field in dataclasses.fields(Changes)]
+    valid = [f"--{name.replace('_', '-')}" for name in (*names, "help")]
+    for index, word in enumerate(arguments):
+        if word == "--":  # all that follows is positional
+            break
+        if word.startswith("--"):
+            flag, equals, value = word.partition("=")
+            arguments[index] = choose(flag, valid, "flag") + equals + value

@@ -30,7 +30,7 @@ def study(
     variants: Names = (),
     only: Annotated[Words, shown_as("TASK ...")] = (),
     seeds: Number = None,
-    steps: Annotated[float | None, shown_as("N")] = None,
+    steps: Number = None,
     trials: Annotated[int | None, shown_as("K")] = None,
     specialists: Number = None,
     set: Annotated[Words, shown_as("KEY=VALUE ...")] = (),

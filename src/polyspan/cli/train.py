@@ -27,8 +27,8 @@ def train(
     /,
     algo: Name = None,
     method: Name = None,
-    steps: Annotated[float | None, shown_as("N")] = None,
-    episodes: Annotated[float | None, shown_as("N")] = None,
+    steps: Number = None,
+    episodes: Number = None,
     seed: Number = None,
     out: Annotated[Path | None, shown_as("DIR")] = None,
     preset: Name = None,
@@ -49,7 +49,7 @@ def train(
             or Equations). A function of a generator `rng` draws many systems to train on.
         algo: reinforce, a2c, ppo (the default), ppo-kl, or module:Object.
         method: span (the default), single, lop, cop, bop, ensemble, diayn, diayn-l2, lc.
-        steps: The budget in environment steps. Each task has a default.
+        steps: The budget in environment steps, such as 500000 or 500k. Each task has a default.
         episodes: The budget in episodes.
         seed: The same seed gives the same run. The default is 0.
         out: A new folder for the run. The default is the first free runs/ENV-1, runs/ENV-2, ...

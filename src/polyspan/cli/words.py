@@ -1,10 +1,26 @@
 """How the words of a command line become values."""
 
+import re
 import tomllib
 from collections.abc import Callable, Iterable, Mapping
+from contextlib import suppress
+from fractions import Fraction
 from typing import Any
 
-from polyspan.errors import InputError
+from polyspan.errors import InputError, PolyspanError
+
+SUFFIXES = {"": 1, "k": 10**3, "m": 10**6}
+
+
+def whole_number(text: str) -> int:
+    """Commas count only between thousands, since 1,5M may mean 1.5M."""
+    plain = text.replace(",", "") if re.fullmatch(r"[1-9]\d{0,2}(,\d{3})+", text) else text.lower()
+    if parts := re.fullmatch(r"([+-]?[\d_.]+(?:e\+?\d\d?)?)([km]?)", plain):
+        with suppress(ValueError):
+            if (number := Fraction(parts[1]) * SUFFIXES[parts[2]]).denominator == 1:
+                return int(number)
+    # Not an InputError: tyro would catch that, as a ValueError, and draw its box around it.
+    raise PolyspanError(f"expected a whole number such as 20000, 2e4, 20k or 2M, not {text!r}")
 
 
 def pairs(groups: Iterable[Iterable[str]]) -> dict[str, Any]:
@@ -16,6 +32,11 @@ def pairs(groups: Iterable[Iterable[str]]) -> dict[str, Any]:
             raise InputError(f"expected KEY=VALUE, not {word!r}")
         if key in table:
             raise InputError(f"{key} is given twice")
+        if re.fullmatch(r"[+-]?[\d.]+(,[+-]?[\d.]+)+", text):  # as text it would fail far from here
+            raise InputError(
+                f"{word} is neither a number nor a list; write a number like 0.5 or 1000, "
+                f"a list as {key}=[{text}], or text as '{key}=\"{text}\"'"
+            )
         table[key] = value_of(text.strip())
     return table
 
