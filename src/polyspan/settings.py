@@ -9,7 +9,7 @@ import pkgutil
 import tomllib
 import types
 import typing
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Any, Literal, TypeVar
@@ -145,7 +145,7 @@ class Registry(typing.Generic[T]):
         name = table.pop("name")
         found = self.kinds[name] if name in self.kinds else import_object(name)
         if isinstance(found, self.base):
-            found, table = type(found), _values(found) | table
+            found, table = type(found), fields_of(found) | table
         if not (isinstance(found, type) and issubclass(found, self.base)):
             raise InputError(f"{name} is not a subclass or an instance of {self.base.__name__}")
         return typing.cast(T, build(found, table, name))
@@ -153,7 +153,7 @@ class Registry(typing.Generic[T]):
     def table(self, given: object) -> dict[str, Any]:
         """Spell any form of plug-in as a table."""
         if isinstance(given, self.base):
-            return {"name": self.name(given), **_values(given)}
+            return {"name": self.name(given), **fields_of(given)}
         if isinstance(given, type) and issubclass(given, self.base):
             raise InputError(f"the {self.what} must be an object, such as {given.__name__}()")
         table = given if isinstance(given, Mapping) else {"name": given}
@@ -168,8 +168,18 @@ class Registry(typing.Generic[T]):
         return next(names, f"{kind.__module__}:{kind.__qualname__}")
 
 
-def _values(plugin: Any) -> dict[str, Any]:
-    return {field.name: getattr(plugin, field.name) for field in dataclasses.fields(plugin)}
+def fields_of(settings: Any) -> dict[str, Any]:
+    """A dataclass's values as they are, where `dataclasses.asdict` would copy and convert them."""
+    return {field.name: getattr(settings, field.name) for field in dataclasses.fields(settings)}
+
+
+def flattened(table: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
+    """The values within nested tables, under dotted keys such as `algo.epochs`."""
+    for key, value in table.items():
+        if isinstance(value, Mapping):
+            yield from flattened(value, f"{prefix}{key}.")
+        else:
+            yield prefix + key, value
 
 
 def import_object(name: str) -> Any:

@@ -97,7 +97,7 @@ def adapt(
     search.typical = abs(search.policy.origin.get("training_return", 0))
     seeds, steps, failure = reset_seeds(search.seed, "adaptation", search.episodes), 0, ""
     begun: list[tuple[int, bytes]] = []
-    with _opened(target, search.episodes, num_envs) as batch:
+    with open_for(target, search.episodes, num_envs) as batch:
         while not search.done:
             trials = search.ask_all()
             points = np.transpose([trial.point for trial in trials])
@@ -138,7 +138,7 @@ def evaluate(
     policy, target = as_policy(policy), task(env)
     episodes = checked("episodes", episodes, Episodes)
     seeds = reset_seeds(checked("seed", seed, Seed), "evaluation", episodes)
-    with _opened(target, episodes, num_envs) as batch:
+    with open_for(target, episodes, num_envs) as batch:
         results = run_episodes(batch, policy, seeds, sample=sample)
     for number, episode in enumerate(results):
         if episode.fault:
@@ -156,6 +156,7 @@ def _heeds_its_seed(begun: list[tuple[int, bytes]]) -> bool:
     return len(starts) > 1 and len(set(begun)) == len(repeats) < len(begun)
 
 
-def _opened(target: Task, episodes: int, num_envs: int | None) -> Batch:
+def open_for(target: Task, episodes: int, num_envs: int | None = None) -> Batch:
+    """A batch for so many episodes. A user's environment gets one lane, unless more are asked."""
     lanes = checked("num_envs", num_envs, Annotated[int, Range(1, 65_536)] | None)
     return target.open(min(episodes, lanes or (BUILT_IN_LANES if target.family else 1)))

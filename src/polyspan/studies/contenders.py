@@ -7,7 +7,7 @@ from typing import Any, TypeVar
 from polyspan.adaptation.strategies import DEFAULT_STRATEGY, STRATEGIES, Strategy
 from polyspan.errors import InputError
 from polyspan.settings import build, choose, with_valid_keys
-from polyspan.studies.naming import by_name, inside, listed
+from polyspan.studies.naming import as_table, by_name, inside, listed
 from polyspan.studies.work.scoring import Use
 from polyspan.training.algorithms import ALGORITHMS, Reinforce
 from polyspan.training.methods import METHODS, Method
@@ -78,7 +78,7 @@ def _use(item: Any) -> tuple[str, Use]:
         item = build(item, {}, item.__name__)
     if isinstance(item, Strategy):
         return STRATEGIES.name(item), item
-    table = dict(item) if isinstance(item, Mapping) else {"name": item}
+    table = as_table(item, "name")
     name = str(table.pop("name", ""))
     if ":" not in name:
         name = choose(name, (*STRATEGIES.kinds, NONE, FINETUNE), "adaptation")

@@ -11,7 +11,7 @@ from polyspan.envs.users.opening import named_object
 from polyspan.errors import InputError
 from polyspan.policy.spaces import Space
 from polyspan.settings import checked, import_object, with_valid_keys
-from polyspan.studies.naming import by_name, inside, listed
+from polyspan.studies.naming import as_table, by_name, inside, listed
 
 KEYS = ("name", "env", "variant", "factors", "faults", "kwargs")
 
@@ -53,10 +53,7 @@ def variants_of(trained: Task, given: Any) -> dict[str, Task]:
             )
         given = list(trained.family.variants)
     if isinstance(given, Mapping):
-        given = [
-            {"name": name, **(item if isinstance(item, Mapping) else {"env": item})}
-            for name, item in given.items()
-        ]
+        given = [{"name": name, **as_table(item, "env")} for name, item in given.items()]
     items = listed(given, "variants")
     return by_name((_variant(trained, item) for item in items), "variant", "name")
 
@@ -75,8 +72,7 @@ def _variant(trained: Task, item: Any) -> tuple[object, Task]:
     if isinstance(item, str):
         variant = described({"variant": item}, trained)
         return variant.variant, variant
-    table = item if isinstance(item, Mapping) else {"env": item}
-    table = with_valid_keys(table, KEYS, "variant setting")
+    table = with_valid_keys(as_table(item, "env"), KEYS, "variant setting")
     with inside(f"variant {table['name']!r}" if "name" in table else "a variant"):
         variant = described(table, trained)
     return table.get("name", str(variant)), variant

@@ -26,6 +26,7 @@ from polyspan.studies.worker import Outcome
 FORMAT = 1
 REPORT = "report.html"
 FILES = (REPORT, "results.csv", "summary.md", "summary.json")
+FOOTNOTE = "± is half the 95% interval over training seeds."
 COLUMNS = (
     *("task", "method", "adaptation", "seed", "variant", "return", "score_episodes"),
     *("trials", "trial_steps", "training_steps", "point", "policy"),
@@ -114,7 +115,7 @@ class Study:
             parts += map(sheets.as_markdown, (sheets.summary(table), sheets.by_variant(table)))
         if across := sheets.across_tasks(self.tables.values()):
             parts += [f"## {sheets.escaped(across[0])}", sheets.as_markdown(across[1])]
-        return "\n\n".join([*parts, "± is half the 95% interval over training seeds.\n"])
+        return "\n\n".join([*parts, f"{FOOTNOTE}\n"])
 
     def to_csv(self) -> str:
         """A line for each policy, use of the K episodes and variant."""
@@ -148,7 +149,7 @@ class Study:
             parts += [above, sheets.as_text(sheets.summary(table)), below]
         if across := sheets.across_tasks(self.tables.values()):
             parts += [_wrapped(across[0]), sheets.as_text(across[1])]
-        return "\n\n".join([*parts, "± is half the 95% interval over training seeds."])
+        return "\n\n".join([*parts, FOOTNOTE])
 
     def __repr__(self) -> str:
         return f"Study({self.plan.name!r}, {len(self.results)} of {len(self.jobs)} jobs done)"

@@ -8,7 +8,7 @@ import json
 import pkgutil
 import sys
 import types
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from typing import Any
 
 import gymnasium
@@ -17,7 +17,7 @@ from gymnasium.envs.registration import EnvSpec
 
 from polyspan.envs.tasks import Task
 from polyspan.errors import InputError
-from polyspan.settings import choose
+from polyspan.settings import choose, fields_of, flattened
 from polyspan.studies.sources import CATALOGUES, GYMNASIUM, digest
 
 # What Python, `abc` and `dataclasses` keep on a class.
@@ -39,7 +39,10 @@ class Description:
         self.modules: set[str] = set()
         self.specs: dict[str, EnvSpec] = {}  # a worker lacks what the user's script has registered
         self._open: list[int] = []
-        self.settings = dict(_flattened(self._plain(work)))
+        self.settings = {
+            key: json.dumps(value, sort_keys=True, ensure_ascii=False)
+            for key, value in flattened(self._plain(work))
+        }
 
     def _plain(self, value: Any) -> Any:
         if value is None or type(value) in (bool, int, float, str):
@@ -84,8 +87,7 @@ class Description:
         return self._fields(value) if dataclasses.is_dataclass(value) else self._pickled(value)
 
     def _fields(self, value: Any) -> dict[str, Any]:
-        fields = {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
-        return {"class": self._plain(type(value))} | self._plain(fields)
+        return {"class": self._plain(type(value))} | self._plain(fields_of(value))
 
     def _source(self, task: Task) -> Any:
         if task.family is task.source:  # the user's equations, which may have settings
@@ -168,11 +170,3 @@ def _importable(value: Any) -> bool:
         lambda at, x: getattr(at, x, None), value.__qualname__.split("."), module
     )
     return found is value
-
-
-def _flattened(value: Any, path: str = "") -> Iterator[tuple[str, Any]]:
-    if isinstance(value, Mapping):
-        for key, item in value.items():
-            yield from _flattened(item, f"{path}.{key}" if path else key)
-    else:
-        yield path, json.dumps(value, sort_keys=True, ensure_ascii=False)

@@ -31,6 +31,11 @@ def listed(given: Any, what: str) -> list[Any]:
     return items
 
 
+def as_table(item: Any, key: str) -> dict[str, Any]:
+    """An item that is no table is short for a table with only `key`."""
+    return dict(item) if isinstance(item, Mapping) else {key: item}
+
+
 def by_name(pairs: Iterable[tuple[object, T]], what: str, key: str) -> dict[str, T]:
     """`key` is the setting that gives an item its name."""
     named: dict[str, T] = {}

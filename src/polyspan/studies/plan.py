@@ -17,7 +17,7 @@ from polyspan.policy.coding import Decoder
 from polyspan.settings import Checked, Range, choose, read_toml, with_valid_keys
 from polyspan.studies import environments
 from polyspan.studies.contenders import adaptations_of, methods_of, use_table
-from polyspan.studies.naming import by_name, checked_name, inside, listed
+from polyspan.studies.naming import as_table, by_name, checked_name, inside, listed
 from polyspan.studies.work.scoring import Use
 from polyspan.training.algorithms import Reinforce
 from polyspan.training.config import Settings, resolve
@@ -120,7 +120,7 @@ def make_plan(given: Any, overrides: Table, only: Iterable[str] | None = None) -
 
 def _task(number: int, item: Any) -> tuple[object, tuple[Task, Table]]:
     with inside(f"task {number}"):
-        table = item if isinstance(item, Mapping) else {"env": item}
+        table = as_table(item, "env")
         table = with_valid_keys(table, (*environments.KEYS, *SHARED_KEYS), "task setting")
         trained = environments.described(table)
     return table.get("name", str(trained)), (trained, table)
@@ -161,10 +161,7 @@ def _picked(asked: Any, written: Any, labelled: Any) -> Any:
     if isinstance(asked, Mapping):
         return asked
     if isinstance(written, Mapping) and "name" not in written:
-        items = [
-            {**(item if isinstance(item, Mapping) else {"name": item}), "label": label}
-            for label, item in written.items()
-        ]
+        items = [as_table(item, "name") | {"label": label} for label, item in written.items()]
     else:
         items = listed(written, "the list")
     known = dict(zip(labelled(written), items, strict=True))

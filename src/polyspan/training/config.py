@@ -9,7 +9,7 @@ from typing import Annotated, Any
 from polyspan.envs.tasks import Task
 from polyspan.errors import InputError
 from polyspan.formats import check_version
-from polyspan.settings import Checked, Range, Seed, build, choose, with_valid_keys
+from polyspan.settings import Checked, Range, Seed, build, choose, fields_of, with_valid_keys
 from polyspan.training import defaults
 from polyspan.training.algorithms import ALGORITHMS
 from polyspan.training.algorithms.base import Algorithm
@@ -37,7 +37,7 @@ class Settings(Checked):
 
     def to_table(self) -> dict[str, Any]:
         """Plain data, in the form of a settings file."""
-        table = {field.name: getattr(self, field.name) for field in dataclasses.fields(self)}
+        table = fields_of(self)
         table |= {key: registry.table(table[key]) for key, registry in PLUGINS.items()}
         table |= {"network": dataclasses.asdict(self.network)}
         plain = json.dumps({"format": FORMAT} | table, default=repr)  # a plug-in may hold anything
@@ -147,9 +147,8 @@ def _algorithm(given: Any, tuned: dict[str, Any], lanes: int | None) -> Algorith
     algo = ALGORITHMS.make(tuned | given if is_table else given)
     if lanes is not None:
         changes: dict[str, Any] = {"num_envs": lanes}
-        if (
-            is_table and algo.rollout_steps and "rollout_steps" not in given
-        ):  # keep the rollout's size
+        # Keep the rollout's size, unless the user has set its length.
+        if is_table and algo.rollout_steps and "rollout_steps" not in given:
             changes["rollout_steps"] = max(1, algo.rollout_steps * algo.num_envs // lanes)
         algo = dataclasses.replace(algo, **changes)
     if algo.rollout_steps and algo.minibatches > algo.rollout_steps * algo.num_envs:

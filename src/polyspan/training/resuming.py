@@ -8,6 +8,7 @@ from typing import Any
 
 from polyspan.envs.tasks import Task
 from polyspan.errors import InputError
+from polyspan.settings import flattened
 from polyspan.training.config import PLUGINS, resolve
 
 Table = Mapping[str, Any]
@@ -41,12 +42,9 @@ def check_unchanged(path: Path, task: Task, first: Table, now: Table) -> None:
         raise InputError(f"cannot resume {path}: {'; '.join(changes[:MOST_NAMED] + more)}")
 
 
-def _flat(table: Table, prefix: str = "") -> dict[str, str]:
-    flat: dict[str, str] = {}
-    for key, value in table.items():
-        if isinstance(value, Mapping):
-            flat |= _flat(value, f"{prefix}{key}.")
-        elif value is not None:  # an object's address differs in each process
-            text = json.dumps(value, ensure_ascii=False, sort_keys=True)
-            flat[prefix + key] = re.sub(r" at 0x[0-9a-fA-F]*", "", text)
-    return flat
+def _flat(table: Table) -> dict[str, str]:
+    def text(value: Any) -> str:
+        written = json.dumps(value, ensure_ascii=False, sort_keys=True)
+        return re.sub(r" at 0x[0-9a-fA-F]*", "", written)  # an address differs in each process
+
+    return {key: text(value) for key, value in flattened(table) if value is not None}

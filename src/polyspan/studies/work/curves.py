@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from polyspan.adaptation.running import BUILT_IN_LANES
+from polyspan.adaptation.running import open_for
 from polyspan.adaptation.strategies import Strategy
 from polyspan.arrays import Array
 from polyspan.envs.episodes import run_episodes
@@ -60,7 +60,7 @@ def mean_returns(work: Measurement, policy: Policy, variant: Task, points: Array
     distinct, which = np.unique(points, axis=1, return_inverse=True)
     seeds = reset_seeds(work.seed, "evaluation", work.episodes) * distinct.shape[1]
     at = distinct.repeat(work.episodes, axis=1)
-    with variant.open(min(len(seeds), BUILT_IN_LANES if variant.family else 1)) as batch:
+    with open_for(variant, len(seeds)) as batch:
         episodes = run_episodes(batch, policy, seeds, points=at, sample=work.sample)
     means = np.reshape([episode.total for episode in episodes], (-1, work.episodes)).mean(axis=1)
     return means[which.ravel()].tolist()

@@ -1,12 +1,12 @@
 """Training one policy."""
 
-import dataclasses
 from dataclasses import dataclass
 
 import numpy as np
 
 from polyspan.envs.tasks import Task
 from polyspan.policy.policy import Policy
+from polyspan.settings import fields_of
 from polyspan.studies.work.base import Result, Work
 from polyspan.training.config import Settings
 from polyspan.training.train import train
@@ -18,9 +18,7 @@ class Train(Work):
     settings: Settings
 
     def run(self, policy: None) -> tuple[Result, Policy]:
-        names = (field.name for field in dataclasses.fields(self.settings))
-        given = {name: getattr(self.settings, name) for name in names}
-        trained = train(self.task, **given, workers=0, progress=False)
+        trained = train(self.task, **fields_of(self.settings), workers=0, progress=False)
         history = trained.history
         assert history is not None
         known = np.isfinite(history.metrics["return"])  # there is none before an episode ends
