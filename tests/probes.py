@@ -6,7 +6,7 @@ from gymnasium import spaces
 
 import polyspan as ps
 from polyspan.policy.coding import Decoder, Encoder
-from polyspan.policy.normaliser import Normaliser
+from polyspan.policy.normaliser import Normaliser, Sums
 from polyspan.training.networks import Builder
 
 # One shape for most runs, so that they share their compiled programs.
@@ -98,3 +98,8 @@ def random_policy(env, domain=None, seed=0):
 def weights(policy):
     parts = [part for layer in policy.actor.layers for part in layer]
     return np.concatenate([part.ravel() for part in (*parts, policy.actor.log_std)])
+
+
+def add_to(moments, inputs):
+    if count := inputs.shape[1]:
+        moments.add(Sums.start(np, inputs).plus(np, inputs, True), count)

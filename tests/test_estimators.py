@@ -149,7 +149,7 @@ def test_rescaling_the_critic_changes_no_value():
 
 
 @given(
-    st.integers(1, 9), st.integers(1, 9), st.integers(1, 5), st.sampled_from([ps.Span(), ps.LoP()])
+    st.integers(1, 9), st.integers(1, 9), st.integers(2, 5), st.sampled_from([ps.Span(), ps.LoP()])
 )
 def test_an_epoch_shows_every_sample_and_keeps_it_in_its_group(lanes, steps, minibatches, method):
     model = Model(ps.PPO(num_envs=lanes, epochs=2, minibatches=minibatches), method, "tanh", COIN)
@@ -170,8 +170,12 @@ def test_the_ledger_lists_whole_episodes_in_order(seed, steps):
     )
     skip = [False, True, False]
     ledger, open_, expected = Ledger(np.array(skip)), [[], [], []], []
+    eager = Ledger(np.array(skip))
     for chunk in zip(*(np.split(x, 4) for x in (rewards, ended, valid)), strict=True):
-        ledger.add(*chunk, stressed=np.zeros(chunk[0].shape[1], bool))
+        ledger.add(*chunk, stressed=np.zeros(3, bool))
+        eager.add(*chunk, stressed=np.zeros(3, bool))
+        eager.recent(1)
+    assert eager.episodes == ledger.episodes  # to the last bit, whenever they were booked
     for t, lane in zip(*np.nonzero(valid), strict=True):
         open_[lane].append(rewards[t, lane])
         if ended[t, lane]:
@@ -179,5 +183,5 @@ def test_the_ledger_lists_whole_episodes_in_order(seed, steps):
                 expected.append((sum(open_[lane]), len(open_[lane]), valid[: t + 1].sum()))
             open_[lane], skip[lane] = [], False
     assert ledger.steps == valid.sum()
-    got = list(zip(ledger.returns, ledger.lengths, ledger.ended_at, strict=True))
+    got = list(zip(*ledger.episodes[:3], strict=True))
     np.testing.assert_allclose(got, expected, atol=1e-9)

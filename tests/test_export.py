@@ -10,7 +10,7 @@ import onnxruntime
 import pytest
 from gymnasium import spaces
 from gymnasium.vector.utils import batch_space
-from probes import random_policy
+from probes import add_to, random_policy
 from test_user_envs import LEAVES, Anything
 
 import polyspan as ps
@@ -62,7 +62,7 @@ def test_every_kind_of_space(tmp_path, space):
     policy, many = random_policy(Anything(space, space)), batch_space(space, 200)
     many.seed(0)
     observations, moments = many.sample(), Moments(policy.encoder.size)
-    moments.add(policy.encoder(policy.observation_space.columns(observations)[0]))
+    add_to(moments, policy.encoder(policy.observation_space.columns(observations)[0]))
     policy = replace(policy, normaliser=moments.normaliser())
     contract = ps.export(policy, tmp_path / "m.onnx")
     model = opened(tmp_path / "m.onnx")

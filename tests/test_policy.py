@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from probes import random_policy
+from probes import add_to, random_policy
 from scipy import special, stats
 
 import polyspan as ps
@@ -78,7 +78,7 @@ def test_moments_are_those_of_all_the_data_whatever_its_offset(sizes, offset):
     rng, moments = np.random.default_rng(0), Moments(2)
     chunks = [offset + rng.normal(size=(2, size)) * [[0.01], [0]] + 0.1 for size in (*sizes, 5)]
     for chunk in chunks:
-        moments.add(chunk)
+        add_to(moments, chunk)
     standard = moments.normaliser()(np, np.hstack(chunks))
     assert (standard[0].mean(), standard[0].std()) == pytest.approx((0, 1), abs=1e-3)
     assert moments.normaliser()(np, np.full((2, 1), 7.0))[1, 0] == 0  # the constant is ignored
@@ -86,7 +86,7 @@ def test_moments_are_those_of_all_the_data_whatever_its_offset(sizes, offset):
 
 def test_features_in_tiny_units_are_kept():
     moments, picofarads = Moments(1), np.array([[1e-13, 3e-13]])
-    moments.add(picofarads)
+    add_to(moments, picofarads)
     np.testing.assert_allclose(moments.normaliser()(np, picofarads), [[-1, 1]])
 
 

@@ -16,7 +16,7 @@ from probes import SMALL, Cue, Kept, Steady, random_policy, weights
 import polyspan as ps
 from polyspan.pictures import moving_average
 from polyspan.seeds import reset_seeds
-from polyspan.training import home
+from polyspan.training import home, learner
 from polyspan.training.learner import estimate
 
 SINGLE = SMALL | {"method": "single"}
@@ -90,6 +90,25 @@ def test_a_run_repeats_from_its_seed_and_episodes_start_differently(env, updates
         steps, lanes = np.nonzero(rollout.terminated[:-1])
         starts += [*rollout.inputs[0].T, *rollout.inputs[steps + 1, :, lanes]]
     assert len(np.unique(starts, axis=0)) == len(starts) > 10
+
+
+def test_one_program_learns_what_two_threads_do(monkeypatch):
+    runs = []
+    for few in (0, 10**6):
+        monkeypatch.setattr(learner, "FEW_SAMPLES", few)
+        runs.append(ps.train("CartPole-v1", steps=512, **SINGLE))
+    np.testing.assert_allclose(*map(weights, runs), atol=1e-5)
+    apart, together = (run.history.metrics for run in runs)
+    assert list(apart) == list(together)
+    np.testing.assert_allclose(apart["value_loss"], together["value_loss"], rtol=1e-3)
+
+
+@pytest.mark.parametrize("env", ["Pendulum-v1", hosted("Pendulum-v1")])
+def test_the_normaliser_has_the_moments_of_the_inputs_before_the_last_rollout(env, updates):
+    policy = ps.train(env, steps=128 + 70, **SINGLE)
+    raw = updates[0][1].inputs  # which the first normaliser leaves as they are
+    np.testing.assert_allclose(policy.normaliser.mean[:, 0], raw.mean(axis=(0, 2)), atol=1e-5)
+    np.testing.assert_allclose(policy.normaliser.scale[:, 0], 1 / raw.std(axis=(0, 2)), rtol=1e-4)
 
 
 def test_no_two_seeds_or_purposes_share_a_start():

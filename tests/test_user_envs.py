@@ -1,5 +1,6 @@
 """Users' own environments: every space, every form, and their bad habits."""
 
+import multiprocessing
 import os
 import time
 from functools import partial
@@ -250,12 +251,29 @@ def test_workers_give_the_same_result_as_this_process():
     assert (here.history.steps, list(here.point)) == (there.history.steps, list(there.point))
 
 
-def test_only_slow_environments_move_to_workers(monkeypatch):
-    monkeypatch.setattr(opening, "usable_cores", lambda: 2)
-    for seconds, kind in ((4e-5, "SerialBatch"), (1e-3, "WorkerBatch")):
-        monkeypatch.setattr(opening, "_seconds_per_step", lambda batch, s=seconds: s)
-        with ps.task(lambda: gym.make("CartPole-v1")).open(16, steps=10**6) as batch:
-            assert type(batch).__name__ == kind
+@pytest.mark.parametrize(
+    ("seconds", "cores", "here", "away"),
+    [(1.5e-5, 2, 16, 0), (5e-5, 2, 8, 1), (5e-5, 64, 5, 2), (1e-3, 2, 0, 2)],
+)
+def test_the_slower_an_environment_the_more_of_it_moves_to_workers(
+    seconds, cores, here, away, monkeypatch
+):
+    monkeypatch.setattr(opening, "usable_cores", lambda: cores)
+    monkeypatch.setattr(opening, "_seconds_per_step", lambda batch: seconds)
+    made, lanes = [], np.arange(16)
+
+    def make():
+        made.append(gym.make("CartPole-v1"))
+        return made[-1]
+
+    with ps.task(make).open(16, steps=10**6) as batch, ps.task(make).open(16) as serial:
+        assert len(made) == 1 + here + 16  # the timed one, this process's share, and `serial`
+        assert len(multiprocessing.active_children()) == away
+        for each in (batch, serial):
+            each.reset(lanes, lanes.tolist())
+        got, expected = (each.step(lanes[None] % 2, lanes != 3) for each in (batch, serial))
+        np.testing.assert_equal(got, expected)
+    assert not multiprocessing.active_children()
 
 
 def test_an_environment_that_cannot_travel_stays_here(monkeypatch, caplog):

@@ -25,28 +25,42 @@ class Normaliser(NamedTuple):
         return xp.minimum(xp.maximum(standard, -self.clip), self.clip).astype(np.float32)
 
 
-class Moments:
-    """The running mean and variance of each feature.
+class Sums(NamedTuple):
+    """For each feature and lane, sums of the inputs' differences from one of them.
 
-    They are taken about the first sample, so that an offset costs no precision and a constant
-    has a variance of exactly zero.
+    So an offset costs no precision, and a constant has a variance of exactly zero.
     """
+
+    origin: Array  # (features, 1)
+    differences: Array  # (features, lanes)
+    squares: Array
+
+    @classmethod
+    def start(cls, xp: Namespace, inputs: Array) -> "Sums":
+        return cls(inputs[:, :1], xp.zeros_like(inputs), xp.zeros_like(inputs))
+
+    def plus(self, xp: Namespace, inputs: Array, valid: Array) -> "Sums":
+        new = xp.where(valid, inputs - self.origin, 0)
+        return Sums(self.origin, self.differences + new, self.squares + new * new)
+
+
+class Moments:
+    """The running mean and variance of each feature, about the first sample."""
 
     def __init__(self, features: int) -> None:
         self.count = 0
         self.origin, self.mean, self.squares = np.zeros((3, features, 1))
 
-    def add(self, inputs: Array) -> None:
-        count = inputs.shape[1]
+    def add(self, sums: Sums, count: int) -> None:
+        """Take in the sums over `count` samples."""
         if not count:
             return
+        origin, differences, squares = (np.add.reduce(x, 1, float, keepdims=True) for x in sums)
         if not self.count:
-            self.origin = inputs[:, :1].astype(np.float64)
-        centred = inputs - self.origin
-        mean = centred.mean(axis=1, keepdims=True)
-        centred -= mean
-        shift, total = mean - self.mean, self.count + count
-        self.squares += np.einsum("fs,fs->f", centred, centred)[:, None]
+            self.origin = origin
+        mean = differences / count
+        shift, total = origin - self.origin + mean - self.mean, self.count + count
+        self.squares += np.maximum(squares - mean * differences, 0)
         self.squares += shift**2 * (self.count * count / total)
         self.mean += shift * (count / total)
         self.count = total

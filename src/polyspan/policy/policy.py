@@ -11,6 +11,7 @@ import numpy as np
 
 from polyspan.arrays import Array
 from polyspan.errors import InputError
+from polyspan.formats import reading
 from polyspan.policy import file
 from polyspan.policy.coding import Decoder, Encoder
 from polyspan.policy.domains import DOMAINS, Domain
@@ -159,7 +160,7 @@ def load(path: PathLike) -> Policy:
     path = Path(path).expanduser()
     path = path / FILE_NAME if path.is_dir() else path
     description, tensors = file.read(path)
-    try:
+    with reading(f"{path} does not describe a whole policy"):
         layers = tuple(
             Layer(tensors[f"layers.{depth}.weight"], tensors[f"layers.{depth}.bias"])
             for depth in range(description["layers"])
@@ -179,10 +180,6 @@ def load(path: PathLike) -> Policy:
         )
         _check_shapes(policy)
         _check_numbers(tensors)
-    except (LookupError, TypeError, ValueError, OverflowError, RecursionError) as error:
-        raise InputError(
-            f"{path} does not describe a whole policy: {file.reason(error)}"
-        ) from error
     return policy
 
 

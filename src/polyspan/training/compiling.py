@@ -16,6 +16,7 @@ OPTIONS = {
 }
 
 
+@functools.cache
 def compiled(function: F) -> F:
     """`jit`, with the first argument static. The rest is traced, and is free to change."""
     return cast(F, jax.jit(function, static_argnums=0, compiler_options=OPTIONS))

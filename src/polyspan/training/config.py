@@ -35,6 +35,11 @@ class Settings(Checked):
     smoothing: Annotated[int, Range(1, 1_000_000)] = 50  # episodes in the moving average
     log_info: tuple[str, ...] | None = None  # keys of the environment's `info`
 
+    @property
+    def budget(self) -> int:
+        """In steps or in episodes, whichever is given."""
+        return self.steps or self.episodes or 0
+
     def to_table(self) -> dict[str, Any]:
         """Plain data, in the form of a settings file."""
         table = fields_of(self)

@@ -7,10 +7,10 @@ import numpy as np
 
 from polyspan.arrays import Array
 from polyspan.policy.network import Layer
-from polyspan.training.compiling import compiled
 from polyspan.training.descent import Fit, Metrics, descend
 from polyspan.training.model import Model
 from polyspan.training.networks import Builder
+from polyspan.training.packing import Rows
 from polyspan.training.rollout import Samples
 
 FORGETTING = 0.05  # the weight of a new rollout in the targets' moments
@@ -60,11 +60,10 @@ class Critic(NamedTuple):
         return Critic(fit, jnp.stack([new_mean, new_scale, updates + 1]))
 
 
-@compiled
 def fit_critic(
-    model: Model, critic: Critic, samples: Samples, order: Array, rate: Array
+    model: Model, critic: Critic, rows: Rows, order: Array | None, rate: Array
 ) -> tuple[Critic, Metrics]:
-    critic = critic.rescaled(samples)
+    critic = critic.rescaled(rows.samples())
     mean, scale, _ = critic.moments
 
     def loss(layers: tuple[Layer, ...], batch: Samples) -> tuple[Array, Metrics]:
@@ -72,5 +71,5 @@ def fit_critic(
         value_loss = batch.mean(errors**2)
         return 0.5 * value_loss, {"value_loss": value_loss}
 
-    fit, metrics = descend(model, loss, critic.fit, samples, order, rate)
+    fit, metrics = descend(model, loss, critic.fit, rows, order, rate)
     return critic._replace(fit=fit), metrics

@@ -10,7 +10,7 @@ import optax
 
 from polyspan.arrays import Array
 from polyspan.training.model import Model
-from polyspan.training.packing import pack, unpack
+from polyspan.training.packing import Rows
 from polyspan.training.rollout import Samples
 
 Metrics = dict[str, Array]
@@ -36,12 +36,17 @@ def _optimiser(model: Model) -> optax.GradientTransformation:
     return optax.flatten(optax.chain(clip, optax.scale_by_adam(eps=1e-5)))
 
 
-def shuffle(model: Model, rng: np.random.Generator, samples: int) -> Array:
-    """The columns of each minibatch of each epoch. Each takes equally many from every group."""
+def shuffle(model: Model, rng: np.random.Generator, samples: int) -> Array | None:
+    """The samples of each minibatch of each epoch, or None if each epoch takes them all at once.
+
+    A minibatch takes equally many from every group.
+    """
     groups, epochs, minibatches = model.groups or 1, model.algo.epochs, model.algo.minibatches
-    columns = np.tile(np.arange(samples, dtype=np.int32).reshape(groups, -1), (epochs, 1, 1))
-    if minibatches > 1:
-        rng.permuted(columns, axis=2, out=columns)
+    if minibatches == 1:
+        return None
+    # NumPy shuffles whole machine words fastest.
+    ordered = np.arange(samples, dtype=np.intp).reshape(1, groups, -1).repeat(epochs, axis=0)
+    columns = rng.permuted(ordered, axis=2, out=ordered).astype(np.int32)
     size = math.ceil(samples / groups / minibatches)
     if size * minibatches * groups > samples:  # a few samples then serve twice
         columns = columns.take(np.arange(size * minibatches), axis=2, mode="wrap")
@@ -53,19 +58,18 @@ def descend(
     model: Model,
     loss: Callable[[Any, Samples], tuple[Array, Metrics]],
     fit: Fit,
-    samples: Samples,
-    order: Array,
+    rows: Rows,
+    order: Array | None,
     rate: Array,
 ) -> tuple[Fit, Metrics]:
     """Take a step on each minibatch in `order`, and return the last epoch's mean metrics."""
-    table = pack(samples).T  # a row for each sample, so that a minibatch is gathered at once
 
-    def step(fit: Fit, chosen: Array) -> tuple[Fit, Metrics]:
-        minibatch = unpack(table.at[chosen].get(mode="promise_in_bounds").T, samples)
+    def step(fit: Fit, chosen: Array | None) -> tuple[Fit, Metrics]:
+        minibatch = rows.samples(chosen)
         gradient, metrics = jax.grad(loss, has_aux=True)(fit.parameters, minibatch)
         direction, optimiser = _optimiser(model).update(gradient, fit.optimiser)
         parameters = jax.tree.map(lambda p, d: p - rate * d, fit.parameters, direction)
         return Fit(parameters, optimiser), metrics
 
-    fit, metrics = jax.lax.scan(step, fit, order)
+    fit, metrics = jax.lax.scan(step, fit, order, model.algo.epochs * model.algo.minibatches)
     return fit, {name: each[-model.algo.minibatches :].mean() for name, each in metrics.items()}

@@ -34,7 +34,7 @@ class Allotment(NamedTuple):
 
 def allot(settings: Settings, task: Task, batch: Batch, lengths: Sequence[int]) -> Allotment:
     """Until the `lengths` of training episodes are known, the cost may be an upper bound."""
-    share = int(SHARE * (settings.steps or settings.episodes or 0))
+    share = int(SHARE * settings.budget)
     length = batch.limit or max(lengths, default=0)
     # To compare points over many systems would take far more episodes than the share pays for.
     if settings.method.domain.anchors == 1 or task.systems:

@@ -2,9 +2,11 @@
 
 Once the advantages are known, the actor's and the critic's updates are independent. They are
 two programs, started from two threads, so that they run on two cores; the critic's may still be
-running while the next rollout is collected.
+running while the next rollout is collected. With few samples, starting a program costs more than
+running it, and all is one program.
 """
 
+from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
 from functools import partial
 from typing import Any
@@ -22,7 +24,10 @@ from polyspan.training.critic import Critic, fit_critic
 from polyspan.training.descent import Fit, Metrics, descend, shuffle
 from polyspan.training.model import Model
 from polyspan.training.networks import Builder
+from polyspan.training.packing import Rows
 from polyspan.training.rollout import Rollout, Samples
+
+FEW_SAMPLES = 1024  # over all epochs
 
 
 class Learner:
@@ -34,7 +39,7 @@ class Learner:
         self.actor: Actor = model.method.actor(parameters)
         self.fit = Fit.start(model, parameters)
         self.algo_state = model.algo.init()
-        self._metrics: Metrics = {}
+        self._metrics: tuple[Metrics, ...] = ()
         self.critic = Critic.start(model, builder) if model.algo.has_critic else None
 
     @property
@@ -49,23 +54,40 @@ class Learner:
     def update(self, rollout: Rollout, rate: float, rng: np.random.Generator) -> None:
         model, step_size = self.model, np.float32(rate)
         order, critic = shuffle(model, rng, rollout.valid.size), self.critic
-        samples, estimated = estimate(model, self.fit.parameters, critic, rollout)
-        if critic:
-            self._critic = self.thread.submit(fit_critic, model, critic, samples, order, step_size)
-        self.fit, self.algo_state, self.actor, fitted = fit_actor(
-            model, self.fit, self.algo_state, samples, order, step_size
-        )
-        self._metrics = estimated | fitted
+        if critic and rollout.valid.size * model.algo.epochs > FEW_SAMPLES:
+            rows, estimated = compiled(prepare)(model, self.fit.parameters, critic, rollout)
+            passes = rows, order, step_size
+            self._critic = self.thread.submit(compiled(fit_critic), model, critic, *passes)
+            self.fit, self.algo_state, self.actor, fitted = compiled(fit_actor)(
+                model, self.fit, self.algo_state, *passes
+            )
+            self._metrics = estimated, fitted
+        else:
+            self.fit, self.algo_state, self.actor, self.critic, self._metrics = compiled(fit_both)(
+                model, self.fit, self.algo_state, critic, rollout, order, step_size
+            )
 
     def restart(self) -> None:
         self.fit = Fit.start(self.model, self.fit.parameters)
 
-    def metrics(self) -> dict[str, float]:
-        """Those of the last update. This waits for it to finish."""
-        return {k: float(v) for k, v in (self._metrics | self._critic.result()[1]).items()}
+    def metrics(self) -> Callable[[], dict[str, float]]:
+        """A way to read those of the last update, which waits for it to finish."""
+        known, critic = self._metrics, self._critic
+
+        def read() -> dict[str, float]:
+            parts = (*known, critic.result()[1])
+            return {name: np.asarray(x).item() for part in parts for name, x in part.items()}
+
+        return read
 
 
-@compiled
+def prepare(
+    model: Model, parameters: Any, critic: Critic | None, rollout: Rollout
+) -> tuple[Rows, Metrics]:
+    samples, metrics = estimate(model, parameters, critic, rollout)
+    return Rows.of(samples), metrics
+
+
 def estimate(
     model: Model, parameters: Any, critic: Critic | None, rollout: Rollout
 ) -> tuple[Samples, Metrics]:
@@ -115,7 +137,8 @@ def estimate(
 
 def _columns(array: Array) -> Array:
     """From (steps, ..., lanes) to (..., samples), lane after lane."""
-    return jnp.moveaxis(array, 0, -1).reshape(*array.shape[1:-1], array.shape[0] * array.shape[-1])
+    rows = jnp.moveaxis(array, -1, 0)
+    return rows.reshape(array.shape[0] * array.shape[-1], *array.shape[1:-1]).T
 
 
 def actor_loss(model: Model, state: Any, parameters: Any, batch: Samples) -> tuple[Array, Metrics]:
@@ -133,10 +156,24 @@ def actor_loss(model: Model, state: Any, parameters: Any, batch: Samples) -> tup
     return loss, {"policy_loss": policy_loss, "entropy": entropy, **metrics, **own}
 
 
-@compiled
 def fit_actor(
-    model: Model, fit: Fit, state: Any, samples: Samples, order: Array, rate: Array
+    model: Model, fit: Fit, state: Any, rows: Rows, order: Array | None, rate: Array
 ) -> tuple[Fit, Any, Actor, Metrics]:
     loss = partial(actor_loss, model, state)
-    fit, metrics = descend(model, loss, fit, samples, order, rate)
+    fit, metrics = descend(model, loss, fit, rows, order, rate)
     return fit, model.algo.after_update(state, metrics), model.method.actor(fit.parameters), metrics
+
+
+def fit_both(
+    model: Model,
+    fit: Fit,
+    state: Any,
+    critic: Critic | None,
+    rollout: Rollout,
+    order: Array | None,
+    rate: Array,
+) -> tuple[Fit, Any, Actor, Critic | None, tuple[Metrics, ...]]:
+    rows, estimated = prepare(model, fit.parameters, critic, rollout)
+    critic, judged = fit_critic(model, critic, rows, order, rate) if critic else (None, {})
+    fit, state, actor, fitted = fit_actor(model, fit, state, rows, order, rate)
+    return fit, state, actor, critic, (estimated, fitted, judged)

@@ -4,10 +4,20 @@ import itertools
 import math
 from array import array
 from statistics import fmean
+from typing import NamedTuple
 
 import numpy as np
 
 from polyspan.arrays import Array
+
+BLOCK = 32_768  # steps that are booked at once, since each booking has a fixed cost
+
+
+class Episodes(NamedTuple):
+    returns: array
+    lengths: array
+    ended_at: array
+    stressed: array
 
 
 class Ledger:
@@ -17,37 +27,58 @@ class Ledger:
     def __init__(self, cut_short: Array) -> None:
         """`cut_short` marks the lanes whose first episode is not whole, and so is left out."""
         self.steps = 0
-        self.returns, self.lengths, self.ended_at = array("d"), array("q"), array("q")
-        self.stressed = array("B")
+        self._episodes = Episodes(array("d"), array("q"), array("q"), array("B"))
         self._skip = cut_short.copy()
         self._so_far: Array = np.zeros((3, len(cut_short)))  # return, length and stressed steps
+        self._waiting: list[tuple[Array, ...]] = []
 
     def add(self, rewards: Array, ended: Array, valid: Array, stressed: Array) -> None:
         """Take in a rollout's (steps, lanes) arrays, and which of its lanes were stressed."""
-        ended = ended & valid
-        # Number each lane's episodes within the rollout, and sum by (episode, lane).
-        episode, lanes = ended.cumsum(axis=0) - ended, ended.shape[1]
-        slots, count = episode * lanes + np.arange(lanes), (episode[-1].max() + 2) * lanes
-        terms = rewards * valid, valid, valid & stressed
-        sums: Array = np.array([np.bincount(slots.ravel(), x.ravel(), count) for x in terms])
-        sums[:, :lanes] += self._so_far
-        self._so_far = sums[:, slots[-1] + lanes * ended[-1]]
+        self.steps += int(np.count_nonzero(valid))
+        self._waiting.append((rewards, ended, valid, valid & stressed))
+        if len(self._waiting) * valid.size >= BLOCK:
+            self._book()
+
+    @property
+    def episodes(self) -> Episodes:
+        """The whole ones so far. Only after this is read are the `saved_lanes` up to date."""
+        if self._waiting:
+            self._book()
+        return self._episodes
+
+    def _book(self) -> None:
+        rewards, ended, valid, stressed = map(np.concatenate, zip(*self._waiting, strict=True))
+        self._waiting, ended = [], ended & valid
+        # Number each lane's episodes, and sum by (episode, lane). What came before is a first row,
+        # so that no rounding depends on where a block began.
+        counts = np.vstack([np.zeros((2, ended.shape[1]), int), ended]).cumsum(axis=0)
+        slots, lanes = counts * ended.shape[1] + np.arange(ended.shape[1]), ended.shape[1]
+        terms = zip(self._so_far, (rewards * valid, valid, stressed), strict=True)
+        size = (counts[-1].max() + 1) * lanes
+        sums = np.array(
+            [np.bincount(slots[:-1].ravel(), np.vstack(x).ravel(), size) for x in terms]
+        )
+        self._so_far = sums[:, slots[-1]]
 
         times, where = np.nonzero(ended)
-        whole = (episode[times, where] > 0) | ~self._skip[where]
+        whole = (counts[times + 1, where] > 0) | ~self._skip[where]
         self._skip[where] = False
-        returns, lengths, stress = sums[:, slots[times, where][whole]]
-        taken = self.steps + valid.sum(axis=1).cumsum()
-        self.returns.extend(returns.tolist())
-        self.lengths.extend(lengths.astype(int).tolist())
-        self.stressed.extend((stress > 0).tolist())
-        self.ended_at.extend(taken[times[whole]].tolist())
-        self.steps = int(taken[-1])
+        returns, lengths, stress = sums[:, slots[times + 1, where][whole]]
+        taken = valid.sum(axis=1).cumsum()
+        found = (
+            returns,
+            lengths.astype(int),
+            self.steps - taken[-1] + taken[times[whole]],
+            stress > 0,
+        )
+        for column, new in zip(self._episodes, found, strict=True):
+            column.extend(new.tolist())
 
     def recent(self, count: int) -> tuple[float, float]:
         """The mean return and length of the last `count` unstressed episodes, or NaN."""
-        backwards = reversed(range(len(self.returns)))
-        last = list(itertools.islice((i for i in backwards if not self.stressed[i]), count))
+        returns, lengths, _, stressed = self.episodes
+        backwards = reversed(range(len(returns)))
+        last = list(itertools.islice((i for i in backwards if not stressed[i]), count))
         if not last:
             return math.nan, math.nan
-        return fmean(self.returns[i] for i in last), fmean(self.lengths[i] for i in last)
+        return fmean([returns[i] for i in last]), fmean([lengths[i] for i in last])

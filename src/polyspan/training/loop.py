@@ -5,19 +5,19 @@ import time
 from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
+from functools import cache
 from typing import Any, Protocol
 
 import jax
 import numpy as np
 
-from polyspan.arrays import Array
 from polyspan.envs.batch import Batch
 from polyspan.envs.tasks import Task
 from polyspan.errors import InputError, SimulationError
 from polyspan.policy.coding import Decoder, Encoder
 from polyspan.policy.history import History
 from polyspan.policy.network import Actor
-from polyspan.policy.normaliser import Moments, Normaliser
+from polyspan.policy.normaliser import Moments, Normaliser, Sums
 from polyspan.policy.policy import Policy
 from polyspan.seeds import reset_seeds, stream
 from polyspan.training import home
@@ -99,10 +99,10 @@ class Training:
         self.responses = Responses(features, distribution)
         self.probes = np.full((features, PROBES), np.nan, np.float32)  # the latest inputs first
         self.shuffling = stream(seed, "minibatches")
-        budget = settings.steps or settings.episodes or 0
-        self.target = budget - home.allot(settings, task, batch, ()).cost
+        self.target = settings.budget - home.allot(settings, task, batch, ()).cost
         self.progress, self.next_row, self.unseen_before = 0.0, 0, probed
         self.rows: list[Row] = []
+        self.unlogged: Callable[[], Row] | None = None
         self.began = time.perf_counter()
         if checkpoint:
             self._resume(checkpoint)
@@ -113,48 +113,56 @@ class Training:
 
     @property
     def spent(self) -> int:
-        return self.steps if self.settings.steps else len(self.ledger.returns)
+        return self.steps if self.settings.steps else len(self.ledger.episodes.returns)
 
     def run(self, watchers: Sequence[Watcher], callback: Callback | None, keeper: Keeper) -> Policy:
-        stop = False
+        stop, row = False, None
         while self.progress < 1 and not stop:
             acted_with = self.normaliser
             rollout, rate = self._iterate()
+            self._log(watchers)
             for watcher in watchers:
                 watcher.advance(self.spent)
-            logged = self.progress * ROWS >= self.next_row
-            if logged:
+            if logged := self.progress * ROWS >= self.next_row:
                 self._survey(rollout.some(PROBES))
-            if measured := logged or callback is not None:
-                policy = self._policy(acted_with)
-                row = self._row(policy, rate)
-                answer = None if callback is None else callback(dict(row))
+            if logged or callback is not None:
+                row = self._row(acted_with, rate)
+            if callback is not None and row:
+                answer = callback(dict(row()))
                 stop = answer is True or answer is np.True_  # not the count that `write` returns
             if logged or stop:
-                self.next_row = int(self.progress * ROWS) + 1
-                self.rows.append(row)
-                for watcher in watchers:
-                    watcher.log(row)
-            if self.progress < 1 and not stop and keeper.wants(measured):
+                self.unlogged, self.next_row = row, int(self.progress * ROWS) + 1
+            if self.progress < 1 and not stop and keeper.wants(logged or callback is not None):
+                self._log(watchers)
                 check_weights(
                     self.learner.critic and self.learner.critic.fit.parameters, self.steps
                 )
-                so_far = self._result(self._policy(acted_with), unfinished=True)
+                so_far = self._result(self._policy(self.learner.actor, acted_with), unfinished=True)
                 keeper.keep(so_far, capture(self, self.batch.restorable))
-        return self._result(
-            *home.at_home(policy, self.settings, self.task, self.batch, self.ledger.lengths)
-        )
+            if not self.collector.runs_ahead:
+                self._log(watchers)
+        self._log(watchers)
+        policy, lengths = self._policy(self.learner.actor, acted_with), self.ledger.episodes.lengths
+        return self._result(*home.at_home(policy, self.settings, self.task, self.batch, lengths))
+
+    def _log(self, watchers: Sequence[Watcher]) -> None:
+        """A row waits for its update, so it is read once the cores have the next one to work on."""
+        if self.unlogged:
+            self.rows.append(self.unlogged())
+            self.unlogged = None
+            for watcher in watchers:
+                watcher.log(self.rows[-1])
 
     def _iterate(self) -> tuple[Rollout, float]:
         """Return the rollout that was learned from, and the learning rate."""
         algo, actor, rest = self.settings.algo, self.learner.actor, max(1, self.target - self.spent)
         left = Allowance(steps=rest) if self.settings.steps else Allowance(episodes=rest)
-        rollout, raw = self.collector.collect(actor, self.normaliser, self.progress, left)
+        rollout, sums = self.collector.collect(actor, self.normaliser, self.progress, left)
         rate = algo.learning_rate * (1 - self.progress if algo.anneal else 1)
         if algo.rollout_steps:  # the last rollout may be a sliver, and must not count as whole
             rate *= min(1, left.steps / min(self.target, rollout.valid.size))
         self.learner.update(rollout, rate, self.shuffling)
-        self._account(rollout, np.asarray(raw), actor)
+        self._account(rollout, Sums(*map(np.asarray, sums)), actor)
         before, self.progress = self.progress, min(1.0, self.spent / self.target)
         if before < self.model.method.restart <= self.progress:
             self.learner.restart()
@@ -167,7 +175,7 @@ class Training:
             raise InputError(f"the checkpoint does not fit this run: {error}") from error
         history = checkpoint.history
         for name in EPISODE_COLUMNS:
-            getattr(self.ledger, name).extend(getattr(history, name).tolist())
+            getattr(self.ledger.episodes, name).extend(getattr(history, name).tolist())
         rows = zip(*(column.tolist() for column in history.metrics.values()), strict=True)
         self.rows = [dict(zip(history.metrics, row, strict=True)) for row in rows]
         # To count a second probing would keep a restored run from ending as it would have.
@@ -175,10 +183,9 @@ class Training:
         self.unseen_before = history.steps - self.ledger.steps + again
         self.began -= history.seconds
 
-    def _account(self, rollout: Rollout, raw: Array, actor: Actor) -> None:
+    def _account(self, rollout: Rollout, sums: Sums, actor: Actor) -> None:
         rewards, terminated, truncated, valid = map(np.asarray, rollout[-4:])
-        inputs = raw.swapaxes(0, 1).reshape(raw.shape[1], -1)
-        if not (np.isfinite(inputs).all() and np.isfinite(rewards).all()):
+        if not (np.isfinite(sums.squares).all() and np.isfinite(rewards).all()):
             check_weights(actor, self.steps)  # which would be the cause
             raise SimulationError(
                 f"{self.task} gave a NaN or an infinity between the steps {self.steps:,} and "
@@ -186,7 +193,7 @@ class Training:
             )
         self.ledger.add(rewards, terminated | truncated, valid, self.collector.stressed)
         if self.moments:
-            self.moments.add(inputs if valid.all() else inputs[:, valid.ravel()])
+            self.moments.add(sums, int(np.count_nonzero(valid)))
             self.normaliser = self.moments.normaliser()
 
     def _survey(self, sample: Rollout) -> None:
@@ -194,9 +201,9 @@ class Training:
         # The last rollout may be a few steps, too few to compare members on.
         self.probes = np.hstack([sample.inputs, self.probes])[:, :PROBES]
 
-    def _policy(self, normaliser: Normaliser) -> Policy:
+    def _policy(self, actor: Actor, normaliser: Normaliser) -> Policy:
         """The policy after an update, with the `normaliser` that the update's inputs had."""
-        actor, domain = jax.tree.map(np.array, self.learner.actor), self.model.method.domain
+        actor, domain = jax.tree.map(np.array, actor), self.model.method.domain
         check_weights(actor, self.steps)
         spaces = self.batch.observation_space, self.batch.action_space
         probes = self.probes[:, ~np.isnan(self.probes).any(axis=0)]
@@ -205,25 +212,33 @@ class Training:
         )
         return self.model.method.finished(policy, self.responses)
 
-    def _row(self, policy: Policy, rate: float) -> Row:
+    def _row(self, normaliser: Normaliser, rate: float) -> Callable[[], Row]:
+        """A way to read the metrics of the iteration that has just been started."""
+        actor, learned, seen = self.learner.actor, self.learner.metrics(), self.collector.metrics()
+        counts = {"steps": self.steps, "episodes": len(self.ledger.episodes.returns)}
         mean_return, mean_length = self.ledger.recent(self.settings.smoothing)
-        return {
-            "steps": self.steps,
-            "episodes": len(self.ledger.returns),
-            "seconds": time.perf_counter() - self.began,
-            "return": mean_return,
-            "length": mean_length,
-            "learning_rate": rate,
-            **self.learner.metrics(),
-            "weight_distance": policy.weight_distance(),
-            "behaviour_distance": policy.behaviour_distance(),
-            **self.collector.metrics(),
-        }
+
+        @cache
+        def read() -> Row:
+            policy = self._policy(actor, normaliser)
+            return {
+                **counts,
+                "seconds": time.perf_counter() - self.began,
+                "return": mean_return,
+                "length": mean_length,
+                "learning_rate": rate,
+                **learned(),
+                "weight_distance": policy.weight_distance(),
+                "behaviour_distance": policy.behaviour_distance(),
+                **seen,
+            }
+
+        return read
 
     def _result(self, policy: Policy, extra_steps: int = 0, **marks: bool) -> Policy:
         """`policy` with its origin and the history so far."""
         metrics = {name: np.array([row[name] for row in self.rows]) for name in self.rows[0]}
-        episodes = (np.array(getattr(self.ledger, name)) for name in EPISODE_COLUMNS)
+        episodes = (np.array(getattr(self.ledger.episodes, name)) for name in EPISODE_COLUMNS)
         seconds, origin = time.perf_counter() - self.began, {**self.origin, **marks}
         if not math.isnan(recent := self.ledger.recent(self.settings.smoothing)[0]):
             origin["training_return"] = recent

@@ -25,6 +25,13 @@ class Model:
     activation: str
     distribution: Distribution
 
+    def __hash__(self) -> int:
+        return self._hash  # JAX asks at every call of a program
+
+    @cached_property
+    def _hash(self) -> int:
+        return hash((self.algo, self.method, self.activation, self.distribution))
+
     @cached_property
     def groups(self) -> int | None:
         """How many groups of lanes share a point; None if each episode has its own."""

@@ -5,8 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from polyspan.arrays import Array, Namespace
-from polyspan.policy.normaliser import Normaliser
+from polyspan.arrays import Array
 
 
 class Rollout(NamedTuple):
@@ -21,11 +20,6 @@ class Rollout(NamedTuple):
     terminated: Array
     truncated: Array
     valid: Array  # false for padding and for a vector environment's reset steps
-
-    def normalised(self, xp: Namespace, normaliser: Normaliser) -> "Rollout":
-        """A collector records raw inputs, and normalises them all at the end."""
-        inputs, next_inputs = normaliser(xp, self.inputs), normaliser(xp, self.next_inputs)
-        return self._replace(inputs=inputs, next_inputs=next_inputs)
 
     def some(self, count: int) -> "Rollout":
         """At most `count` of the valid transitions, evenly spaced, as columns."""

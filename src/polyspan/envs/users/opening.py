@@ -19,8 +19,11 @@ from polyspan.errors import InputError, MissingExtraError
 from polyspan.settings import choose, import_object
 
 TIMED_STEPS = 8
-ROUND_TRIP_SECONDS = 600e-6  # what workers must save on each step of the batch, for waking up
-START_SECONDS = 1.0  # and over the whole run
+ROUND_TRIP_SECONDS = 80e-6  # what each process adds to a step of the batch
+START_SECONDS = 0.6  # what they must save over the whole run
+# Below this for a step of all lanes, this process takes a share, and no core falls asleep. Above
+# it that matters little, and an instance that hangs or crashes is better off in a worker.
+LIGHT_SECONDS = 1.5e-3
 
 
 def open_batch(
@@ -46,21 +49,23 @@ def open_batch(
     except BaseException:
         batch.close()
         raise
-    result = _placed(batch, factories, _workers_that_pay(seconds, lanes, steps), workers)
+    # The timed instance is dropped either way: it may remember those steps.
+    batch.close()
+    result = _placed(batch, factories, seconds, steps, workers)
     result.unseen_steps = TIMED_STEPS
     return result
 
 
 def _placed(
-    timed: SerialBatch, factories: Sequence[Factory], paying: int, asked: int | None
+    timed: SerialBatch, factories: Sequence[Factory], seconds: float, steps: int, asked: int | None
 ) -> Batch:
-    # The timed instance is dropped either way: it may remember those steps.
-    timed.close()
-    if count := min(len(factories), paying if asked is None else asked):
+    lanes = len(factories)
+    if count := _workers_that_pay(seconds, lanes, steps) if asked is None else min(asked, lanes):
         from polyspan.envs.users.workers import WorkerBatch
 
         try:
-            return WorkerBatch(factories, timed, count)
+            joining = asked is None and seconds * lanes < LIGHT_SECONDS
+            return WorkerBatch(factories, timed, count, joining)
         except Exception as error:
             if asked is not None:
                 raise
@@ -85,9 +90,11 @@ def _seconds_per_step(batch: SerialBatch) -> float:
 
 
 def _workers_that_pay(seconds: float, lanes: int, steps: int) -> int:
-    count = min(usable_cores(), lanes)
-    saved = seconds * lanes * (1 - 1 / count) - ROUND_TRIP_SECONDS
-    return count if saved * steps / lanes > START_SECONDS else 0
+    def saved(count: int) -> float:
+        return seconds * lanes * (1 - 1 / count) - ROUND_TRIP_SECONDS * count
+
+    best = max(range(1, min(usable_cores(), lanes) + 1), key=saved)
+    return best if saved(best) * steps / lanes > START_SECONDS else 0
 
 
 def named_object(name: str) -> Any:

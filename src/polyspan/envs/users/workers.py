@@ -7,6 +7,7 @@ carries the lambdas and classes that were defined in that script or in a noteboo
 import contextlib
 import os
 import signal
+import time
 import traceback
 from collections.abc import Sequence
 from multiprocessing import Pipe
@@ -24,20 +25,30 @@ from polyspan.errors import InputError, SimulationError
 
 ANSWER_SECONDS = 300.0
 CLOSE_SECONDS = 5.0
+AWAKE_SECONDS = 1e-3
+
+Request = tuple[Any, ...]
 
 
 class WorkerBatch(Batch):
-    """Each worker holds a `SerialBatch` of consecutive lanes, like the closed batch `model`."""
+    """Each worker holds a `SerialBatch` of consecutive lanes, like the closed batch `model`.
 
-    def __init__(self, factories: Sequence[Factory], model: Batch, workers: int) -> None:
+    With `joining`, this process is the first of the `workers`.
+    """
+
+    def __init__(
+        self, factories: Sequence[Factory], model: Batch, workers: int, joining: bool
+    ) -> None:
         self.lanes, self.limit, self.wrappers = len(factories), model.limit, model.wrappers
         self.observation_space, self.action_space = model.observation_space, model.action_space
         edges = np.linspace(0, self.lanes, workers + 1).astype(int).tolist()
         self.shares = [slice(*edges[i : i + 2]) for i in range(workers)]
-        self.workers: list[_Worker] = []
+        self.workers: list[_Worker | _Here] = []
         try:
-            for share in self.shares:
-                self.workers.append(_Worker(cloudpickle.dumps(factories[share])))
+            for share in self.shares[joining:]:
+                self.workers.append(_Worker(cloudpickle.dumps(factories[share]), joining))
+            if joining:
+                self.workers.insert(0, _Here(SerialBatch.opened(factories[self.shares[0]])))
             for worker in self.workers:
                 check_spaces(self, worker.answer(), "one instance's", "another's")
         except BaseException:
@@ -76,29 +87,43 @@ class WorkerBatch(Batch):
             worker.answer()
 
     def close(self) -> None:
-        for worker in self.workers:
-            worker.pipe.close()  # which tells the worker to close its environments
-        for worker in self.workers:
-            worker.process.join(CLOSE_SECONDS)
-            if worker.process.is_alive():
-                os.kill(worker.process.pid, getattr(signal, "SIGKILL", signal.SIGTERM))
-                worker.process.join()
+        with contextlib.ExitStack() as later:
+            for worker in reversed(self.workers):
+                later.callback(worker.close)
+                if isinstance(worker, _Worker):
+                    worker.pipe.close()  # which tells it to close its environments
+
+
+class _Here:
+    """The share of this process. It works only when its answer is due, once all have been asked."""
+
+    def __init__(self, batch: SerialBatch) -> None:
+        self.batch, self.close = batch, batch.close
+        self.request: Request = ("spaces",)
+
+    def ask(self, request: Request) -> None:
+        self.request = request
+
+    def answer(self) -> Any:
+        return _answer(self.batch, self.request)
 
 
 class _Worker:
-    def __init__(self, factories: bytes) -> None:
+    def __init__(self, factories: bytes, awaited: bool) -> None:
+        """`awaited` says that this process has a core to itself while it waits."""
+        self.awaited = awaited
         self.pipe, theirs = Pipe()
         self.process = get_context("loky").Process(target=_serve, args=(theirs, factories))
         self.process.start()
         theirs.close()
 
-    def ask(self, request: tuple[Any, ...]) -> None:
+    def ask(self, request: Request) -> None:
         with contextlib.suppress(OSError):  # `answer` reports a worker that has died
             self.pipe.send(request)
 
     def answer(self) -> Any:
         try:
-            if not self.pipe.poll(ANSWER_SECONDS):
+            if not (self.awaited and _soon(self.pipe)) and not self.pipe.poll(ANSWER_SECONDS):
                 raise SimulationError(
                     f"an environment hangs: its worker gave no answer in {ANSWER_SECONDS:g} s. "
                     "If it is only slow, workers=0 steps it in this process with no time limit"
@@ -114,24 +139,36 @@ class _Worker:
             raise answer
         return answer
 
+    def close(self) -> None:
+        self.process.join(CLOSE_SECONDS)
+        if self.process.is_alive():
+            os.kill(self.process.pid, getattr(signal, "SIGKILL", signal.SIGTERM))
+            self.process.join()
+
+
+def _answer(batch: SerialBatch, request: Request) -> object:
+    match request:
+        case "step", data:
+            orders = np.frombuffer(data).reshape(-1, batch.lanes)
+            step = batch.step(orders[:-1], orders[-1] != 0)
+            infos = [step.infos] if batch.watched else []
+            return np.concatenate([step.observations, step[1:4], *infos]).tobytes()
+        case "reset", lanes, seeds:
+            return batch.reset(np.array(lanes), seeds).tobytes()
+        case "watch", keys:
+            batch.watch(keys)
+    return SimpleNamespace(
+        observation_space=batch.observation_space, action_space=batch.action_space
+    )
+
 
 def _serve(pipe: Any, factories: bytes) -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C is the parent's to handle
     try:
         with SerialBatch.opened(cloudpickle.loads(factories)) as batch:
-            answer: object = SimpleNamespace(
-                observation_space=batch.observation_space, action_space=batch.action_space
-            )
-            while request := _exchange(pipe, answer):
-                if request[0] == "reset":
-                    answer = batch.reset(np.array(request[1]), request[2]).tobytes()
-                elif request[0] == "watch":
-                    batch.watch(request[1])
-                else:
-                    orders = np.frombuffer(request[1]).reshape(-1, batch.lanes)
-                    step = batch.step(orders[:-1], orders[-1] != 0)
-                    infos = [step.infos] if batch.watched else []
-                    answer = np.concatenate([step.observations, step[1:4], *infos]).tobytes()
+            request: Request = ("spaces",)
+            while request:
+                request = _exchange(pipe, _answer(batch, request))
     except InputError as error:
         _exchange(pipe, error)
     except Exception:
@@ -142,6 +179,20 @@ def _exchange(pipe: Any, answer: object) -> Any:
     """Send an answer and return the next request, or None once the parent has hung up."""
     try:
         pipe.send(answer)
+        _soon(pipe)
         return pipe.recv()
     except (EOFError, OSError):
         return None
+
+
+def _soon(pipe: Any) -> bool:
+    """Whether a message comes while we stay awake for it.
+
+    Waking a core that has gone to sleep takes as long as many steps of a light simulator.
+    """
+    until = time.perf_counter() + AWAKE_SECONDS
+    while hasattr(os, "sched_yield") and time.perf_counter() < until:
+        if pipe.poll():
+            return True
+        os.sched_yield()
+    return False

@@ -8,7 +8,7 @@ import numpy as np
 from polyspan.arrays import Array
 from polyspan.errors import SimulationError
 from polyspan.policy.network import Actor
-from polyspan.policy.normaliser import Normaliser
+from polyspan.policy.normaliser import Normaliser, Sums
 from polyspan.training.model import Model
 from polyspan.training.rollout import Allowance, Rollout
 from polyspan.training.stress import Stress
@@ -22,6 +22,7 @@ class Collector(ABC):
     """
 
     saved: tuple[str, ...] = ("rng",)
+    runs_ahead = False  # whether a rollout can be started before the update that it needs is done
 
     def __init__(self, model: Model, rng: np.random.Generator, head_starts: Array) -> None:
         self.model, self.rng, self.head_starts = model, rng, head_starts
@@ -32,8 +33,8 @@ class Collector(ABC):
     @abstractmethod
     def collect(
         self, actor: Actor, normaliser: Normaliser, progress: float, left: Allowance
-    ) -> tuple[Rollout, Array]:
-        """Return a rollout, and its inputs before they were normalised."""
+    ) -> tuple[Rollout, Sums]:
+        """Return a rollout, and the sums of its valid inputs before they were normalised."""
 
     def metrics(self) -> dict[str, float]:
         """Those of the last rollout."""

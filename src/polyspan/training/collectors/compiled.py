@@ -5,6 +5,7 @@ of what there is to compile.
 """
 
 from collections.abc import Mapping
+from functools import partial
 from typing import NamedTuple
 
 import jax
@@ -15,11 +16,11 @@ from polyspan.arrays import Array
 from polyspan.envs.classic.equations import Equations
 from polyspan.policy.coding import Decoder
 from polyspan.policy.network import Actor
-from polyspan.policy.normaliser import Normaliser
+from polyspan.policy.normaliser import Normaliser, Sums
 from polyspan.training.collectors.base import Collector
 from polyspan.training.compiling import compiled
 from polyspan.training.model import Model
-from polyspan.training.packing import pack, unpack
+from polyspan.training.packing import layout_of, pack, unpack
 from polyspan.training.rollout import Allowance, Rollout
 from polyspan.training.stress import Stress
 
@@ -45,11 +46,13 @@ class Loop(NamedTuple):
     episodes: Array
     lanes: Lanes
     active: Array
-    table: Array  # the packed steps so far
+    sums: Sums
+    tables: tuple[Array, Array, Array]  # the inputs so far, the next inputs, and the rest packed
 
 
 class CompiledCollector(Collector):
     saved_lanes = ("now",)
+    runs_ahead = True
 
     def __init__(
         self,
@@ -66,7 +69,7 @@ class CompiledCollector(Collector):
 
     def collect(
         self, actor: Actor, normaliser: Normaliser, progress: float, left: Allowance
-    ) -> tuple[Rollout, Array]:
+    ) -> tuple[Rollout, Sums]:
         model, steps, points = self.model, self.steps, None
         if self.whole_episodes:
             self.now = self._new_lanes(progress)
@@ -79,12 +82,12 @@ class CompiledCollector(Collector):
         stress = self.draw_stress(self.now.points)
         slips = stress.slips(self.rng, model.distribution, steps) if stress else None
         draws = Draws(noise, starts, points, stress, slips)
-        frozen = Normaliser(*(np.float32(part) for part in normaliser))
-        allowed = np.minimum(left, 2**31 - 1).astype(np.int32)
-        self.now, rollout, observations = roll_out(
+        frozen = Normaliser(*(part.astype(np.float32) for part in normaliser))
+        allowed = np.array([min(each, 2**31 - 1) for each in left], np.int32)
+        self.now, rollout, sums = roll_out(
             (model, self.equations), actor, frozen, self.factors, self.now, draws, allowed
         )
-        return rollout, observations
+        return rollout, sums
 
     def _starts(self, count: int) -> Array:
         shape = (count, len(self.equations.start_spread), self.lanes)
@@ -105,7 +108,7 @@ def roll_out(
     lanes: Lanes,
     draws: Draws,
     allowed: Array,
-) -> tuple[Lanes, Rollout, Array]:
+) -> tuple[Lanes, Rollout, Sums]:
     (model, task), (steps_left, episodes_left) = setup, allowed
     steps, index = len(draws.noise), jnp.arange(len(lanes.age))
     whole_episodes, decode = not model.algo.rollout_steps, Decoder(task.action_space)
@@ -113,8 +116,8 @@ def roll_out(
 
     def advance(t: Array, lanes: Lanes, active: Array) -> tuple[Lanes, Rollout]:
         points = held_points if draws.points is None else lanes.points
-        observations = task.observe(jnp, lanes.state)
-        outputs = act(normaliser(jnp, observations), points)
+        inputs = normaliser(jnp, task.observe(jnp, lanes.state))
+        outputs = act(inputs, points)
         driven = actions = model.distribution.sample(jnp, outputs, draws.noise[t])
         if draws.stress:
             driven = draws.stress.drive(jnp, model.distribution, actions, draws.slips[t])
@@ -127,9 +130,9 @@ def roll_out(
             jnp.where(ended, 0, lanes.age + 1),
             points if draws.points is None else jnp.where(ended, draws.points[t], points),
         )
-        after = task.observe(jnp, state)
+        after = normaliser(jnp, task.observe(jnp, state))
         return lanes, Rollout(
-            observations, after, points, outputs, actions, rewards, terminated, truncated, active
+            inputs, after, points, outputs, actions, rewards, terminated, truncated, active
         )
 
     def step(loop: Loop) -> Loop:
@@ -140,16 +143,25 @@ def roll_out(
         else:
             episodes = loop.episodes + ended.sum(dtype=jnp.int32)
             active = (t * len(index) + index < steps_left) & (episodes < episodes_left)
-        table = jax.lax.dynamic_update_index_in_dim(loop.table, pack(record), loop.t, axis=0)
-        return Loop(t, episodes, lanes, active, table)
+        sums = loop.sums.plus(jnp, task.observe(jnp, loop.lanes.state), loop.active)
+        write = partial(jax.lax.dynamic_update_index_in_dim, index=loop.t, axis=0)
+        return Loop(
+            t, episodes, lanes, active, sums, jax.tree.map(write, loop.tables, rows(record))
+        )
+
+    def rows(record: Rollout) -> tuple[Array, Array, Array]:
+        return record.inputs, record.next_inputs, pack(record[2:])
 
     active, zero = index < (episodes_left if whole_episodes else steps_left), jnp.int32(0)
-    _, layout = jax.eval_shape(advance, zero, lanes, active)
-    table = jnp.zeros((steps, *jax.eval_shape(pack, layout).shape), jnp.float32)
-    loop = Loop(zero, zero, lanes, active, table)
+    sums = Sums.start(jnp, task.observe(jnp, lanes.state).astype(jnp.float32))
+    _, like = jax.eval_shape(advance, zero, lanes, active)
+    blank = jax.tree.map(
+        lambda x: jnp.zeros((steps, *x.shape), x.dtype), jax.eval_shape(rows, like)
+    )
+    loop = Loop(zero, zero, lanes, active, sums, blank)
     loop = jax.lax.while_loop(lambda at: (at.t < steps) & at.active.any(), step, loop)
 
-    raw = unpack(loop.table, layout)
+    rollout = Rollout(*loop.tables[:2], *unpack(loop.tables[2], layout_of(like[2:])))
     if draws.points is None:  # the padding too must show its group's point
-        raw = raw._replace(points=jnp.broadcast_to(held_points, raw.points.shape))
-    return loop.lanes, raw.normalised(jnp, normaliser), raw.inputs
+        rollout = rollout._replace(points=jnp.broadcast_to(held_points, rollout.points.shape))
+    return loop.lanes, rollout, loop.sums

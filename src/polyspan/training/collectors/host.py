@@ -1,23 +1,19 @@
 """Collecting from a batch that is stepped on the host, with the actor in NumPy."""
 
-from collections.abc import Callable
-from functools import partial
-
 import jax
 import numpy as np
 
 from polyspan.arrays import Array
 from polyspan.envs.batch import Batch, check_episode_length
+from polyspan.envs.episodes import NOISE_BLOCK
 from polyspan.errors import SimulationError
 from polyspan.policy.coding import Decoder, Encoder
 from polyspan.policy.network import Actor
-from polyspan.policy.normaliser import Normaliser
+from polyspan.policy.normaliser import Normaliser, Sums
 from polyspan.training.collectors.base import Collector, check_weights
 from polyspan.training.collectors.infos import Infos
 from polyspan.training.model import Model
 from polyspan.training.rollout import Allowance, Rollout
-
-NOISE_BLOCK = 64
 
 
 class HostCollector(Collector):
@@ -48,7 +44,7 @@ class HostCollector(Collector):
 
     def collect(
         self, actor: Actor, normaliser: Normaliser, progress: float, left: Allowance
-    ) -> tuple[Rollout, Array]:
+    ) -> tuple[Rollout, Sums]:
         model, actor, index = self.model, jax.tree.map(np.asarray, actor), np.arange(self.lanes)
         check_weights(actor, self.steps)
         if self.batch.in_lockstep:  # a lane cannot sit out the last step
@@ -68,19 +64,27 @@ class HostCollector(Collector):
                 noise = model.distribution.noise(self.rng, NOISE_BLOCK, self.lanes)
                 if stress:
                     slips = stress.slips(self.rng, model.distribution, NOISE_BLOCK)
-            if not self.started or (self.ended & active).any():
+            if beginning := not self.started or (self.ended & active).any():
                 self._begin_episodes(active, progress)
-            drive = (
-                partial(stress.drive, np, model.distribution, slips=slips[t]) if stress else None
-            )
-            records.append(self._step(act, drive, normaliser, noise[t], active))
+            if beginning or not records:
+                raw, inputs = self._inputs(normaliser)
+            if not records:
+                sums = Sums.start(np, raw)
+            outputs = act(inputs, self.points)
+            actions = model.distribution.sample(np, outputs, noise[t])
+            driven = stress.drive(np, model.distribution, actions, slips[t]) if stress else actions
+            outcome = self._step(driven, active)
+            sums = sums.plus(np, raw, valid=outcome[-1])
+            raw, after = self._inputs(normaliser)
+            records.append(Rollout(inputs, after, self.points, outputs, actions, *outcome))
+            inputs = after
             if self.whole_episodes:
                 active = active & ~self.ended
             elif (episodes := episodes + int(self.ended.sum())) >= left.episodes:
                 break
             elif left.steps < (len(records) + 1) * self.lanes:
                 active = len(records) * self.lanes + index < left.steps
-        return self._stacked(records, normaliser)
+        return self._stacked(records), sums
 
     def metrics(self) -> dict[str, float]:
         return self.infos.means(self.batch.watched)
@@ -101,19 +105,14 @@ class HostCollector(Collector):
             self.points[:, lanes] = self.draw_points(len(lanes), progress)
         self.started = True
 
-    def _step(
-        self,
-        act: Callable[[Array, Array], Array],
-        drive: Callable[[Array], Array] | None,
-        normaliser: Normaliser,
-        noise: Array,
-        active: Array,
-    ) -> Rollout:
-        model = self.model
+    def _inputs(self, normaliser: Normaliser) -> tuple[Array, Array]:
+        """The network's inputs now, raw and normalised."""
         raw = self.encode(self.observations)
-        outputs = act(normaliser(np, raw), self.points)
-        actions = model.distribution.sample(np, outputs, noise)
-        step = self.batch.step(self.decode(np, drive(actions) if drive else actions), active)
+        return raw, normaliser(np, raw)
+
+    def _step(self, samples: Array, active: Array) -> tuple[Array, Array, Array, Array]:
+        """Return the rewards, and which lanes terminated, were truncated and are valid."""
+        step = self.batch.step(self.decode(np, samples), active)
         self.ages += step.valid
         if (broken := step.broken()).any():
             lane = broken.argmax()
@@ -125,19 +124,17 @@ class HostCollector(Collector):
         self.ended = np.where(active, terminated | truncated, self.ended)
         self.observations = np.where(active, step.observations, self.idle)
         self.steps += int(np.count_nonzero(step.valid))
-        after = self.encode(self.observations)
-        outcome = step.rewards, terminated, truncated, step.valid
-        return Rollout(raw, after, self.points, outputs, actions, *outcome)
+        return step.rewards, terminated, truncated, step.valid
 
-    def _stacked(self, records: list[Rollout], normaliser: Normaliser) -> tuple[Rollout, Array]:
+    def _stacked(self, records: list[Rollout]) -> Rollout:
         # Whole episodes vary in length. Padding to a power of two keeps the compilations few.
         while self.padded_to < len(records):
             self.padded_to *= 2
         blank = records[-1]._replace(valid=np.zeros(self.lanes, bool))
         records += [blank] * (self.padded_to - len(records))
-        raw = Rollout(*map(np.array, zip(*records, strict=True)))
-        rewards = np.where(raw.valid, raw.rewards, 0).astype(np.float32)
-        return raw._replace(rewards=rewards).normalised(np, normaliser), raw.inputs
+        rollout = Rollout(*map(np.array, zip(*records, strict=True)))
+        rewards = np.where(rollout.valid, rollout.rewards, 0).astype(np.float32)
+        return rollout._replace(rewards=rewards)
 
     def _broken(self, lane: int, when: str) -> SimulationError:
         return SimulationError(

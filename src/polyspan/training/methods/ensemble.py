@@ -1,6 +1,7 @@
 """Independent policies that share the step budget."""
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
@@ -16,7 +17,7 @@ class Ensemble(Method):
     separate_critics = True
     anchors: Anchors = 4
 
-    @property
+    @cached_property
     def domain(self) -> Domain:
         return Vertices(self.anchors)
 

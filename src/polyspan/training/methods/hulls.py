@@ -1,6 +1,7 @@
 """Line, convex hull and Bézier curve of policies (Gaya, Soulier and Denoyer, 2022)."""
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import jax.numpy as jnp
 import numpy as np
@@ -40,7 +41,7 @@ class Hull(Method):
 
 @dataclass(frozen=True, kw_only=True)
 class LoP(Hull):
-    @property
+    @cached_property
     def domain(self) -> Domain:
         return Simplex(2)
 
@@ -49,13 +50,13 @@ class LoP(Hull):
 class CoP(Hull):
     anchors: Anchors = 3
 
-    @property
+    @cached_property
     def domain(self) -> Domain:
         return Simplex(self.anchors)
 
 
 @dataclass(frozen=True, kw_only=True)
 class BoP(Hull):
-    @property
+    @cached_property
     def domain(self) -> Domain:
         return Curve(3)

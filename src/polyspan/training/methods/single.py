@@ -1,6 +1,7 @@
 """One policy: the subspace with one anchor."""
 
 from dataclasses import dataclass
+from functools import cached_property
 
 from polyspan.policy.domains import Domain, Simplex
 from polyspan.training.methods.base import Method
@@ -8,7 +9,7 @@ from polyspan.training.methods.base import Method
 
 @dataclass(frozen=True, kw_only=True)
 class Single(Method):
-    @property
+    @cached_property
     def domain(self) -> Domain:
         return Simplex(1)
 

@@ -6,6 +6,7 @@ Feeding z to the first layer is the same as giving that layer a bias for each an
 import math
 from abc import abstractmethod
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Annotated, NamedTuple
 
 import jax
@@ -82,7 +83,7 @@ class DIAYN(Rewarded):
 
     skills: Anchors = 5
 
-    @property
+    @cached_property
     def domain(self) -> Domain:
         return Vertices(self.skills)
 
@@ -98,7 +99,7 @@ class DIAYN(Rewarded):
 class Continuous(Skilled):
     dimensions: Annotated[int, Range(1, 63)] = 1
 
-    @property
+    @cached_property
     def domain(self) -> Domain:
         return Cube(self.dimensions + 1)
 

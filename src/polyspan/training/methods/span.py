@@ -1,6 +1,7 @@
 """Our own method: one policy, and the ways in which a changed system may want it changed."""
 
 from dataclasses import asdict, dataclass, replace
+from functools import cached_property
 from typing import Annotated, NamedTuple
 
 import jax
@@ -45,7 +46,7 @@ class Span(Method):
     effort: Fraction = 0.75  # the share of an action's range that a stressed anchor keeps to
     tempo: Fraction = 0.25  # by how much the first two anchors misjudge the speeds
 
-    @property
+    @cached_property
     def domain(self) -> Domain:
         return Simplex(self.anchors)
 
@@ -58,7 +59,7 @@ class Span(Method):
     def spreading(self) -> Method | None:
         return Spread(**asdict(self)) if type(self) is Span else None  # a subclass must say
 
-    @property
+    @cached_property
     def _trained(self) -> Array:
         """The points of the plain member and of the stressed anchors."""
         corners = self.domain.corners()
@@ -132,7 +133,7 @@ class Spread(Span):
     stress_levels = Method.stress_levels
     penalty = Method.penalty
 
-    @property
+    @cached_property
     def _trained(self) -> Array:
         return self.domain.corners()
 
