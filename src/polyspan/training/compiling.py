@@ -19,11 +19,25 @@ OPTIONS = {
 @functools.cache
 def compiled(function: F) -> F:
     """`jit`, with the first argument static. The rest is traced, and is free to change."""
-    return cast(F, jax.jit(function, static_argnums=0, compiler_options=OPTIONS))
+
+    @functools.wraps(function)
+    def program(*arguments: Any) -> Any:
+        # GPUs multiply in reduced precision by default, and would part from the NumPy actor.
+        with jax.default_matmul_precision("highest"):
+            return function(*arguments)
+
+    return cast(F, jax.jit(program, static_argnums=0, compiler_options=OPTIONS))
 
 
-# GPUs multiply in reduced precision by default, and the learner would part from the NumPy actor.
-_matmul = functools.partial(jax.numpy.matmul, precision="highest")
+def on_this_device(function: F) -> F:
+    """For another thread, which a `with jax.default_device(...)` in this one does not reach."""
+    device = jax.default_device.value
+
+    def placed(*arguments: Any) -> Any:
+        with jax.default_device(device):
+            return function(*arguments)
+
+    return cast(F, placed)
 
 
 @jax.custom_vjp
@@ -33,16 +47,16 @@ def product(weight: Array, x: Array) -> Array:
     XLA hands a product whose left side is transposed to a slower library; the barrier makes it
     transpose the small weight matrix first.
     """
-    return _matmul(weight, x)
+    return weight @ x
 
 
 def _forward(weight: Array, x: Array) -> tuple[Array, tuple[Array, Array]]:
-    return _matmul(weight, x), (weight, x)
+    return weight @ x, (weight, x)
 
 
 def _backward(saved: tuple[Array, Array], gradient: Array) -> tuple[Array, Array]:
     weight, x = saved
-    return _matmul(gradient, x.mT), _matmul(jax.lax.optimization_barrier(weight.mT), gradient)
+    return gradient @ x.mT, jax.lax.optimization_barrier(weight.mT) @ gradient
 
 
 product.defvjp(_forward, _backward)

@@ -19,7 +19,7 @@ from polyspan.arrays import Array
 from polyspan.policy.network import Actor
 from polyspan.training.advantages import advantages
 from polyspan.training.algorithms.base import Comparison
-from polyspan.training.compiling import compiled
+from polyspan.training.compiling import compiled, on_this_device
 from polyspan.training.critic import Critic, fit_critic
 from polyspan.training.descent import Fit, Metrics, descend, shuffle
 from polyspan.training.model import Model
@@ -56,8 +56,8 @@ class Learner:
         order, critic = shuffle(model, rng, rollout.valid.size), self.critic
         if critic and rollout.valid.size * model.algo.epochs > FEW_SAMPLES:
             rows, estimated = compiled(prepare)(model, self.fit.parameters, critic, rollout)
-            passes = rows, order, step_size
-            self._critic = self.thread.submit(compiled(fit_critic), model, critic, *passes)
+            passes, aside = (rows, order, step_size), on_this_device(compiled(fit_critic))
+            self._critic = self.thread.submit(aside, model, critic, *passes)
             self.fit, self.algo_state, self.actor, fitted = compiled(fit_actor)(
                 model, self.fit, self.algo_state, *passes
             )

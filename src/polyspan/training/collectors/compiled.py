@@ -114,9 +114,12 @@ def roll_out(
     whole_episodes, decode = not model.algo.rollout_steps, Decoder(task.action_space)
     held_points, act = lanes.points, model.acting(jnp, actor, lanes.points)
 
+    def observe(state: Array) -> Array:
+        return task.observe(jnp, state).astype(jnp.float32)
+
     def advance(t: Array, lanes: Lanes, active: Array) -> tuple[Lanes, Rollout]:
         points = held_points if draws.points is None else lanes.points
-        inputs = normaliser(jnp, task.observe(jnp, lanes.state))
+        inputs = normaliser(jnp, observe(lanes.state))
         outputs = act(inputs, points)
         driven = actions = model.distribution.sample(jnp, outputs, draws.noise[t])
         if draws.stress:
@@ -130,7 +133,7 @@ def roll_out(
             jnp.where(ended, 0, lanes.age + 1),
             points if draws.points is None else jnp.where(ended, draws.points[t], points),
         )
-        after = normaliser(jnp, task.observe(jnp, state))
+        after = normaliser(jnp, observe(state))
         return lanes, Rollout(
             inputs, after, points, outputs, actions, rewards, terminated, truncated, active
         )
@@ -143,7 +146,7 @@ def roll_out(
         else:
             episodes = loop.episodes + ended.sum(dtype=jnp.int32)
             active = (t * len(index) + index < steps_left) & (episodes < episodes_left)
-        sums = loop.sums.plus(jnp, task.observe(jnp, loop.lanes.state), loop.active)
+        sums = loop.sums.plus(jnp, observe(loop.lanes.state), loop.active)
         write = partial(jax.lax.dynamic_update_index_in_dim, index=loop.t, axis=0)
         return Loop(
             t, episodes, lanes, active, sums, jax.tree.map(write, loop.tables, rows(record))
@@ -153,7 +156,7 @@ def roll_out(
         return record.inputs, record.next_inputs, pack(record[2:])
 
     active, zero = index < (episodes_left if whole_episodes else steps_left), jnp.int32(0)
-    sums = Sums.start(jnp, task.observe(jnp, lanes.state).astype(jnp.float32))
+    sums = Sums.start(jnp, observe(lanes.state))
     _, like = jax.eval_shape(advance, zero, lanes, active)
     blank = jax.tree.map(
         lambda x: jnp.zeros((steps, *x.shape), x.dtype), jax.eval_shape(rows, like)
