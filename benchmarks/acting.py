@@ -9,14 +9,14 @@ import resource
 import sys
 import tempfile
 
-from speed import HERE, PEER_PYTHON, head, install_peers, output, row
+from parts.harness import BENCHMARKS, head, output, peer_python, row
 
-PYTHONS = {"polyspan": sys.executable, "sb3": PEER_PYTHON}
+PYTHONS = {"polyspan": sys.executable, "sb3": peer_python()}
 ROUNDS = 3
 
 
 def run(library, job, env, folder):
-    script, path = HERE / "contestants" / "deployed.py", f"{folder}/{library}.saved"
+    script, path = BENCHMARKS / "contestants" / "deployed.py", f"{folder}/{library}.saved"
     # Idle BLAS threads spin, which would count as CPU time.
     return output(PYTHONS[library], script, library, job, env, path, OPENBLAS_NUM_THREADS="1")
 
@@ -32,7 +32,6 @@ def act(library, env, folder):
 
 
 if __name__ == "__main__":
-    install_peers()
     head("CPU time", "polyspan", "SB3", "Ratio")
     for env in ("CartPole-v1", "HalfCheetah-v5"):
         with tempfile.TemporaryDirectory() as folder:

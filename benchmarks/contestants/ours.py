@@ -1,24 +1,54 @@
-"""polyspan's PPO steps a second: ENV LANES ROLLOUT STEPS METHOD... `make:ID` is a factory."""
+"""polyspan's steps a second, for each of the work's `runs`; or else its seeds, as a study."""
 
 import json
 import sys
 import time
 from functools import partial
 
-import gymnasium
+import numpy as np
+from environments import make
 
 import polyspan as ps
+from polyspan.envs.classic.cartpole import CartPole
 
-name, lanes, rollout, steps, *methods = sys.argv[1:]
-env = partial(gymnasium.make, name[5:]) if name.startswith("make:") else name
-algo = ps.PPO(num_envs=int(lanes), rollout_steps=int(rollout), epochs=4, minibatches=4)
-train = partial(ps.train, env, algo=algo, network=ps.MLP(), progress=False)
+work = json.loads(sys.argv[1])
+passes = {name: work[name] for name in ("epochs", "minibatches")}
+passes |= {"num_envs": work["lanes"], "rollout_steps": work["rollout"]}
+ALGORITHMS = {
+    "ppo": ps.PPO(**passes),
+    "ppo-kl": {"name": "ppo-kl", **passes},
+    "a2c": ps.A2C(num_envs=work["lanes"]),
+    "reinforce": ps.Reinforce(num_envs=work["lanes"]),
+}
+network = ps.MLP(actor=tuple(work["widths"]), critic=tuple(work["widths"]))
+copies = work["features"] // 4
 
-rates = {}
-for method in methods:
-    train(method=method, steps=3 * algo.num_envs * algo.rollout_steps)  # compiles
+
+class Wide(CartPole):
+    """Its observation is the state at many scales."""
+
+    observation_space = ps.Space.box(np.full(4 * copies, -np.inf), np.inf)
+
+    def observe(self, xp, state):
+        scales = np.linspace(1, 2, copies, dtype=np.float32)[:, None, None]
+        return (scales * state[None]).reshape(4 * copies, -1)
+
+
+def rate(env, method, algo="ppo"):
+    options = {"algo": ALGORITHMS[algo], "method": method, "network": network, "progress": False}
+    ps.train(env, steps=3 * work["lanes"] * work["rollout"], **options)  # compiles
     start = time.perf_counter()
     # The whole call: opening environments, starting workers and choosing the point all count.
-    taken = train(method=method, steps=int(steps)).history.steps
-    rates[method] = taken / (time.perf_counter() - start)
-print(json.dumps(rates))
+    taken = ps.train(env, steps=work["steps"], **options).history.steps
+    return taken / (time.perf_counter() - start)
+
+
+if work.get("study"):
+    sizes = {name: work[name] for name in ("seeds", "steps")}
+    least = {"variants": ["force-x2"], "score_episodes": 1, "curve_episodes": 0, "progress": False}
+    options = {"methods": ["single"], "algo": ALGORITHMS["ppo"], "network": network}
+    print(len(ps.study(work["env"], **sizes, **least, **options).results))
+else:
+    env = Wide() if copies > 1 else work["env"]
+    env = partial(make, work["env"], work["features"]) if work.get("factory") else env
+    print(json.dumps([rate(env, **run) for run in work["runs"]]))

@@ -1,4 +1,4 @@
-"""The textbook REINFORCE recipe in plain PyTorch, with one backward pass a step: SEED."""
+"""The textbook REINFORCE recipe in plain PyTorch, with one backward pass a step."""
 
 import json
 import sys
@@ -6,7 +6,7 @@ import sys
 import gymnasium
 import torch
 
-seed = int(sys.argv[1])
+seed = json.loads(sys.argv[1])["seed"]
 torch.manual_seed(seed)
 torch.set_num_threads(1)  # its products are too small for more
 network = torch.nn.Sequential(

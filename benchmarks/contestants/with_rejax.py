@@ -1,32 +1,50 @@
-"""rejax's PPO steps a second after compiling: ENV LANES ROLLOUT STEPS [pinned]."""
+"""rejax's PPO steps a second, after compiling."""
 
 import json
 import os
 import sys
 import time
 
-name, lanes, rollout, steps, *pinned = sys.argv[1:]
-if pinned and hasattr(os, "sched_setaffinity"):  # XLA can be faster on one core than on several
-    os.sched_setaffinity(0, {min(os.sched_getaffinity(0))})
+work = json.loads(sys.argv[1])
+if work["cores"] and hasattr(os, "sched_setaffinity"):  # XLA can be faster on one core
+    allowed = sorted(os.sched_getaffinity(0))
+    os.sched_setaffinity(0, {allowed[core % len(allowed)] for core in work["cores"]})
 
 import jax  # noqa: E402
+import numpy as np  # noqa: E402
+from gymnax.environments import CartPole, spaces  # noqa: E402
 from rejax import PPO  # noqa: E402
 
+copies = work["features"] // 4
+
+
+class Wide(CartPole):
+    """Its observation is the state at many scales."""
+
+    def get_obs(self, state, params=None, key=None):
+        scales = np.linspace(1, 2, copies, dtype=np.float32)[:, None]
+        return (scales * super().get_obs(state)).ravel()
+
+    def observation_space(self, params):
+        return spaces.Box(-np.inf, np.inf, (4 * copies,))
+
+
 algo = PPO.create(
-    env=name,
-    num_envs=int(lanes),
-    num_steps=int(rollout),
-    num_epochs=4,
-    num_minibatches=4,
-    total_timesteps=int(steps),
-    eval_freq=int(steps),
+    env=Wide() if copies > 1 else work["env"],
+    num_envs=work["lanes"],
+    num_steps=work["rollout"],
+    num_epochs=work["epochs"],
+    num_minibatches=work["minibatches"],
+    total_timesteps=work["steps"],
+    eval_freq=work["steps"],
     skip_initial_evaluation=True,
-    agent_kwargs={"activation": "tanh", "hidden_layer_sizes": (64, 64)},
+    agent_kwargs={"activation": "tanh", "hidden_layer_sizes": work["widths"]},
 ).replace(eval_callback=lambda *_: ())
-key = jax.random.PRNGKey(0)
-train = jax.jit(algo.train).lower(key).compile()
+key, train = jax.random.PRNGKey(0), algo.train
+if "seeds" in work:
+    key, train = jax.random.split(key, work["seeds"]), jax.vmap(train)
+train = jax.jit(train).lower(key).compile()
 
 start = time.perf_counter()
 state, _ = jax.block_until_ready(train(key))
-rate = int(state.global_step) / (time.perf_counter() - start)
-print(json.dumps({"one core" if pinned else "all cores": rate}))
+print(int(state.global_step.sum()) / (time.perf_counter() - start))

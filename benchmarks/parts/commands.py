@@ -1,0 +1,66 @@
+"""Whole commands, and the same calls from a Python that is already running."""
+
+import shutil
+import sys
+import tempfile
+
+from parts.harness import command, head, output, row, timed
+
+CALL = """
+import time, polyspan as ps
+policy = ps.load({run!r})
+for _ in range(2):
+    start = time.perf_counter()
+    {call}
+print(time.perf_counter() - start)
+"""
+USES = {
+    "adapt {run} {env}": "ps.adapt(policy, {env!r})",
+    "evaluate {run} {env}": "ps.evaluate(policy, {env!r})",
+    "evaluate {run} {env} --episodes {many}": "ps.evaluate(policy, {env!r}, episodes={many})",
+    "export {run} --out {run}.onnx": "ps.export(policy, {run!r} + '.onnx')",
+}
+SUBJECTS = {  # how each policy is made, and what many episodes are for it
+    "Pendulum-v1": ("", 10_000),
+    "HalfCheetah-v5": ("--set network.actor=[512,512,512] method.anchors=16", 100),
+}
+
+
+def times():
+    with tempfile.TemporaryDirectory() as folder:
+        head("Whole process, seconds", "Nothing cached", "Cached")
+        for words in (
+            *(f"train {env}" for env in ("CartPole-v1", "Acrobot-v1", "Pendulum-v1")),
+            "train Pendulum-v1 --method single",
+            "train HalfCheetah-v5 --steps 100000",
+            "study CartPole-v1 --methods single span --seeds 2",
+        ):
+            cache, out = f"{folder}/cache", f"{folder}/out"
+            shutil.rmtree(cache, ignore_errors=True)
+            seconds = []
+            for _ in range(2):
+                shutil.rmtree(out, ignore_errors=True)
+                seconds.append(command(cache, *words.split(), "--out", out))
+            row(f"`{words}`", *(f"{each:.1f}" for each in seconds))
+        row(
+            "That study again: the report alone",
+            "",
+            f"{command(cache, *words.split(), '--out', out):.1f}",
+        )
+        imports, _ = timed(output, sys.executable, "-c", "import jax; jax.devices()")
+        row("Floor: starting JAX", "", f"{imports:.1f}")
+        uses(folder)
+
+
+def uses(folder):
+    head("Seconds", "Command", "Python call")
+    for env, (options, many) in SUBJECTS.items():
+        names = {"env": env, "run": f"{folder}/{env}", "many": many}
+        command(folder, "train", env, "--steps", 4096, "--out", names["run"], *options.split())
+        for words, call in USES.items():
+            typed = command(folder, *(word.format(**names) for word in words.split()))
+            script = CALL.format(call=call.format(**names), **names)
+            label = words.replace(" {run}", "").replace(" --out.onnx", " {env}").format(**names)
+            row(f"`{label}`", f"{typed:.2f}", f"{float(output(sys.executable, '-c', script)):.3f}")
+    floor, _ = timed(output, sys.executable, "-c", "import numpy")
+    row("Floor: importing NumPy", f"{floor:.2f}", "")
