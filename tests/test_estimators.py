@@ -122,8 +122,11 @@ def test_ppo_kl_pays_for_the_kl_and_raises_its_price_above_the_target():
     assert prices == [2, 1, 0.5]
 
 
-def test_our_product_has_the_gradient_of_a_product():
+@pytest.mark.parametrize("rows", [1, 3])
+def test_our_product_has_the_gradient_of_a_product(rows, monkeypatch):
+    monkeypatch.setattr("polyspan.training.compiling.ONE_ROW_IS_SLOW", True)
     weight, x = np.random.default_rng(0).normal(size=(2, 2, 3, 3))
+    weight = weight[:, :rows]
     ours, plain = (
         jax.grad(lambda w, x, f=f: jnp.sin(f(w, x)).sum(), (0, 1))(weight, x)
         for f in (product, jnp.matmul)

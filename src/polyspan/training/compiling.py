@@ -5,6 +5,7 @@ from collections.abc import Callable
 from typing import Any, TypeVar, cast
 
 import jax
+import jax.numpy as jnp
 
 from polyspan.arrays import Array
 
@@ -14,6 +15,8 @@ OPTIONS = {
     # Handing half of a small elementwise operation to another thread costs more than it saves.
     "xla_disable_hlo_passes": "cpu-parallel-task-assigner",
 }
+# JAX 0.12.2 is some 25 times slower with one row of weights than with two. 0.10.2 is not.
+ONE_ROW_IS_SLOW = jax.__version_info__ >= (0, 11)
 
 
 @functools.cache
@@ -40,13 +43,15 @@ def on_this_device(function: F) -> F:
     return cast(F, placed)
 
 
-@jax.custom_vjp
 def product(weight: Array, x: Array) -> Array:
-    """`weight @ x`, with a backward pass that stays on XLA's fast CPU kernels.
+    """`weight @ x`, in a form that stays on XLA's fast CPU kernels."""
+    if weight.shape[-2] == 1 and ONE_ROW_IS_SLOW:
+        return _product(jnp.concatenate([weight, jnp.zeros_like(weight)], axis=-2), x)[..., :1, :]
+    return _product(weight, x)
 
-    XLA hands a product whose left side is transposed to a slower library; the barrier makes it
-    transpose the small weight matrix first.
-    """
+
+@jax.custom_vjp
+def _product(weight: Array, x: Array) -> Array:
     return weight @ x
 
 
@@ -55,8 +60,10 @@ def _forward(weight: Array, x: Array) -> tuple[Array, tuple[Array, Array]]:
 
 
 def _backward(saved: tuple[Array, Array], gradient: Array) -> tuple[Array, Array]:
+    # XLA hands a product whose left side is transposed to a slower library. The barrier makes it
+    # transpose the small weight matrix first.
     weight, x = saved
     return gradient @ x.mT, jax.lax.optimization_barrier(weight.mT) @ gradient
 
 
-product.defvjp(_forward, _backward)
+_product.defvjp(_forward, _backward)
