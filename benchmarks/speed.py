@@ -22,7 +22,7 @@ PARTS = {
 
 parser = argparse.ArgumentParser(description=__doc__)
 parser.add_argument("parts", nargs="*", help=f"any of {', '.join(PARTS)}; all by default")
-parser.add_argument("--device", choices=("cpu", "cuda"), default="cpu", help="for every contestant")
+parser.add_argument("--device", choices=("cpu", "cuda"), default="cpu", help="where all train")
 arguments = parser.parse_args()
 if unknown := set(arguments.parts) - set(PARTS):
     parser.error(f"there is no part {min(unknown)}")

@@ -111,6 +111,20 @@ def test_the_normaliser_has_the_moments_of_the_inputs_before_the_last_rollout(en
     np.testing.assert_allclose(policy.normaliser.scale[:, 0], 1 / raw.std(axis=(0, 2)), rtol=1e-4)
 
 
+def test_the_last_row_before_a_failure_is_logged(tmp_path, monkeypatch):
+    update, done = learner.Learner.update, []
+
+    def failing(*arguments):
+        done.append(1 / (3 - len(done)))
+        update(*arguments)
+
+    monkeypatch.setattr(learner.Learner, "update", failing)
+    with pytest.raises(ZeroDivisionError):
+        ps.train("CartPole-v1", steps=1000, out=tmp_path, **SINGLE)
+    rows = csv.DictReader((tmp_path / "metrics.csv").read_text().splitlines())
+    assert [row["steps"] for row in rows] == ["128", "256", "384"]
+
+
 def test_no_two_seeds_or_purposes_share_a_start():
     purposes = ("training", "home", "adaptation", "evaluation")
     seeds = [s for pair in itertools.product(range(3), purposes) for s in reset_seeds(*pair, 100)]

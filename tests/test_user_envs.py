@@ -17,6 +17,7 @@ from probes import SMALL, Cue, Kept, Steady, random_policy, weights
 import polyspan as ps
 from polyspan.envs.users import opening, workers
 from polyspan.envs.users.spaces import from_gymnasium, to_gymnasium
+from polyspan.envs.users.vigil import Vigil
 
 SINGLE = SMALL | {"method": "single"}
 LEAVES = [
@@ -253,7 +254,7 @@ def test_workers_give_the_same_result_as_this_process():
 
 @pytest.mark.parametrize(
     ("seconds", "cores", "here", "away"),
-    [(1.5e-5, 2, 16, 0), (5e-5, 2, 8, 1), (5e-5, 64, 5, 2), (1e-3, 2, 0, 2)],
+    [(1e-5, 2, 16, 0), (5e-5, 2, 8, 1), (4e-5, 64, 8, 1), (1e-3, 2, 0, 2)],
 )
 def test_the_slower_an_environment_the_more_of_it_moves_to_workers(
     seconds, cores, here, away, monkeypatch
@@ -274,6 +275,40 @@ def test_the_slower_an_environment_the_more_of_it_moves_to_workers(
         got, expected = (each.step(lanes[None] % 2, lanes != 3) for each in (batch, serial))
         np.testing.assert_equal(got, expected)
     assert not multiprocessing.active_children()
+
+
+@pytest.mark.parametrize(("cores", "lanes", "count"), [(64, 16, 16), (32, 64, 32), (6, 8, 4)])
+def test_no_worker_is_started_that_leaves_the_largest_share_as_it_was(
+    cores, lanes, count, monkeypatch
+):
+    monkeypatch.setattr(opening, "usable_cores", lambda: cores)
+    assert opening._workers_that_pay(1e-2, lanes, 10**6) == count
+
+
+def test_waiting_awake_gives_way_when_it_is_in_vain():
+    silent, _other_end = multiprocessing.Pipe()
+    vigil, waits = Vigil(silent, wanted=hasattr(os, "sched_yield")), 0
+    for _ in range(5000):
+        waits += vigil.wanted and vigil.rest <= 1
+        assert not vigil.keep()
+    assert waits < 20
+
+
+def test_a_feature_that_differs_only_in_a_reset_step_is_constant():
+    class Flagged(Steady):
+        observation_space = spaces.Box(-np.inf, np.inf, (6,), np.float64)
+
+        def reset(self, **given):
+            return np.linspace(0.1, 0.7, 6), super().reset(**given)[1]
+
+        def step(self, action):
+            _, reward, terminated, truncated, info = super().step(action)
+            seen = np.linspace(0.1, 0.7, 6) + np.pi * (terminated or truncated)
+            return seen, reward, terminated, truncated, info
+
+    vector = gym.vector.SyncVectorEnv([partial(Flagged, n) for n in (2, 3, 4, 6)])
+    policy = ps.train(vector, steps=1000, method="single", **SMALL)
+    assert not policy.normaliser.scale.any()
 
 
 def test_an_environment_that_cannot_travel_stays_here(monkeypatch, caplog):

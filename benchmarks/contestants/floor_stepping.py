@@ -1,14 +1,13 @@
 """Steps a second with random actions and no learner: `mujoco.batch`, or one Gymnasium process."""
 
-import json
-import sys
+from order import work  # isort: skip
+
 import time
 
 import numpy as np
 from environments import make
 from mujoco.batch import Batch
 
-work = json.loads(sys.argv[1])
 env, rng = make(work["env"], work["features"]), np.random.default_rng(0)
 if hasattr(env.unwrapped, "model"):
     batch = Batch(env.unwrapped.model, work["lanes"])

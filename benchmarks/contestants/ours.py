@@ -1,7 +1,8 @@
 """polyspan's steps a second, for each of the work's `runs`; or else its seeds, as a study."""
 
+from order import work  # isort: skip
+
 import json
-import sys
 import time
 from functools import partial
 
@@ -11,7 +12,6 @@ from environments import make
 import polyspan as ps
 from polyspan.envs.classic.cartpole import CartPole
 
-work = json.loads(sys.argv[1])
 passes = {name: work[name] for name in ("epochs", "minibatches")}
 passes |= {"num_envs": work["lanes"], "rollout_steps": work["rollout"]}
 ALGORITHMS = {

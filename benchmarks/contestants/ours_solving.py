@@ -1,12 +1,13 @@
 """polyspan with its defaults, until the return in training, exploration and all, is at the goal."""
 
+from order import work  # isort: skip
+
 import json
 import sys
 import time
 
 import polyspan as ps
 
-work = json.loads(sys.argv[1])
 policy = ps.train(
     work["env"], seed=work["seed"], callback=lambda row: row["return"] >= work["goal"]
 )

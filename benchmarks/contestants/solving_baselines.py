@@ -3,8 +3,9 @@
 The clock stops while it is scored, without exploration.
 """
 
+from order import work  # isort: skip
+
 import json
-import sys
 import time
 
 import stable_baselines3
@@ -14,7 +15,7 @@ from stable_baselines3.common.env_util import make_vec_env
 from stable_baselines3.common.evaluation import evaluate_policy
 from stable_baselines3.common.vec_env import VecNormalize, sync_envs_normalization
 
-work, library, relu = json.loads(sys.argv[1]), stable_baselines3, torch.nn.ReLU
+library, relu = stable_baselines3, torch.nn.ReLU
 if work["library"] == "sbx":
     import sbx as library
     from jax.nn import relu
@@ -32,13 +33,15 @@ SETTINGS = {
 }
 race = work["env"], work["algo"]
 env = make_vec_env(work["env"], 4 if race == ("Pendulum-v1", "ppo") else 1, seed=work["seed"])
+paused = time.time()
 fresh = make_vec_env(work["env"], 10, seed=1000)
+paused = time.time() - paused
 if race == ("HalfCheetah-v5", "ppo"):
     env, fresh = VecNormalize(env, gamma=0.98), VecNormalize(fresh, training=False)
 
 
 class Judge(BaseCallback):
-    began, due = work["began"], 0
+    began, due = work["began"] + paused, 0
 
     def _on_step(self):
         if (seconds := time.time() - self.began) < self.due:
@@ -46,9 +49,10 @@ class Judge(BaseCallback):
         sync_envs_normalization(env, fresh)
         reached, _ = evaluate_policy(self.model, fresh, 10)
         print(json.dumps({"seconds": seconds, "return": float(reached)}))
-        self.began, self.due = time.time() - seconds, min(seconds + work["cap"] / 10, work["cap"])
+        self.began, self.due = time.time() - seconds, min(seconds + work["cap"] / 20, work["cap"])
         return reached < work["goal"] and seconds < work["cap"]
 
 
 kind = getattr(library, work["algo"].upper())
-kind("MlpPolicy", env, seed=work["seed"], **SETTINGS[race]).learn(10**6, Judge())
+model = kind("MlpPolicy", env, seed=work["seed"], device=work["device"], **SETTINGS[race])
+model.learn(10**6, Judge())

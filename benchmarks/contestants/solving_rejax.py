@@ -4,28 +4,21 @@ It keeps its actor at each of its evaluation points. They are scored afterwards,
 exploration, and it is charged for its start-up and for the training up to the first good one.
 """
 
+from order import work  # isort: skip
+
 import json
-import sys
 import time
 
 import jax
 import rejax
 
-work = json.loads(sys.argv[1])
 SWISH = {"activation": "swish"}
-OFF_POLICY = dict(num_envs=1, buffer_size=10_000, total_timesteps=10_000, eval_freq=500, gamma=0.99)
 SETTINGS = {
     "ppo": dict(agent_kwargs=SWISH, num_envs=100, num_steps=100, num_epochs=10, num_minibatches=10)
     | dict(learning_rate=1e-3, max_grad_norm=10, gamma=0.995, ent_coef=0.0, eval_freq=10_000)
     | dict(total_timesteps=1_200_000),  # eight times its own budget, which falls short
-    "sac": OFF_POLICY
-    | dict(agent_kwargs=SWISH, fill_buffer=256, batch_size=256, learning_rate=0.01, polyak=0.98),
-    "td3": OFF_POLICY
-    | dict(
-        actor_kwargs=SWISH, critic_kwargs={**SWISH}, fill_buffer=1000, batch_size=100, polyak=0.95
-    )
-    | dict(learning_rate=1e-3, max_grad_norm=100, exploration_noise=0.3, policy_delay=2)
-    | dict(target_noise=0.2, target_noise_clip=0.5),
+    "sac": dict(agent_kwargs=SWISH, num_envs=1, buffer_size=10_000, fill_buffer=256, batch_size=256)
+    | dict(learning_rate=0.01, gamma=0.99, polyak=0.98, total_timesteps=10_000, eval_freq=100),
 }
 algo = rejax.get_algo(work["algo"]).create(
     env=work["env"],
@@ -42,8 +35,6 @@ training = time.time() - compiled
 
 
 def likeliest(actor, inputs):
-    if work["algo"] == "td3":
-        return actor(inputs)
     mean = actor._action_dist(inputs).mean()
     return mean if work["algo"] == "ppo" else actor.action_scale * jax.numpy.tanh(mean)
 

@@ -1,12 +1,13 @@
 """The textbook REINFORCE recipe in plain PyTorch, with one backward pass a step."""
 
+from order import work  # isort: skip
+
 import json
-import sys
 
 import gymnasium
 import torch
 
-seed = json.loads(sys.argv[1])["seed"]
+seed = work["seed"]
 torch.manual_seed(seed)
 torch.set_num_threads(1)  # its products are too small for more
 network = torch.nn.Sequential(

@@ -1,8 +1,9 @@
 """PPO steps a second of Stable-Baselines3 or SBX, in each of several set-ups."""
 
+from order import work  # isort: skip
+
 import json
 import os
-import sys
 import time
 from functools import partial
 
@@ -10,7 +11,6 @@ import torch
 from environments import make
 from stable_baselines3.common.vec_env import DummyVecEnv, SubprocVecEnv
 
-work = json.loads(sys.argv[1])
 name, library, lanes, rollout = (work[key] for key in ("env", "library", "lanes", "rollout"))
 makers = [partial(make, name, work["features"])] * lanes
 envs = {"in process": DummyVecEnv(makers)}
@@ -24,7 +24,10 @@ else:
 
 rates = []
 for where, env in envs.items():
-    for threads in {1, os.cpu_count()} if (library, where) == ("sb3", "in process") else {1}:
+    setups = {(1, work["device"])}
+    if (library, where) == ("sb3", "in process"):
+        setups |= {(1, "cpu"), (os.cpu_count(), "cpu")}
+    for threads, device in setups:
         torch.set_num_threads(threads)
         model = PPO(
             "MlpPolicy",
@@ -33,7 +36,7 @@ for where, env in envs.items():
             n_epochs=work["epochs"],
             batch_size=lanes * rollout // work["minibatches"],
             policy_kwargs={"net_arch": dict.fromkeys(("pi", "vf"), work["widths"])},  # tanh
-            device=os.environ["JAX_PLATFORMS"],
+            device=device,
             seed=0,
         )
         model.learn(lanes * rollout)  # compiles

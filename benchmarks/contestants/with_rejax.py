@@ -1,19 +1,14 @@
 """rejax's PPO steps a second, after compiling."""
 
-import json
-import os
-import sys
+from order import work  # isort: skip
+
 import time
+from functools import partial
 
-work = json.loads(sys.argv[1])
-if work["cores"] and hasattr(os, "sched_setaffinity"):  # XLA can be faster on one core
-    allowed = sorted(os.sched_getaffinity(0))
-    os.sched_setaffinity(0, {allowed[core % len(allowed)] for core in work["cores"]})
-
-import jax  # noqa: E402
-import numpy as np  # noqa: E402
-from gymnax.environments import CartPole, spaces  # noqa: E402
-from rejax import PPO  # noqa: E402
+import jax
+import numpy as np
+from gymnax.environments import CartPole, spaces
+from rejax import PPO
 
 copies = work["features"] // 4
 
@@ -42,7 +37,8 @@ algo = PPO.create(
 ).replace(eval_callback=lambda *_: ())
 key, train = jax.random.PRNGKey(0), algo.train
 if "seeds" in work:
-    key, train = jax.random.split(key, work["seeds"]), jax.vmap(train)
+    key = jax.random.split(key, work["seeds"])
+    train = jax.vmap(train) if work["at_once"] else partial(jax.lax.map, train)
 train = jax.jit(train).lower(key).compile()
 
 start = time.perf_counter()

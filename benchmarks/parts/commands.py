@@ -14,12 +14,16 @@ for _ in range(2):
     {call}
 print(time.perf_counter() - start)
 """
-USES = {
-    "adapt {run} {env}": "ps.adapt(policy, {env!r})",
-    "evaluate {run} {env}": "ps.evaluate(policy, {env!r})",
-    "evaluate {run} {env} --episodes {many}": "ps.evaluate(policy, {env!r}, episodes={many})",
-    "export {run} --out {run}.onnx": "ps.export(policy, {run!r} + '.onnx')",
+USES = {  # a label, the command's words and the call
+    "adapt": ("adapt {run} --score 0", "ps.adapt(policy, {env!r})"),
+    "evaluate": ("evaluate {run}", "ps.evaluate(policy, {env!r})"),
+    "evaluate, {many:,} episodes": (
+        "evaluate {run} --episodes {many}",
+        "ps.evaluate(policy, {env!r}, episodes={many})",
+    ),
+    "export": ("export {run} --out {run}.onnx", "ps.export(policy, {run!r} + '.onnx')"),
 }
+STUDY = "study CartPole-v1 --methods single span --seeds 2"
 SUBJECTS = {  # how each policy is made, and what many episodes are for it
     "Pendulum-v1": ("", 10_000),
     "HalfCheetah-v5": ("--set network.actor=[512,512,512] method.anchors=16", 100),
@@ -33,7 +37,7 @@ def times():
             *(f"train {env}" for env in ("CartPole-v1", "Acrobot-v1", "Pendulum-v1")),
             "train Pendulum-v1 --method single",
             "train HalfCheetah-v5 --steps 100000",
-            "study CartPole-v1 --methods single span --seeds 2",
+            STUDY,
         ):
             cache, out = f"{folder}/cache", f"{folder}/out"
             shutil.rmtree(cache, ignore_errors=True)
@@ -42,11 +46,8 @@ def times():
                 shutil.rmtree(out, ignore_errors=True)
                 seconds.append(command(cache, *words.split(), "--out", out))
             row(f"`{words}`", *(f"{each:.1f}" for each in seconds))
-        row(
-            "That study again: the report alone",
-            "",
-            f"{command(cache, *words.split(), '--out', out):.1f}",
-        )
+        report = command(cache, *STUDY.split(), "--out", out)
+        row("That study again: the report alone", "", f"{report:.1f}")
         imports, _ = timed(output, sys.executable, "-c", "import jax; jax.devices()")
         row("Floor: starting JAX", "", f"{imports:.1f}")
         uses(folder)
@@ -57,10 +58,10 @@ def uses(folder):
     for env, (options, many) in SUBJECTS.items():
         names = {"env": env, "run": f"{folder}/{env}", "many": many}
         command(folder, "train", env, "--steps", 4096, "--out", names["run"], *options.split())
-        for words, call in USES.items():
+        for label, (words, call) in USES.items():
             typed = command(folder, *(word.format(**names) for word in words.split()))
             script = CALL.format(call=call.format(**names), **names)
-            label = words.replace(" {run}", "").replace(" --out.onnx", " {env}").format(**names)
-            row(f"`{label}`", f"{typed:.2f}", f"{float(output(sys.executable, '-c', script)):.3f}")
+            called = float(output(sys.executable, "-c", script))
+            row(f"{env}: {label.format(**names)}", f"{typed:.2f}", f"{called:.3f}")
     floor, _ = timed(output, sys.executable, "-c", "import numpy")
     row("Floor: importing NumPy", f"{floor:.2f}", "")

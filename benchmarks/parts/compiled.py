@@ -2,13 +2,25 @@
 
 import csv
 import itertools
+import math
 import statistics
 import tempfile
-from concurrent.futures import ThreadPoolExecutor
 from functools import cache
 from pathlib import Path
 
-from parts.harness import PPO, against, command, contestant, head, k, peer_python, row, timed
+from parts.harness import (
+    CORES,
+    PPO,
+    against,
+    command,
+    contestant,
+    head,
+    k,
+    on_every_core,
+    peer_python,
+    row,
+    timed,
+)
 
 ROUNDS = 3  # of the headline rows
 CARTPOLE = PPO | {"env": "CartPole-v1", "steps": 2**20}
@@ -41,7 +53,7 @@ def headline():
                     "ours", **work, runs=[{"method": m} for m in ("single", "lop", "span")]
                 ),
                 through_the_command(work),
-                *(rejax(work, cores) for cores in (None, [0])),
+                *(rejax(work, core) for core in (None, 0)),
             ]
             for _ in range(ROUNDS)
         ]
@@ -64,9 +76,9 @@ def through_the_command(work):
     return steps / seconds
 
 
-def rejax(work, cores):
+def rejax(work, core):
     """Half of our steps, since none of its start-up is timed."""
-    return contestant("with_rejax", **work | {"steps": work["steps"] // 2}, cores=cores)
+    return contestant("with_rejax", **work | {"steps": work["steps"] // 2}, core=core)
 
 
 def sizes():
@@ -74,7 +86,7 @@ def sizes():
     for label, change in SIZES.items():
         work = CARTPOLE | change
         [ours] = contestant("ours", **work, runs=[{"method": "single"}])
-        peer = max(rejax(work, cores) for cores in (None, [0]))
+        peer = max(rejax(work, core) for core in (None, 0))
         row(label, k(ours), against(ours, peer), f"{ours * operations(work) / limit():.0%}")
     print(f"\nThe limit is {limit() / 1e9:.0f} GFLOP/s.")
 
@@ -104,18 +116,15 @@ def methods():
 
 def seeds():
     peer_python()  # installing must not be timed
-    work = CARTPOLE | {"seeds": 10}
-    head("Ten seeds of 2²⁰ steps, whole process", "Seconds", "Against ours")
+    work = CARTPOLE | {"seeds": 10, "steps": 2**19}
+    share = work | {"seeds": math.ceil(10 / CORES)}
+    head("Ten seeds, whole process", "Seconds", "Against ours")
     ours, _ = timed(contestant, "ours", **work, study=True)
     row("`ps.study`", f"{ours:.1f}", "")
-
-    def on_one_core(core):
-        return contestant("with_rejax", **work | {"seeds": 5}, cores=[core])
-
-    with ThreadPoolExecutor(2) as pool:
-        for label, run in {
-            "rejax under `vmap`": lambda: contestant("with_rejax", **work, cores=None),
-            "Two such processes, on a core each": lambda: list(pool.map(on_one_core, (0, 1))),
-        }.items():
-            seconds, _ = timed(run)
-            row(label, f"{seconds:.1f}", f"{seconds / ours:.1f}x")
+    for label, run, order, at_once in (
+        ("rejax under `vmap`", contestant, work, True),
+        ("A rejax process on each core, under `vmap`", on_every_core, share, True),
+        ("The same, seed after seed", on_every_core, share, False),
+    ):
+        seconds, _ = timed(run, "with_rejax", **order, at_once=at_once)
+        row(label, f"{seconds:.1f}", f"{seconds / ours:.1f}x")

@@ -7,17 +7,20 @@ import sys
 import tempfile
 import time
 import venv
+from concurrent.futures import ThreadPoolExecutor
 from functools import cache
 from pathlib import Path
 
+from polyspan.cores import usable_cores
+
 BENCHMARKS = Path(__file__).resolve().parents[1]
+CORES = usable_cores()
 PEERS = BENCHMARKS.parent / ".peers"
 PPO = {"lanes": 16, "rollout": 128, "epochs": 4, "minibatches": 4, "widths": [64, 64]}
 PPO |= {"features": 4}  # which changes CartPole alone
 
 
 def use(device):
-    """Every contestant reads its device from this variable, PyTorch's too."""
     os.environ["JAX_PLATFORMS"] = device
     probe = "import jax; print('JAX', jax.__version__, 'on', jax.devices()[0].device_kind)"
     print(output(sys.executable, "-c", probe), end="")
@@ -49,7 +52,8 @@ def output(*command, **variables):
 def contestant(script, **work):
     """What the script prints last, as JSON. `began` lets it count its own start-up."""
     python = sys.executable if script.startswith(("ours", "floor")) else peer_python()
-    path, order = BENCHMARKS / "contestants" / f"{script}.py", work | {"began": time.time()}
+    path = BENCHMARKS / "contestants" / f"{script}.py"
+    order = work | {"began": time.time(), "device": os.environ["JAX_PLATFORMS"]}
     with tempfile.TemporaryDirectory() as empty:  # for the study workers, which use the cache
         cold = {"JAX_COMPILATION_CACHE_DIR": empty} if work.get("study") else {}
         found = json.loads(output(python, path, json.dumps(order), **cold).splitlines()[-1])
@@ -57,11 +61,16 @@ def contestant(script, **work):
     return found
 
 
+def on_every_core(script, **work):
+    """The results of one pinned process a core, all at once."""
+    with ThreadPoolExecutor(CORES) as pool:
+        return list(pool.map(lambda core: contestant(script, **work, core=core), range(CORES)))
+
+
 def command(cache, *words):
     """The seconds that a whole `polyspan` process takes, with that folder of compiled programs."""
-    return timed(output, sys.executable, "-m", "polyspan", *words, JAX_COMPILATION_CACHE_DIR=cache)[
-        0
-    ]
+    process = sys.executable, "-m", "polyspan", *words
+    return timed(output, *process, JAX_COMPILATION_CACHE_DIR=cache)[0]
 
 
 def timed(function, *arguments, **options):

@@ -1,6 +1,6 @@
 """Steps a second on environments that are stepped on the host."""
 
-from parts.harness import PPO, contestant, head, k, row
+from parts.harness import PPO, contestant, head, k, on_every_core, row
 
 CARTPOLE = {"env": "CartPole-v1", "factory": True, "steps": 2**14}
 ROWS = {
@@ -24,6 +24,13 @@ def rates():
         peers = [
             max(contestant("with_baselines", **work, library=library)) for library in ("sb3", "sbx")
         ]
-        bare = contestant("floor_stepping", **work | {"steps": 4 * work["steps"]})
+        bare = floor(work | {"steps": 4 * work["steps"]})
         ratio = f"{ours / max(peers):.1f}x"
         row(label, k(ours), *map(k, peers), ratio, f"{k(bare)} (we reach {ours / bare:.0%})")
+
+
+def floor(work):
+    """MuJoCo's batch has threads of its own, and one instance can use only one core."""
+    if work["env"].endswith("-v5") or work["lanes"] == 1:
+        return contestant("floor_stepping", **work)
+    return sum(on_every_core("floor_stepping", **work))

@@ -6,10 +6,10 @@ import tempfile
 
 from parts.harness import command, contestant, head, row
 
-PATIENCE = 4  # a peer that runs on the host is stopped at this many times our seconds
+PATIENCE = 3  # a peer that runs on the host is stopped at this many times our seconds
 RACES = {
-    "Pendulum-v1": (-200, 3, ("rejax ppo", "rejax sac", "rejax td3", "sb3 ppo", "sbx sac")),
-    "HalfCheetah-v5": (5000, 1, ("sb3 ppo", "sbx ppo", "sbx sac")),
+    "Pendulum-v1": (-200, 3, ("rejax ppo", "rejax sac", "sb3 ppo", "sbx sac")),
+    "HalfCheetah-v5": (5000, 1, ("sb3 ppo", "sbx sac")),
 }
 
 
@@ -25,17 +25,23 @@ def race():
             library, algo = peer.split()
             script = "solving_rejax" if library == "rejax" else "solving_baselines"
             work |= {"library": library, "algo": algo, "cap": PATIENCE * ours}
-            runs = [contestant(script, **work, seed=0)]
-            if runs[0]["return"] >= goal or library == "rejax":  # the others ran out of time
-                runs += [contestant(script, **work, seed=n) for n in range(1, seeds)]
-            show(peer, runs, goal, ours)
+            # The first seed picks the set-up: JAX can be faster on one core.
+            cores = (None,) if library == "sb3" else (None, 0)
+            firsts = {core: contestant(script, **work, core=core, seed=0) for core in cores}
+            core = min(firsts, key=lambda core: rank(firsts[core], goal))
+            runs = [contestant(script, **work, core=core, seed=n) for n in range(1, seeds)]
+            show(peer, [firsts[core], *runs], goal, ours)
+
+
+def rank(run, goal):
+    """A run that never got there comes last, and the nearest of those first."""
+    return max(goal - run["return"], 0), run["seconds"], run["return"]
 
 
 def show(name, runs, goal=-math.inf, ours=None):
-    """Print the median run. One that never got there counts as the slowest."""
-    ranked = [(run["return"] < goal, run["seconds"], run["return"]) for run in runs]
-    missed, seconds, reached = statistics.median_high(ranked)
-    over = "over " * missed
+    """Print the median run, and return its seconds."""
+    shortfall, seconds, reached = statistics.median_high(rank(run, goal) for run in runs)
+    over = "over " if shortfall else ""
     row(
         name,
         f"{over}{seconds:.1f}",

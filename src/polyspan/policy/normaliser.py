@@ -36,8 +36,9 @@ class Sums(NamedTuple):
     squares: Array
 
     @classmethod
-    def start(cls, xp: Namespace, inputs: Array) -> "Sums":
-        return cls(inputs[:, :1], xp.zeros_like(inputs), xp.zeros_like(inputs))
+    def start(cls, xp: Namespace, inputs: Array, lane: int = 0) -> "Sums":
+        """That `lane` must be valid, or a constant could seem to vary."""
+        return cls(inputs[:, lane, None], xp.zeros_like(inputs), xp.zeros_like(inputs))
 
     def plus(self, xp: Namespace, inputs: Array, valid: Array) -> "Sums":
         new = xp.where(valid, inputs - self.origin, 0)

@@ -37,16 +37,18 @@ class Ledger:
         self.steps += int(np.count_nonzero(valid))
         self._waiting.append((rewards, ended, valid, valid & stressed))
         if len(self._waiting) * valid.size >= BLOCK:
-            self._book()
+            self.book()
 
     @property
     def episodes(self) -> Episodes:
-        """The whole ones so far. Only after this is read are the `saved_lanes` up to date."""
-        if self._waiting:
-            self._book()
+        """The whole ones so far."""
+        self.book()
         return self._episodes
 
-    def _book(self) -> None:
+    def book(self) -> None:
+        """Bring the episodes and the `saved_lanes` up to date."""
+        if not self._waiting:
+            return
         rewards, ended, valid, stressed = map(np.concatenate, zip(*self._waiting, strict=True))
         self._waiting, ended = [], ended & valid
         # Number each lane's episodes, and sum by (episode, lane). What came before is a first row,

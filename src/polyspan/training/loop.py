@@ -6,7 +6,7 @@ from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from functools import cache
-from typing import Any, Protocol
+from typing import Any
 
 import jax
 import numpy as np
@@ -25,6 +25,7 @@ from polyspan.training.checkpoint import EPISODE_COLUMNS, Checkpoint, Keeper
 from polyspan.training.collectors import collector_for
 from polyspan.training.collectors.base import check_weights
 from polyspan.training.config import Settings
+from polyspan.training.journal import Journal, Watcher
 from polyspan.training.learner import Learner
 from polyspan.training.ledger import Ledger
 from polyspan.training.logs import Row
@@ -38,14 +39,6 @@ ROWS = 100  # of metrics after the first update's, at most
 PROBES = 128  # transitions of a rollout, on which members and responses are compared
 
 Callback = Callable[[Row], object]
-
-
-class Watcher(Protocol):
-    def advance(self, spent: int) -> None:
-        """Called after each update, with how much of the budget is spent."""
-
-    def log(self, row: Row) -> None:
-        """Called with each row of metrics."""
 
 
 class Training:
@@ -102,7 +95,6 @@ class Training:
         self.target = settings.budget - home.allot(settings, task, batch, ()).cost
         self.progress, self.next_row, self.unseen_before = 0.0, 0, probed
         self.rows: list[Row] = []
-        self.unlogged: Callable[[], Row] | None = None
         self.began = time.perf_counter()
         if checkpoint:
             self._resume(checkpoint)
@@ -116,42 +108,36 @@ class Training:
         return self.steps if self.settings.steps else len(self.ledger.episodes.returns)
 
     def run(self, watchers: Sequence[Watcher], callback: Callback | None, keeper: Keeper) -> Policy:
-        stop, row = False, None
-        while self.progress < 1 and not stop:
-            acted_with = self.normaliser
-            rollout, rate = self._iterate()
-            self._log(watchers)
-            for watcher in watchers:
-                watcher.advance(self.spent)
-            if logged := self.progress * ROWS >= self.next_row:
-                self._survey(rollout.some(PROBES))
-            if logged or callback is not None:
-                row = self._row(acted_with, rate)
-            if callback is not None and row:
-                answer = callback(dict(row()))
-                stop = answer is True or answer is np.True_  # not the count that `write` returns
-            if logged or stop:
-                self.unlogged, self.next_row = row, int(self.progress * ROWS) + 1
-            if self.progress < 1 and not stop and keeper.wants(logged or callback is not None):
-                self._log(watchers)
-                check_weights(
-                    self.learner.critic and self.learner.critic.fit.parameters, self.steps
-                )
-                so_far = self._result(self._policy(self.learner.actor, acted_with), unfinished=True)
-                keeper.keep(so_far, capture(self, self.batch.restorable))
-            if not self.collector.runs_ahead:
-                self._log(watchers)
-        self._log(watchers)
+        stop = False
+        with Journal(self.rows, watchers) as journal:
+            while self.progress < 1 and not stop:
+                acted_with = self.normaliser
+                rollout, rate = self._iterate()
+                journal.catch_up()
+                for watcher in watchers:
+                    watcher.advance(self.spent)
+                if logged := self.progress * ROWS >= self.next_row:
+                    self._survey(rollout.some(PROBES))
+                if measured := logged or callback is not None:
+                    row = self._row(acted_with, rate)
+                    answer = None if callback is None else callback(dict(row()))
+                    stop = answer is True or answer is np.True_  # not the count that `write` gives
+                if logged or stop:
+                    self.next_row = int(self.progress * ROWS) + 1
+                    journal.put_off(row)
+                copied = self.progress < 1 and not stop and keeper.wants(measured)
+                if copied or not self.collector.runs_ahead:
+                    journal.catch_up()
+                if copied:
+                    self._copy_to(keeper, acted_with)
         policy, lengths = self._policy(self.learner.actor, acted_with), self.ledger.episodes.lengths
         return self._result(*home.at_home(policy, self.settings, self.task, self.batch, lengths))
 
-    def _log(self, watchers: Sequence[Watcher]) -> None:
-        """A row waits for its update, so it is read once the cores have the next one to work on."""
-        if self.unlogged:
-            self.rows.append(self.unlogged())
-            self.unlogged = None
-            for watcher in watchers:
-                watcher.log(self.rows[-1])
+    def _copy_to(self, keeper: Keeper, normaliser: Normaliser) -> None:
+        check_weights(self.learner.critic and self.learner.critic.fit.parameters, self.steps)
+        self.ledger.book()
+        so_far = self._result(self._policy(self.learner.actor, normaliser), unfinished=True)
+        keeper.keep(so_far, capture(self, self.batch.restorable))
 
     def _iterate(self) -> tuple[Rollout, float]:
         """Return the rollout that was learned from, and the learning rate."""

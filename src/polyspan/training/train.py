@@ -23,8 +23,9 @@ from polyspan.training.algorithms.base import Algorithm
 from polyspan.training.checkpoint import Keeper
 from polyspan.training.config import Settings, resolve
 from polyspan.training.folder import RunFolder
+from polyspan.training.journal import Watcher
 from polyspan.training.logs import Logs
-from polyspan.training.loop import Callback, Training, Watcher
+from polyspan.training.loop import Callback, Training
 from polyspan.training.memory import check_memory
 from polyspan.training.methods import METHODS
 from polyspan.training.methods.base import Method

@@ -2,6 +2,7 @@
 
 import dataclasses
 import logging
+import math
 import time
 from collections.abc import Mapping, Sequence
 from functools import partial
@@ -19,7 +20,7 @@ from polyspan.errors import InputError, MissingExtraError
 from polyspan.settings import choose, import_object
 
 TIMED_STEPS = 8
-ROUND_TRIP_SECONDS = 80e-6  # what each process adds to a step of the batch
+ROUND_TRIP_SECONDS = 100e-6  # what each further process adds to a step of the batch
 START_SECONDS = 0.6  # what they must save over the whole run
 # Below this for a step of all lanes, this process takes a share, and no core falls asleep. Above
 # it that matters little, and an instance that hangs or crashes is better off in a worker.
@@ -42,16 +43,11 @@ def open_batch(
     factories = [_factory(source, kwargs) for source in sources] * (lanes // len(sources))
     if steps is None or lanes == 1:
         return SerialBatch.opened(factories)
-    batch = SerialBatch.opened(factories[:1])
-    try:
-        # Timed even if `workers` is set, so that the steps taken never depend on that setting.
-        seconds = _seconds_per_step(batch)
-    except BaseException:
-        batch.close()
-        raise
-    # The timed instance is dropped either way: it may remember those steps.
-    batch.close()
-    result = _placed(batch, factories, seconds, steps, workers)
+    # Timed even if `workers` is set, so that the steps taken never depend on that setting. The
+    # instance is then dropped, since it may remember those steps.
+    with SerialBatch.opened(factories[:1]) as timed:
+        seconds = _seconds_per_step(timed)
+    result = _placed(timed, factories, seconds, steps, workers)
     result.unseen_steps = TIMED_STEPS
     return result
 
@@ -77,21 +73,23 @@ def _placed(
 
 
 def _seconds_per_step(batch: SerialBatch) -> float:
-    lane, active, times = np.zeros(1, int), np.ones(1, bool), []
-    action, ended = batch.action_space.nearest_zero, True
+    """Those of the environment, less what the batch takes with no lane to step."""
+    action, ended, times = batch.action_space.nearest_zero, True, []
     for _ in range(TIMED_STEPS):
         if ended:
-            batch.reset(lane, [0])
-        start = time.perf_counter()
-        step = batch.step(action, active)
-        times.append(time.perf_counter() - start)
+            batch.reset(np.zeros(1, int), [0])
+        for active in np.array([[False], [True]]):
+            start = time.perf_counter()
+            step = batch.step(action, active)
+            times.append(time.perf_counter() - start)
         ended = step.terminated[0] or step.truncated[0]
-    return float(np.median(times))
+    return float(np.median(times[1::2]) - np.median(times[::2]))
 
 
 def _workers_that_pay(seconds: float, lanes: int, steps: int) -> int:
     def saved(count: int) -> float:
-        return seconds * lanes * (1 - 1 / count) - ROUND_TRIP_SECONDS * count
+        """The largest share sets the pace."""
+        return seconds * (lanes - math.ceil(lanes / count)) - ROUND_TRIP_SECONDS * (count - 1)
 
     best = max(range(1, min(usable_cores(), lanes) + 1), key=saved)
     return best if saved(best) * steps / lanes > START_SECONDS else 0

@@ -7,7 +7,6 @@ carries the lambdas and classes that were defined in that script or in a noteboo
 import contextlib
 import os
 import signal
-import time
 import traceback
 from collections.abc import Sequence
 from multiprocessing import Pipe
@@ -21,11 +20,11 @@ from loky.backend import get_context
 from polyspan.arrays import Array
 from polyspan.envs.batch import Batch, Step, check_spaces
 from polyspan.envs.users.serial import Factory, SerialBatch
+from polyspan.envs.users.vigil import Vigil
 from polyspan.errors import InputError, SimulationError
 
 ANSWER_SECONDS = 300.0
 CLOSE_SECONDS = 5.0
-AWAKE_SECONDS = 1e-3
 
 Request = tuple[Any, ...]
 
@@ -45,7 +44,7 @@ class WorkerBatch(Batch):
         self.shares = [slice(*edges[i : i + 2]) for i in range(workers)]
         self.workers: list[_Worker | _Here] = []
         try:
-            for share in self.shares[joining:]:
+            for share in self.shares[1:] if joining else self.shares:
                 self.workers.append(_Worker(cloudpickle.dumps(factories[share]), joining))
             if joining:
                 self.workers.insert(0, _Here(SerialBatch.opened(factories[self.shares[0]])))
@@ -87,11 +86,10 @@ class WorkerBatch(Batch):
             worker.answer()
 
     def close(self) -> None:
-        with contextlib.ExitStack() as later:
+        with contextlib.ExitStack() as later:  # so that all close at once, even if one fails
             for worker in reversed(self.workers):
                 later.callback(worker.close)
-                if isinstance(worker, _Worker):
-                    worker.pipe.close()  # which tells it to close its environments
+                worker.hang_up()
 
 
 class _Here:
@@ -107,13 +105,16 @@ class _Here:
     def answer(self) -> Any:
         return _answer(self.batch, self.request)
 
+    def hang_up(self) -> None:
+        """Nobody waits for a request here."""
+
 
 class _Worker:
-    def __init__(self, factories: bytes, awaited: bool) -> None:
-        """`awaited` says that this process has a core to itself while it waits."""
-        self.awaited = awaited
+    def __init__(self, factories: bytes, alert: bool) -> None:
+        """If `alert`, it and this process each have a core, and stay awake for one another."""
         self.pipe, theirs = Pipe()
-        self.process = get_context("loky").Process(target=_serve, args=(theirs, factories))
+        self.vigil = Vigil(self.pipe, alert)
+        self.process = get_context("loky").Process(target=_serve, args=(theirs, factories, alert))
         self.process.start()
         theirs.close()
 
@@ -123,7 +124,7 @@ class _Worker:
 
     def answer(self) -> Any:
         try:
-            if not (self.awaited and _soon(self.pipe)) and not self.pipe.poll(ANSWER_SECONDS):
+            if not (self.vigil.keep() or self.pipe.poll(ANSWER_SECONDS)):
                 raise SimulationError(
                     f"an environment hangs: its worker gave no answer in {ANSWER_SECONDS:g} s. "
                     "If it is only slow, workers=0 steps it in this process with no time limit"
@@ -138,6 +139,9 @@ class _Worker:
         if isinstance(answer, Exception):
             raise answer
         return answer
+
+    def hang_up(self) -> None:
+        self.pipe.close()  # which tells the worker to close its environments
 
     def close(self) -> None:
         self.process.join(CLOSE_SECONDS)
@@ -157,42 +161,32 @@ def _answer(batch: SerialBatch, request: Request) -> object:
             return batch.reset(np.array(lanes), seeds).tobytes()
         case "watch", keys:
             batch.watch(keys)
+            return None
     return SimpleNamespace(
         observation_space=batch.observation_space, action_space=batch.action_space
     )
 
 
-def _serve(pipe: Any, factories: bytes) -> None:
+def _serve(pipe: Any, factories: bytes, alert: bool) -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C is the parent's to handle
     try:
         with SerialBatch.opened(cloudpickle.loads(factories)) as batch:
             request: Request = ("spaces",)
+            vigil = Vigil(pipe, alert)
             while request:
-                request = _exchange(pipe, _answer(batch, request))
+                request = _exchange(pipe, _answer(batch, request), vigil)
     except InputError as error:
         _exchange(pipe, error)
     except Exception:
         _exchange(pipe, SimulationError(f"an environment failed:\n{traceback.format_exc()}"))
 
 
-def _exchange(pipe: Any, answer: object) -> Any:
+def _exchange(pipe: Any, answer: object, vigil: Vigil | None = None) -> Any:
     """Send an answer and return the next request, or None once the parent has hung up."""
     try:
         pipe.send(answer)
-        _soon(pipe)
+        if vigil:
+            vigil.keep()
         return pipe.recv()
     except (EOFError, OSError):
         return None
-
-
-def _soon(pipe: Any) -> bool:
-    """Whether a message comes while we stay awake for it.
-
-    Waking a core that has gone to sleep takes as long as many steps of a light simulator.
-    """
-    until = time.perf_counter() + AWAKE_SECONDS
-    while hasattr(os, "sched_yield") and time.perf_counter() < until:
-        if pipe.poll():
-            return True
-        os.sched_yield()
-    return False

@@ -129,7 +129,7 @@ def roll_out(
         truncated = lanes.age + 1 >= task.limit
         ended = terminated | truncated
         lanes = Lanes(
-            jnp.where(ended, draws.starts[t], state),
+            jnp.where(active, jnp.where(ended, draws.starts[t], state), lanes.state),
             jnp.where(ended, 0, lanes.age + 1),
             points if draws.points is None else jnp.where(ended, draws.points[t], points),
         )

@@ -57,7 +57,7 @@ class HostCollector(Collector):
             self.started, self.seeds = False, self.rng.integers(2**31, size=self.lanes).tolist()
         act, stress = model.acting(np, actor, self.points), self.draw_stress(self.points)
         records: list[Rollout] = []
-        episodes, self.infos = 0, Infos()
+        episodes, counted_from, self.infos = 0, self.steps, Infos()
         while active.any() and (self.whole_episodes or len(records) < self.padded_to):
             if (t := len(records) % NOISE_BLOCK) == 0:
                 check_episode_length(self.batch, self.ages.max(where=~self.ended, initial=0))
@@ -68,14 +68,15 @@ class HostCollector(Collector):
                 self._begin_episodes(active, progress)
             if beginning or not records:
                 raw, inputs = self._inputs(normaliser)
-            if not records:
-                sums = Sums.start(np, raw)
             outputs = act(inputs, self.points)
             actions = model.distribution.sample(np, outputs, noise[t])
             driven = stress.drive(np, model.distribution, actions, slips[t]) if stress else actions
-            outcome = self._step(driven, active)
-            sums = sums.plus(np, raw, valid=outcome[-1])
+            rewards, terminated, truncated, valid = self._step(driven, active)
+            if self.steps == counted_from:
+                sums = Sums.start(np, raw, valid.argmax())
+            sums, self.steps = sums.plus(np, raw, valid), self.steps + int(np.count_nonzero(valid))
             raw, after = self._inputs(normaliser)
+            outcome = rewards, terminated, truncated, valid
             records.append(Rollout(inputs, after, self.points, outputs, actions, *outcome))
             inputs = after
             if self.whole_episodes:
@@ -123,7 +124,6 @@ class HostCollector(Collector):
             self.infos.add(step)
         self.ended = np.where(active, terminated | truncated, self.ended)
         self.observations = np.where(active, step.observations, self.idle)
-        self.steps += int(np.count_nonzero(step.valid))
         return step.rewards, terminated, truncated, step.valid
 
     def _stacked(self, records: list[Rollout]) -> Rollout:
