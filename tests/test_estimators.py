@@ -131,7 +131,8 @@ def test_our_product_has_the_gradient_of_a_product(rows, monkeypatch):
         jax.grad(lambda w, x, f=f: jnp.sin(f(w, x)).sum(), (0, 1))(weight, x)
         for f in (product, jnp.matmul)
     )
-    np.testing.assert_allclose(ours, plain, atol=1e-5)
+    for got, expected in zip(ours, plain, strict=True):
+        np.testing.assert_allclose(got, expected, atol=1e-5)
 
 
 def test_rescaling_the_critic_changes_no_value():

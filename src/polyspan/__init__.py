@@ -7,7 +7,7 @@ JAX.
 import importlib
 from typing import TYPE_CHECKING, Any
 
-__version__ = "0.2.0"
+__version__ = "0.3.0"
 
 if TYPE_CHECKING:
     from polyspan.adaptation.monitor import Monitor
