@@ -10,7 +10,7 @@ from probes import Cue, Kept, Steady, random_policy
 
 import polyspan as ps
 
-pytestmark = pytest.mark.filterwarnings("ignore:No member", "ignore:This policy has one")
+pytestmark = pytest.mark.filterwarnings("ignore::polyspan.SearchWarning")
 
 
 @pytest.fixture(scope="module")
@@ -190,7 +190,8 @@ def test_trials_share_their_start_where_one_seed_serves_all_lanes():
     alike = replace(policy, actor=policy.members(np.full((3, 3), 1 / 3)))
     vector = gym.make_vec("CartPole-v1", 4, vectorization_mode="vector_entry_point")
     with pytest.warns(ps.SearchWarning):
-        values = [{t.value for t in ps.adapt(alike, vector, 8, seed=s).trials} for s in range(6)]
+        searches = [ps.adapt(alike, vector, 8, seed=seed).trials for seed in range(6)]
+    values = [{trial.value for trial in trials if trial.repeat == 0} for trials in searches]
     assert all(len(each) == 1 for each in values) and len(set.union(*values)) > 1
 
 
@@ -201,6 +202,6 @@ def test_the_unadapted_point_displaces_no_corner():
 
 def test_a_lead_that_is_tiny_beside_the_training_returns_is_not_clear():
     policy = replace(random_policy("Pendulum-v1"), origin={"training_return": -1e9})
-    with pytest.warns(ps.SearchWarning, match="No member") as caught:
+    with pytest.warns(ps.SearchWarning, match="lead over the unadapted policy is small") as caught:
         assert ps.adapt(policy, "Pendulum-v1").chosen
     assert caught[0].filename == __file__

@@ -9,7 +9,7 @@ from probes import Cue, random_policy
 import polyspan as ps
 from polyspan.adaptation.strategies.belief import Belief
 
-pytestmark = pytest.mark.filterwarnings("ignore:No member", "ignore:This policy has one")
+pytestmark = pytest.mark.filterwarnings("ignore::polyspan.SearchWarning")
 DOMAINS = [ps.Simplex(1), ps.Simplex(2), ps.Simplex(5), ps.Vertices(3), ps.Curve(3), ps.Cube(3)]
 TRIANGLE, LINE = random_policy(Cue, ps.Simplex(3)), random_policy(Cue, ps.Simplex(2))
 
@@ -148,3 +148,23 @@ def test_adapt_finds_out_whether_an_environment_heeds_its_seed(seeded):
 
     ps.adapt(random_policy(Cue, ps.Vertices(2)), Lucky(seeded), 6, strategy=Spy())
     assert told[-1] is seeded
+
+
+@pytest.mark.parametrize(("episodes", "rematches"), [(5, 0), (7, 1), (10, 2)])
+def test_a_member_that_suits_only_the_first_start_loses_the_rematch(episodes, rematches):
+    search = ps.Search(TRIANGLE, episodes, shared_starts=True)
+    home = search.policy.point
+    while not search.done:
+        trial = search.ask()
+        lean = trial.point[0] - home[0]
+        search.tell(trial, (-2 * abs(lean) if trial.repeat else lean) + 10 * trial.repeat)
+    assert sum(np.array_equal(t.point, home) for t in search.trials) == 1 + rematches
+    assert np.array_equal(search.best.point, home) == bool(rematches)
+
+
+def test_without_scipy_a_search_is_refused_before_its_first_trial(monkeypatch):
+    monkeypatch.setattr("polyspan.adaptation.strategies.bayes.find_spec", lambda name: None)
+    policy = TRIANGLE
+    with pytest.raises(ps.MissingExtraError, match="pip install scipy"):
+        ps.Monitor(policy, trials=5)
+    assert ps.Monitor(policy).state == "learning"

@@ -6,7 +6,7 @@ import tempfile
 
 from parts.harness import command, contestant, head, row
 
-PATIENCE = 3  # a peer that runs on the host is stopped at this many times our seconds
+PATIENCE = 2.5  # a peer that runs on the host is stopped at this many times our seconds
 RACES = {
     "Pendulum-v1": (-200, 3, ("rejax ppo", "rejax sac", "sb3 ppo", "sbx sac")),
     "HalfCheetah-v5": (5000, 1, ("sb3 ppo", "sbx sac")),

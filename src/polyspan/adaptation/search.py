@@ -27,6 +27,7 @@ from polyspan.storage import PathLike
 MAX_TRIALS = 4096
 BARELY_DIFFERENT = 0.01  # in `Policy.behaviour_distance`
 NO_GAIN = "No member did clearly better than the unadapted policy."
+UNSURE = "The chosen member's lead over the unadapted policy is small, or may be luck."
 
 
 class SearchWarning(UserWarning):
@@ -205,9 +206,9 @@ class Search:
         self._told += not self._trials[trial.number].told
         self._trials[trial.number] = replace(trial, value=value, failed=value is None)
         if self.done and self.policy.domain.anchors > 1:
-            self.notes = [note for note in self.notes if note != NO_GAIN]
-            if not self._clear_gain():
-                self.note(NO_GAIN)
+            self.notes = [note for note in self.notes if note not in (NO_GAIN, UNSURE)]
+            if doubt := self._doubt():
+                self.note(doubt)
 
     def _shown(self) -> list[Trial]:
         """The history as a strategy sees it."""
@@ -221,17 +222,17 @@ class Search:
         trials = sound(self._shown())
         return self.strategy.choose(trials) if trials else None
 
-    def _clear_gain(self) -> bool:
+    def _doubt(self) -> str | None:
         if not (trials := sound(self._shown())):
-            return False
+            return NO_GAIN
         # A result must be told even where the strategy is not at hand to choose.
         choose = (
             Strategy.choose if isinstance(self.strategy, Absent) else type(self.strategy).choose
         )
         winner = choose(self.strategy, trials)
         if winner is None or np.array_equal(winner.point, self.policy.point):
-            return False
-        return is_clear(trials, self.typical)
+            return NO_GAIN
+        return None if is_clear(trials, self.typical) else UNSURE
 
     def note(self, text: str) -> None:
         """Warn, and keep the text in `notes`."""

@@ -95,14 +95,14 @@ def adapt(
     if json:
         print_json(report | {"out": out and str(out)})
         return
-    if not found.chosen:
-        print("The unadapted policy won, so the point is unchanged.")
-    elif len(means) == 2 and means[1] < means[0]:
-        print("On fresh episodes the choice did worse than the unadapted policy: keep that one.")
     if out:
         print(f"The chosen policy is in {out}")
     else:
         print("Nothing was saved; --out FILE keeps the chosen policy.")
+    if not found.chosen:
+        print("The unadapted policy won, so the point is unchanged.")
+    elif len(means) == 2 and means[1] < means[0]:
+        print(f"On fresh episodes it did worse than the unadapted policy: stay with {policy}")
 
 
 def evaluate(

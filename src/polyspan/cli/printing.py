@@ -14,12 +14,16 @@ def outcome(trial: "ps.Trial") -> str:
     return f"{trial.value:.7g}"
 
 
-def print_trials(trials: Sequence["ps.Trial"], chosen: int | None, heading: str = "return") -> None:
-    print(f"trial {heading:>10}  start  point")
+def print_trials(
+    trials: Sequence["ps.Trial"], chosen: int | None, heading: str = "return", starts: bool = True
+) -> None:
+    """Without `starts`, each trial had one of its own."""
+    print(f"trial {heading:>10}  {'start  ' * starts}point")
     for trial in trials:
         marks = ["unadapted"] * (trial.number == 0) + ["chosen"] * (trial.number == chosen)
         point = " ".join(f"{z:.2f}" for z in trial.point)
-        cells = f"{trial.number:>5} {outcome(trial):>10}  {trial.repeat:>5}  {point}"
+        start = f"{trial.repeat:>5}  " if starts else ""
+        cells = f"{trial.number:>5} {outcome(trial):>10}  {start}{point}"
         print(f"{cells}  {', '.join(marks)}".rstrip())
 
 

@@ -48,7 +48,8 @@ def train(
         env: A built-in task, a Gymnasium id, module:Id-v0, or module:Object (a class, a function
             or Equations). A function of a generator `rng` draws many systems to train on.
         algo: reinforce, a2c, ppo (the default), ppo-kl, or module:Object.
-        method: span (the default), single, lop, cop, bop, ensemble, diayn, diayn-l2, lc.
+        method: span (the default), single, lop, cop, bop, ensemble, diayn, diayn-l2, lc, or
+            module:Object.
         steps: The budget in environment steps, such as 500000 or 500k. Each task has a default.
         episodes: The budget in episodes.
         seed: The same seed gives the same run. The default is 0.
@@ -100,10 +101,10 @@ def train(
         return
     print(f"Took {history.steps:,} steps in {history.seconds:.1f} s, compiling included.")
     if (mean := policy.origin.get("training_return")) is None:
-        print("No whole episode ended in so few steps.")
+        print("No whole episode ended: the budget is too small, or the task has no time limit.")
     else:
         print(f"The last training episodes returned {mean:.5g} on average.")
-    print(f"The run is in {out}")
+    print(f"The run is in {out}, and its curve in {out / 'returns.png'}")
 
 
 def _interrupt(*_: object) -> None:

@@ -136,7 +136,7 @@ def best(folder: Folder, /, out: File = None, strategy: Name = None, json: bool 
     trials = sorted(search.history + search.pending, key=lambda each: each.number)
     chosen = winner.number if winner else None
     if not json:
-        print_trials(trials, chosen, "cost" if search.minimise else "return")
+        print_trials(trials, chosen, "cost" if search.minimise else "return", search.shared_starts)
     report = {"trials": [*map(_row, trials)], "chosen": chosen, "point": winner and winner.point}
     lines = [*search.notes, *[f"The chosen policy is in {out}"] * bool(out)]
     _report(search, json, report | {"out": out and str(out)}, *lines, hint=not out)

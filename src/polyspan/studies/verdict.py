@@ -32,6 +32,8 @@ def judge(returns: Mapping[str, Array], baseline: str) -> Verdict:
     else:
         rivals = others[0] if len(others) == 1 else f"each of the other {len(others)}"
         text = f"{best} is clearly best: it is ahead of {rivals} over {seeds} seeds."
+        low = min(lead(returns[best], returns[name]).low or 0 for name in others)
+        text += f" Paired by seed, the 95% interval puts its lead at {low:.3g} or more."
     if len(others) > 1 and (close or best != baseline):
         text += f" {_against(baseline, returns, None if close else best)}".rstrip()
     return Verdict(None if close else best, text)

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from importlib.util import find_spec
 
 import numpy as np
 
@@ -9,10 +10,12 @@ from polyspan.adaptation.strategies.base import Strategy, allowed, distinct, sou
 from polyspan.adaptation.strategies.belief import Belief
 from polyspan.adaptation.trial import Trial
 from polyspan.arrays import Array
+from polyspan.errors import MissingExtraError
 from polyspan.policy.policy import Policy
 from polyspan.settings import Fraction
 
 ONE_BY_ONE = 32  # trials; later ones come in growing batches, since a belief's cost is cubic
+EXPLORING = 5  # trials that are never spent on a rematch; fewer would leave corners untried
 
 
 @dataclass(frozen=True)
@@ -21,6 +24,11 @@ class Bayes(Strategy):
 
     confidence: Fraction = 0.88  # that the winner is better than the unadapted policy
     shared_confidence: Fraction = 0.6  # in its place, where the starts are known to be shared
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if not find_spec("scipy"):  # as in the light install: say so now, not after the trials
+            raise MissingExtraError("this search strategy needs SciPy; run: pip install scipy")
 
     def candidates(self, policy: Policy, trials: Sequence[Trial]) -> Array:
         """The points that may be tried next."""
@@ -34,6 +42,8 @@ class Bayes(Strategy):
         points = distinct(np.hstack([candidates, seen]))
         if not (told := [trial for trial in trials if trial.told]):
             return candidates[:, :1]
+        if (again := self._rematch(trials, episodes - len(trials))) is not None:
+            return again[:, None]
         if episodes - len(trials) <= max(1, len(told) // 4) and (doubt := self._in_doubt(trials)):
             return doubt.point[:, None]  # only a repeat can tell a lead from noise
         failed = {trial.point.tobytes() for trial in told if trial.failed}
@@ -54,7 +64,25 @@ class Bayes(Strategy):
             sure[1:] = belief.chance_to_beat(0)[1:] > needed
         likeliest, kept = belief.mean.argmax(), np.where(sure, belief.mean, -np.inf).argmax()
         firsts = belief.tried.tolist().index
-        return trials[firsts(likeliest)], trials[firsts(kept)]
+        return trials[firsts(int(likeliest))], trials[firsts(int(kept))]
+
+    def _rematch(self, trials: Sequence[Trial], left: int) -> Array | None:
+        """The last trials set the best other member against the unadapted one, on new starts.
+
+        A member can suit one start and no other, as when the start holds a set point.
+        """
+        good, budget = sound(trials), left + sum(trial.told for trial in trials)
+        reserved = 2 * min((budget - EXPLORING) // 2, budget // 4)
+        if left > reserved or not 0 < len(good) < ONE_BY_ONE or good[0].number:
+            return None
+        points = distinct(np.transpose([trial.point for trial in good]))
+        if points.shape[1] < 2:
+            return None
+        belief = Belief(points, good)
+        rival, counts = 1 + belief.mean[1:].argmax(), np.bincount(belief.tried)
+        if counts[rival] == counts[0] and left == 1:  # it would meet nobody on its start
+            return None
+        return points[:, rival if counts[rival] <= counts[0] else 0]
 
     def _in_doubt(self, trials: Sequence[Trial]) -> Trial | None:
         if not 0 < len(good := sound(trials)) < ONE_BY_ONE:
