@@ -150,7 +150,7 @@ def test_adapt_finds_out_whether_an_environment_heeds_its_seed(seeded):
     assert told[-1] is seeded
 
 
-@pytest.mark.parametrize(("episodes", "rematches"), [(5, 0), (7, 1), (10, 2)])
+@pytest.mark.parametrize(("episodes", "rematches"), [(5, 0), (7, 2), (10, 4)])
 def test_a_member_that_suits_only_the_first_start_loses_the_rematch(episodes, rematches):
     search = ps.Search(TRIANGLE, episodes, shared_starts=True)
     home = search.policy.point
@@ -158,7 +158,7 @@ def test_a_member_that_suits_only_the_first_start_loses_the_rematch(episodes, re
         trial = search.ask()
         lean = trial.point[0] - home[0]
         search.tell(trial, (-2 * abs(lean) if trial.repeat else lean) + 10 * trial.repeat)
-    assert sum(np.array_equal(t.point, home) for t in search.trials) == 1 + rematches
+    assert sum(trial.repeat > 0 for trial in search.trials) == rematches
     assert np.array_equal(search.best.point, home) == bool(rematches)
 
 
