@@ -46,7 +46,7 @@ def shuffle(model: Model, rng: np.random.Generator, samples: int) -> Array | Non
         return None
     # NumPy shuffles whole machine words fastest.
     ordered = np.arange(samples, dtype=np.intp).reshape(1, groups, -1).repeat(epochs, axis=0)
-    columns = rng.permuted(ordered, axis=2, out=ordered).astype(np.int32)
+    columns: Array = rng.permuted(ordered, axis=2, out=ordered).astype(np.int32)
     size = math.ceil(samples / groups / minibatches)
     if size * minibatches * groups > samples:  # a few samples then serve twice
         columns = columns.take(np.arange(size * minibatches), axis=2, mode="wrap")

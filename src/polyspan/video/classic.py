@@ -9,10 +9,10 @@ from polyspan.envs.classic import acrobot, cartpole, pendulum
 from polyspan.pictures import ACCENT, FAINT, STRONG
 from polyspan.video.canvas import GREY, INK, Canvas
 
-Scene = Callable[[Array, Mapping[str, float]], Canvas]
+Scene = Callable[[Array, Mapping[str, Array]], Canvas]
 
 
-def _cartpole(state: Array, factors: Mapping[str, float]) -> Canvas:
+def _cartpole(state: Array, factors: Mapping[str, Array]) -> Canvas:
     position, _, angle, _ = state
     length, end = factors["pole_length"], cartpole.MAX_POSITION
     height = max(3.3, 1.6 * length)
@@ -27,7 +27,7 @@ def _cartpole(state: Array, factors: Mapping[str, float]) -> Canvas:
     return canvas
 
 
-def _pendulum(state: Array, factors: Mapping[str, float]) -> Canvas:
+def _pendulum(state: Array, factors: Mapping[str, Array]) -> Canvas:
     length, pivot = factors["length"], np.zeros(2)
     canvas, radius = Canvas(pivot, 2.3 * max(1.5, length)), 0.06 * (factors["mass"] / length) ** 0.5
     canvas.line(pivot, (0, 1.15 * length), FAINT)
@@ -36,7 +36,7 @@ def _pendulum(state: Array, factors: Mapping[str, float]) -> Canvas:
     return canvas
 
 
-def _acrobot(state: Array, factors: Mapping[str, float]) -> Canvas:
+def _acrobot(state: Array, factors: Mapping[str, Array]) -> Canvas:
     length, shoulder = factors["link_length"], np.zeros(2)
     canvas = Canvas(shoulder, 4.3 * max(1.5, length))
     canvas.line((-2 * length, length), (2 * length, length), GREY)  # the bar to pass
