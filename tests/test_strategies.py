@@ -168,3 +168,5 @@ def test_without_scipy_a_search_is_refused_before_its_first_trial(monkeypatch):
     with pytest.raises(ps.MissingExtraError, match="pip install scipy"):
         ps.Monitor(policy, trials=5)
     assert ps.Monitor(policy).state == "learning"
+    with pytest.raises(ps.InputError, match="gird"):
+        ps.Monitor(policy, strategy="gird")

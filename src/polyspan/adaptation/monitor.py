@@ -43,7 +43,8 @@ class Monitor:
     ) -> None:
         self.settled = as_policy(policy)  # what runs outside a search
         self.trials: int = checked("trials", trials, Annotated[int, Range(0, MAX_TRIALS)])
-        self.strategy, self.minimise = STRATEGIES.make(strategy) if trials else strategy, minimise
+        unused = not self.trials and strategy == DEFAULT_STRATEGY  # so it needs no SciPy
+        self.strategy, self.minimise = strategy if unused else STRATEGIES.make(strategy), minimise
         self.seed: int = checked("seed", seed, Seed)
         self.episodes = 0  # told so far
         self.alarms: list[int] = []  # how many episodes had been told at each
