@@ -9,7 +9,7 @@ from probes import SMALL, random_policy
 
 import polyspan as ps
 from polyspan.cli import options
-from polyspan.envs.classic.equations import EquationBatch
+from polyspan.envs.classic.equations import EquationsVecEnv
 from polyspan.studies.fingerprint import Description
 
 pytestmark = pytest.mark.filterwarnings("ignore::polyspan.adaptation.search.SearchWarning")
@@ -38,7 +38,7 @@ class Set(Wage):
 def test_training_is_compiled_and_factors_multiply_the_variant(monkeypatch):
     task = ps.task(Wage(), variant="double", pay=1.5)
     with monkeypatch.context() as patch:
-        patch.setattr(EquationBatch, "advance", None)  # so NumPy cannot step it
+        patch.setattr(EquationsVecEnv, "advance", None)  # so NumPy cannot step it
         policy = ps.train(task, **SINGLE)
     assert set(policy.history.returns) == {12}
     assert ps.evaluate(policy, task).mean == 12

@@ -54,10 +54,10 @@ def opened(family, lanes=1, **factors):
 
 def run(batch, seeds=(0,), steps=30):
     """Observations with the reward as their last row: (steps, width + 1, lanes)."""
-    batch.reset(np.arange(batch.lanes), seeds)
+    batch.reset(np.arange(batch.num_envs), seeds)
     shape = steps, batch.action_space.width
     actions = np.stack([np.random.default_rng(s).uniform(-1, 1, shape) for s in seeds], axis=-1)
-    taken = [batch.step(action, np.ones(batch.lanes, bool)) for action in actions]
+    taken = [batch.step(action, np.ones(batch.num_envs, bool)) for action in actions]
     return np.stack([np.vstack([step.observations, step.rewards]) for step in taken])
 
 

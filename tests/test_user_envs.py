@@ -164,7 +164,7 @@ def test_a_broken_step_is_named_and_never_learned_from(result, error, message, u
 
 
 def test_an_endless_episode_hits_the_cap(monkeypatch):
-    monkeypatch.setattr("polyspan.envs.batch.EPISODE_CAP", 200)
+    monkeypatch.setattr("polyspan.envs.vec_env.EPISODE_CAP", 200)
     made = Kept(partial(Steady, 10**9))
     for run in (
         partial(ps.evaluate, random_policy(Steady)),
@@ -317,7 +317,7 @@ def test_an_environment_that_cannot_travel_stays_here(monkeypatch, caplog):
     lock = threading.Lock()
     monkeypatch.setattr(opening, "_workers_that_pay", lambda *_: 2)
     with ps.task(lambda: lock and Steady()).open(4, steps=10**6) as batch:
-        assert batch.lanes == 4 and "stays in this process" in caplog.text
+        assert batch.num_envs == 4 and "stays in this process" in caplog.text
 
 
 @pytest.mark.parametrize(

@@ -6,11 +6,11 @@ import time
 
 import numpy as np
 from environments import make
-from mujoco.batch import Batch
+from mujoco.batch import VecEnv
 
 env, rng = make(work["env"], work["features"]), np.random.default_rng(0)
 if hasattr(env.unwrapped, "model"):
-    batch = Batch(env.unwrapped.model, work["lanes"])
+    batch = VecEnv(env.unwrapped.model, work["lanes"])
     controls = batch.bind("ctrl")
     actions = rng.normal(0, 0.6, (work["steps"] // work["lanes"], *controls.shape)).clip(-1, 1)
     start = time.perf_counter()

@@ -27,6 +27,7 @@ if TYPE_CHECKING:
         NoisySensors,
         WeakActuators,
     )
+    from polyspan.envs.ranges import Range
     from polyspan.envs.tasks import Task, task
     from polyspan.errors import (
         InputError,
@@ -65,10 +66,14 @@ _NAMES = {
     "adaptation.search": "Search SearchWarning",
     "adaptation.strategies": "Bayes Cautious Grid Random Strategy",
     "adaptation.trial": "Trial",
+    "calibration.calibrate": "calibrate",
+    "calibration.result": "Calibration",
     "envs.classic.equations": "Equations",
     "envs.family": "Variant",
     "envs.faults": "BiasedSensors DeadActuators DeadSensors DelayedActuators Distractors Fault "
     "NoisySensors WeakActuators",
+    "envs.mujoco.robot": "Robot",
+    "envs.ranges": "Range",
     "envs.tasks": "Task task",
     "errors": "InputError Interrupted MissingExtraError PolyspanError SimulationError",
     "policy.domains": "Cube Curve Simplex Vertices",
@@ -76,6 +81,8 @@ _NAMES = {
     "policy.history": "History",
     "policy.policy": "Policy load",
     "policy.spaces": "Space",
+    "recordings.record": "record",
+    "recordings.recording": "Recording",
     "studies.findings": "Study",
     "studies.running": "study",
     "training.algorithms": "A2C PPO PPOKL Algorithm Reinforce",

@@ -22,8 +22,8 @@ LARGEST = 1e300  # anything beyond counts as infinite
 
 
 @dataclass(frozen=True)
-class Range:
-    """The values that a number may take: `Annotated[int, Range(1, 64)]`."""
+class Bounds:
+    """The values that a number may take: `Annotated[int, Bounds(1, 64)]`."""
 
     low: float = -math.inf
     high: float = math.inf
@@ -37,11 +37,11 @@ class Range:
         return low if self.high == math.inf else f"{low} and at most {self.high:,}"
 
 
-Fraction = Annotated[float, Range(0, 1)]
-Positive = Annotated[float, Range(0, open_low=True)]
-Weight = Annotated[float, Range(0)]
-Seed = Annotated[int, Range(0, 2**63 - 1)]
-Episodes = Annotated[int, Range(1, 1_000_000)]
+Fraction = Annotated[float, Bounds(0, 1)]
+Positive = Annotated[float, Bounds(0, open_low=True)]
+Weight = Annotated[float, Bounds(0)]
+Seed = Annotated[int, Bounds(0, 2**63 - 1)]
+Episodes = Annotated[int, Bounds(1, 1_000_000)]
 
 
 @dataclass(frozen=True)
@@ -65,7 +65,7 @@ def checked(name: str, value: Any, hint: Any) -> Any:
     origin, arguments = typing.get_origin(hint), typing.get_args(hint)
     if origin is Annotated:
         value = checked(name, value, arguments[0])
-        if isinstance(arguments[1], Range) and not arguments[1].holds(value):
+        if isinstance(arguments[1], Bounds) and not arguments[1].holds(value):
             raise InputError(f"{name} must be {arguments[1]}, not {value!r}")
     elif origin in (typing.Union, types.UnionType) and arguments[1:] == (type(None),):
         return None if value is None else checked(name, value, arguments[0])

@@ -14,7 +14,7 @@ from polyspan.adaptation.trial import Trial
 from polyspan.errors import InputError
 from polyspan.formats import check_version, reading
 from polyspan.policy.policy import Policy, load
-from polyspan.settings import Range, checked
+from polyspan.settings import Bounds, checked
 from polyspan.storage import LOCK, PathLike, locked, write_atomically
 
 FORMAT = 1
@@ -22,7 +22,7 @@ RECORD = "search.json"
 # Not a run folder's name for it: `load` would then give the unadapted policy for the winner.
 POLICY = "unadapted.safetensors"
 LOCK_SECONDS = 60
-Count = Annotated[int, Range(0)]
+Count = Annotated[int, Bounds(0)]
 
 
 @dataclass(frozen=True)
@@ -150,7 +150,7 @@ def _snapshot(record: Mapping[str, Any], policy: Policy) -> Snapshot:
     trials = [_trial(number, row, policy) for number, row in enumerate(record["trials"])]
     if not trials or sum(not trial.vetoed for trial in trials) > settings["episodes"]:
         raise ValueError(f"it has {len(trials)} trials for {settings['episodes']} episodes")
-    handed_out = checked("handed_out", record["handed_out"], Annotated[int, Range(0, len(trials))])
+    handed_out = checked("handed_out", record["handed_out"], Annotated[int, Bounds(0, len(trials))])
     return Snapshot(policy, _strategy(record["strategy"]), trials, handed_out, **settings)
 
 

@@ -10,7 +10,7 @@ from polyspan.adaptation.trial import result_of
 from polyspan.errors import InputError, SimulationError
 from polyspan.policy.policy import Policy, as_policy
 from polyspan.seeds import reset_seeds
-from polyspan.settings import Range, Seed, Weight, checked
+from polyspan.settings import Bounds, Seed, Weight, checked
 from polyspan.storage import PathLike
 
 
@@ -42,7 +42,7 @@ class Monitor:
         seed: int = 0,
     ) -> None:
         self.settled = as_policy(policy)  # what runs outside a search
-        self.trials: int = checked("trials", trials, Annotated[int, Range(0, MAX_TRIALS)])
+        self.trials: int = checked("trials", trials, Annotated[int, Bounds(0, MAX_TRIALS)])
         unused = not self.trials and strategy == DEFAULT_STRATEGY  # so it needs no SciPy
         self.strategy, self.minimise = strategy if unused else STRATEGIES.make(strategy), minimise
         self.seed: int = checked("seed", seed, Seed)
@@ -50,8 +50,8 @@ class Monitor:
         self.alarms: list[int] = []  # how many episodes had been told at each
         self.search: Search | None = None  # the latest
         self._watch = (
-            checked("learning", learning, Annotated[int, Range(5, 100_000)]),
-            checked("quiet", quiet, Annotated[int, Range(10)]),
+            checked("learning", learning, Annotated[int, Bounds(5, 100_000)]),
+            checked("quiet", quiet, Annotated[int, Bounds(10)]),
             checked("margin", margin, Weight),
         )
         self._detector = DropDetector(*self._watch)

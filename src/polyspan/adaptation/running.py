@@ -10,13 +10,13 @@ from polyspan.adaptation.search import Search
 from polyspan.adaptation.strategies import DEFAULT_STRATEGY, Strategy
 from polyspan.adaptation.trial import Trial
 from polyspan.arrays import Array
-from polyspan.envs.batch import Batch
 from polyspan.envs.episodes import run_episodes
 from polyspan.envs.tasks import Environment, Task, task
+from polyspan.envs.vec_env import VecEnv
 from polyspan.errors import SimulationError
 from polyspan.policy.policy import Policy, as_policy
 from polyspan.seeds import reset_seeds
-from polyspan.settings import Episodes, Range, Seed, checked
+from polyspan.settings import Bounds, Episodes, Seed, checked
 from polyspan.storage import PathLike
 
 BUILT_IN_LANES = 256
@@ -156,7 +156,7 @@ def _heeds_its_seed(begun: list[tuple[int, bytes]]) -> bool:
     return len(starts) > 1 and len(set(begun)) == len(repeats) < len(begun)
 
 
-def open_for(target: Task, episodes: int, num_envs: int | None = None) -> Batch:
+def open_for(target: Task, episodes: int, num_envs: int | None = None) -> VecEnv:
     """A batch for so many episodes. A user's environment gets one lane, unless more are asked."""
-    lanes = checked("num_envs", num_envs, Annotated[int, Range(1, 65_536)] | None)
+    lanes = checked("num_envs", num_envs, Annotated[int, Bounds(1, 65_536)] | None)
     return target.open(min(episodes, lanes or (BUILT_IN_LANES if target.family else 1)))

@@ -21,7 +21,7 @@ from polyspan.adaptation.trial import Trial, result_of
 from polyspan.errors import InputError, SimulationError
 from polyspan.policy.policy import Policy, as_policy
 from polyspan.seeds import stream
-from polyspan.settings import Range, Seed, checked
+from polyspan.settings import Bounds, Seed, checked
 from polyspan.storage import PathLike
 
 MAX_TRIALS = 4096
@@ -58,7 +58,7 @@ class Search:
         shared_starts: bool = False,
     ) -> None:
         self.policy, self.strategy = as_policy(policy), STRATEGIES.make(strategy)
-        self.episodes: int = checked("episodes", episodes, Annotated[int, Range(1, MAX_TRIALS)])
+        self.episodes: int = checked("episodes", episodes, Annotated[int, Bounds(1, MAX_TRIALS)])
         self.seed: int = checked("seed", seed, Seed)
         self.minimise, self.shared_starts = bool(minimise), bool(shared_starts)
         self.notes: list[str] = []

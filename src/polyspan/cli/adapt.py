@@ -15,7 +15,7 @@ from polyspan.cli.options import (
 )
 from polyspan.cli.printing import note_other_task, print_json, print_trials
 from polyspan.errors import InputError, SimulationError
-from polyspan.settings import Range, checked
+from polyspan.settings import Bounds, checked
 
 SCORE_EPISODES = 50
 
@@ -56,7 +56,7 @@ def adapt(
 
     unadapted = ps.load(policy)
     target = changes.for_testing(unadapted, env)
-    score = checked("score", score, Annotated[int, Range(0, 1_000_000)] | None)
+    score = checked("score", score, Annotated[int, Bounds(0, 1_000_000)] | None)
     if plot:
         check_format(plot)
         if out and out.resolve() == plot.resolve():

@@ -21,7 +21,7 @@ class TaskEnv(gymnasium.Env[Any, Any]):
 
     def __init__(self, task: "Task") -> None:
         self.batch = task.open(1)
-        if self.batch.lanes != 1:
+        if self.batch.num_envs != 1:
             raise InputError("a vector environment cannot be made into a single one")
         self.seeded = False
         self.observation_space = to_gymnasium(self.batch.observation_space)

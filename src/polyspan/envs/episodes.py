@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from polyspan.arrays import Array
-from polyspan.envs.batch import Batch, check_episode_length, check_spaces
+from polyspan.envs.vec_env import VecEnv, check_episode_length, check_spaces
 from polyspan.policy.policy import Policy
 from polyspan.seeds import stream
 
@@ -23,7 +23,7 @@ class Episode:
 
 
 def run_episodes(
-    batch: Batch,
+    batch: VecEnv,
     policy: Policy,
     seeds: Sequence[int],
     *,
@@ -38,7 +38,7 @@ def run_episodes(
     """
     check_spaces(policy, batch)
     # Where only the first lane heeds its seed, episodes that share a start must all run in it.
-    width = batch.lanes if batch.seeds_each_lane or len(set(seeds)) == len(seeds) else 1
+    width = batch.num_envs if batch.seeds_each_env or len(set(seeds)) == len(seeds) else 1
     episodes = []
     for first in range(0, len(seeds), width):
         wave = slice(first, first + width)
@@ -48,7 +48,7 @@ def run_episodes(
 
 
 def _wave(
-    batch: Batch,
+    batch: VecEnv,
     policy: Policy,
     seeds: Sequence[int],
     points: Array | None,
@@ -60,10 +60,10 @@ def _wave(
     observations = batch.reset(np.arange(count), seeds)
     broken = ~np.isfinite(observations).all(axis=0)
     starts = [column.tobytes() for column in observations.T]
-    active = np.zeros(batch.lanes, bool)
+    active = np.zeros(batch.num_envs, bool)
     active[:count] = ~broken
     totals, lengths = np.zeros(count), np.zeros(count, int)
-    actions, noise = np.zeros((batch.action_space.width, batch.lanes)), None
+    actions, noise = np.zeros((batch.action_space.width, batch.num_envs)), None
     resting = batch.observation_space.nearest_zero  # what ended lanes show the policy
     members, clock = policy.member if points is None else policy.members(points), 0
     while active.any() and clock < cut_at:

@@ -5,8 +5,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 
 from polyspan.arrays import Array
-from polyspan.envs.batch import Batch
 from polyspan.envs.faults import Fault
+from polyspan.envs.vec_env import VecEnv
 
 
 @dataclass(frozen=True)
@@ -33,7 +33,7 @@ class Family(ABC):
     sampled = False  # whether the benchmark samples its actions
 
     @abstractmethod
-    def open(self, factors: Mapping[str, Array], variant: str | None, lanes: int) -> Batch:
+    def open(self, factors: Mapping[str, Array], variant: str | None, lanes: int) -> VecEnv:
         """Open a batch. `factors` has every factor, with the variant's own multiplied in.
 
         They are all numbers, or all arrays with a number for each lane.

@@ -11,9 +11,9 @@ import numpy as np
 from polyspan.arrays import Array
 from polyspan.errors import InputError
 from polyspan.policy.spaces import Space
-from polyspan.settings import Checked, Range, Registry, Weight
+from polyspan.settings import Bounds, Checked, Registry, Weight
 
-Positions = tuple[Annotated[int, Range(0)], ...] | None  # None stands for all
+Positions = tuple[Annotated[int, Bounds(0)], ...] | None  # None stands for all
 
 
 @dataclass(frozen=True)
@@ -114,7 +114,7 @@ class DeadActuators(Fault):
 class DelayedActuators(Fault):
     """Actions arrive `steps` late. Until the first arrives, every actuator is at zero."""
 
-    steps: Annotated[int, Range(0, 1000)] = 1
+    steps: Annotated[int, Bounds(0, 1000)] = 1
 
     @property
     def lag(self) -> int:
@@ -129,7 +129,7 @@ class Distractors(Fault):
     """
 
     noisy = True
-    count: Annotated[int, Range(1, 10_000)] = 4
+    count: Annotated[int, Bounds(1, 10_000)] = 4
     broken: bool = False
     std: Weight = 1.0  # of the noise that replaces them
 

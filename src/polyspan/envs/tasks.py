@@ -8,15 +8,15 @@ from typing import TYPE_CHECKING, Any, TypeAlias, Union
 import numpy as np
 
 from polyspan.envs import classic, maze, mujoco, variety
-from polyspan.envs.batch import Batch
 from polyspan.envs.classic.equations import Equations
 from polyspan.envs.family import Family, Variant
 from polyspan.envs.faults import FAULTS, Fault
-from polyspan.envs.faulty import FaultyBatch
+from polyspan.envs.faulty import FaultyVecEnv
 from polyspan.envs.users.equations import own_equations
 from polyspan.envs.variety import Factor
+from polyspan.envs.vec_env import VecEnv
 from polyspan.errors import InputError
-from polyspan.settings import Range, choose, with_valid_keys
+from polyspan.settings import Bounds, choose, with_valid_keys
 
 if TYPE_CHECKING:
     import gymnasium
@@ -80,7 +80,7 @@ class Task:
             return self
         family, combined = self._built_in(), dict(self.factors)
         for name, value in with_valid_keys(factors, family.factors, f"{family.id} factor").items():
-            allowed = Range(0, MAX_FACTOR, open_low=name not in family.may_be_zero)
+            allowed = Bounds(0, MAX_FACTOR, open_low=name not in family.may_be_zero)
             factor = variety.checked_factor(name, value, allowed)
             combined[name] = variety.product(combined.get(name, 1), factor)
         return replace(self, factors=combined, systems=())
@@ -99,7 +99,7 @@ class Task:
         task = replace(self, variant=None, factors={}) if physics else self
         return replace(task, faults=()) if faults else task
 
-    def open(self, lanes: int, *, steps: int | None = None, workers: int | None = None) -> Batch:
+    def open(self, lanes: int, *, steps: int | None = None, workers: int | None = None) -> VecEnv:
         """Open a batch, which the caller closes. An environment object brings its own lanes.
 
         Given the `steps` ahead, a user's environment moves to worker processes if that pays.
@@ -110,13 +110,13 @@ class Task:
         if self.family:
             batch = self.family.open(self.physics, self.variant, lanes)
         else:
-            from polyspan.envs.users.opening import open_batch
+            from polyspan.envs.users.opening import open_envs
 
             sources = [system.source for system in self.systems] or [self.source]
-            batch = open_batch(sources, self.kwargs, lanes, steps, workers)
+            batch = open_envs(sources, self.kwargs, lanes, steps, workers)
         try:
             for index, fault in enumerate(self.all_faults):
-                batch = FaultyBatch(batch, fault, index)
+                batch = FaultyVecEnv(batch, fault, index)
         except BaseException:
             batch.close()
             raise

@@ -9,12 +9,12 @@ import numpy as np
 
 from polyspan.errors import InputError
 from polyspan.seeds import stream
-from polyspan.settings import Range, checked
+from polyspan.settings import Bounds, checked
 
 Factor: TypeAlias = float | tuple[float, float]
 
 
-def checked_factor(name: str, value: Any, allowed: Range) -> Any:
+def checked_factor(name: str, value: Any, allowed: Bounds) -> Any:
     """A number, or a range as a pair of them."""
     hint = Annotated[float, allowed]
     if not isinstance(value, list | tuple):

@@ -22,9 +22,9 @@ class Encoder:
         self.space = space
         self.counts = _choice_counts(space)[:, None]
         self.first = space.bounds[0, ~space.continuous]
-        self.amounts = int(space.continuous.sum())
-        self.size = self.amounts + int(self.counts.sum())
-        self.offsets = self.amounts + np.cumsum(self.counts, axis=0) - self.counts
+        self.num_continuous = int(space.continuous.sum())
+        self.size = self.num_continuous + int(self.counts.sum())
+        self.offsets = self.num_continuous + np.cumsum(self.counts, axis=0) - self.counts
 
     def __call__(self, observations: Array) -> Array:
         if not self.counts.size:
@@ -34,7 +34,7 @@ class Encoder:
         if wrong.any():
             raise InputError(f"{(chosen + self.first)[wrong][0]:g} is not in {self.space}")
         inputs = np.zeros((self.size, observations.shape[1]))
-        inputs[: self.amounts] = observations[self.space.continuous]
+        inputs[: self.num_continuous] = observations[self.space.continuous]
         np.put_along_axis(inputs, (chosen + self.offsets).astype(int), 1, axis=0)
         return inputs
 
@@ -63,6 +63,6 @@ class Decoder:
         )
 
     def __call__(self, xp: Namespace, samples: Array) -> Array:
-        if self.distribution.amounts and self.distribution.choices:
+        if self.distribution.num_continuous and self.distribution.discrete_sizes:
             samples = samples[self.order]
         return xp.minimum(xp.maximum(self.centre + self.scale * samples, self.low), self.high)

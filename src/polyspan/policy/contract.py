@@ -121,7 +121,7 @@ def _telling_observation(policy: Policy) -> Array:
 
     The first to be tried is unlike in each number, so that swapped ones show.
     """
-    space, amounts = policy.observation_space, policy.encoder.amounts
+    space, amounts = policy.observation_space, policy.encoder.num_continuous
     mean, scale = policy.normaliser.mean[:amounts], policy.normaliser.scale[:amounts]
     deviations = np.divide(1, scale, out=np.zeros(scale.shape), where=scale != 0)
     inputs = np.column_stack([np.sin(np.arange(1, amounts + 1)), policy.probes[:amounts]])

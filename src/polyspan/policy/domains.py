@@ -9,9 +9,9 @@ import numpy as np
 
 from polyspan.arrays import Array, Namespace
 from polyspan.errors import InputError
-from polyspan.settings import Checked, Range, Registry
+from polyspan.settings import Bounds, Checked, Registry
 
-Anchors = Annotated[int, Range(1, 64)]
+Anchors = Annotated[int, Bounds(1, 64)]
 
 
 @dataclass(frozen=True)

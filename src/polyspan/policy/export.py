@@ -106,8 +106,8 @@ def _actions(outputs: Tensor, policy: Policy, contract: Contract) -> Iterator[tu
             action = (means * decoder.scale[rows, 0] + decoder.centre[rows, 0]).clip(low, high)
             action = action if leaf.dtype.startswith("float") else action.apply("Round")
         else:
-            widest = max(distribution.choices, default=1)
-            starts = distribution.amounts + (places - distribution.amounts) * widest
+            widest = max(distribution.discrete_sizes, default=1)
+            starts = distribution.num_continuous + (places - distribution.num_continuous) * widest
             # A narrower choice repeats its last logit, and the first of equal ones wins.
             options = np.minimum(np.arange(widest), (high - low)[..., None])
             logits = outputs.take(starts[..., None] + options, axis=1)

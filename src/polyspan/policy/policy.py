@@ -200,7 +200,7 @@ def _check_shapes(policy: Policy) -> None:
     fits = inputs > 0 and distribution.size > 0 and len(policy.actor.layers) > 0
     fits &= mean.shape == scale.shape == (inputs, 1) and clip.shape == ()
     fits &= policy.probes.ndim == 2 and len(policy.probes) == inputs
-    expected = [(policy.actor.log_std, (distribution.amounts,))]
+    expected = [(policy.actor.log_std, (distribution.num_continuous,))]
     for weight, bias in policy.actor.layers:
         outputs = bias.shape[-1]
         expected += [(weight, (outputs, inputs)), (bias, (outputs,))]

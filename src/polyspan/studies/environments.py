@@ -5,9 +5,9 @@ from typing import Any
 
 import gymnasium
 
-from polyspan.envs.batch import check_spaces
 from polyspan.envs.tasks import Task, task
 from polyspan.envs.users.opening import named_object
+from polyspan.envs.vec_env import check_spaces
 from polyspan.errors import InputError
 from polyspan.policy.spaces import Space
 from polyspan.settings import checked, import_object, with_valid_keys

@@ -14,7 +14,7 @@ from polyspan.envs.tasks import Task
 from polyspan.errors import InputError
 from polyspan.formats import check_version
 from polyspan.policy.coding import Decoder
-from polyspan.settings import Checked, Range, choose, read_toml, with_valid_keys
+from polyspan.settings import Bounds, Checked, choose, read_toml, with_valid_keys
 from polyspan.studies import environments
 from polyspan.studies.contenders import adaptations_of, methods_of, use_table
 from polyspan.studies.naming import as_table, by_name, checked_name, inside, listed
@@ -28,13 +28,13 @@ Table = Mapping[str, Any]
 
 @dataclass(frozen=True, kw_only=True)
 class Protocol(Checked):
-    seeds: Annotated[int, Range(1, 1000)] = 5
-    first_seed: Annotated[int, Range(0, 2**62)] = 0
-    trials: Annotated[int, Range(1, MAX_TRIALS // 2)]  # K; the report tries 2K too
+    seeds: Annotated[int, Bounds(1, 1000)] = 5
+    first_seed: Annotated[int, Bounds(0, 2**62)] = 0
+    trials: Annotated[int, Bounds(1, MAX_TRIALS // 2)]  # K; the report tries 2K too
     sample: bool
-    score_episodes: Annotated[int, Range(1, 10_000)]
-    curve_episodes: Annotated[int, Range(0, 1000)]  # for each point of a picture; 0 draws none
-    specialists: Annotated[int, Range(0, 1000)] = 0  # seeds, on each variant
+    score_episodes: Annotated[int, Bounds(1, 10_000)]
+    curve_episodes: Annotated[int, Bounds(0, 1000)]  # for each point of a picture; 0 draws none
+    specialists: Annotated[int, Bounds(0, 1000)] = 0  # seeds, on each variant
     random: bool
 
     def seed_list(self, count: int | None = None) -> range:

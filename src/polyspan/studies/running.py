@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Annotated, Any
 
 from polyspan.cores import usable_cores
-from polyspan.settings import Range, checked
+from polyspan.settings import Bounds, checked
 from polyspan.storage import PathLike
 from polyspan.studies.cluster import RayPool
 from polyspan.studies.findings import FILES, Study
@@ -62,7 +62,7 @@ def study(
         progress: Show what changed, a progress bar and any failure, on standard error.
         **settings: Any other key of a study file, such as `trials` or `specialists`.
     """
-    workers = checked("workers", workers, Annotated[int, Range(1, 4096)] | None)
+    workers = checked("workers", workers, Annotated[int, Bounds(1, 4096)] | None)
     ray = checked("ray", ray, str | None)
     settings |= dict(methods=methods, adaptations=adaptations, variants=variants)
     plan = make_plan(tasks, settings | dict(seeds=seeds, steps=steps), only)

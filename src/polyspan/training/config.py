@@ -9,7 +9,7 @@ from typing import Annotated, Any
 from polyspan.envs.tasks import Task
 from polyspan.errors import InputError
 from polyspan.formats import check_version
-from polyspan.settings import Checked, Range, Seed, build, choose, fields_of, with_valid_keys
+from polyspan.settings import Bounds, Checked, Seed, build, choose, fields_of, with_valid_keys
 from polyspan.training import defaults
 from polyspan.training.algorithms import ALGORITHMS
 from polyspan.training.algorithms.base import Algorithm
@@ -19,7 +19,7 @@ from polyspan.training.methods.base import Method
 from polyspan.training.networks import MLP
 
 FORMAT = 1
-Budget = Annotated[int, Range(1, 10**12)]
+Budget = Annotated[int, Bounds(1, 10**12)]
 PLUGINS: dict[str, Any] = {"algo": ALGORITHMS, "method": METHODS}
 
 
@@ -32,7 +32,7 @@ class Settings(Checked):
     episodes: Budget | None = None
     seed: Seed = 0
     normalise_observations: bool = True
-    smoothing: Annotated[int, Range(1, 1_000_000)] = 50  # episodes in the moving average
+    smoothing: Annotated[int, Bounds(1, 1_000_000)] = 50  # episodes in the moving average
     log_info: tuple[str, ...] | None = None  # keys of the environment's `info`
 
     @property

@@ -12,10 +12,10 @@ from typing import NamedTuple
 import numpy as np
 
 from polyspan.arrays import Array
-from polyspan.envs.batch import Batch
 from polyspan.envs.classic.equations import Equations
 from polyspan.envs.episodes import run_episodes
 from polyspan.envs.tasks import Task
+from polyspan.envs.vec_env import VecEnv
 from polyspan.policy.policy import Policy
 from polyspan.seeds import reset_seeds
 from polyspan.training.config import Settings
@@ -32,7 +32,7 @@ class Allotment(NamedTuple):
     cost: int  # in the budget's unit
 
 
-def allot(settings: Settings, task: Task, batch: Batch, lengths: Sequence[int]) -> Allotment:
+def allot(settings: Settings, task: Task, batch: VecEnv, lengths: Sequence[int]) -> Allotment:
     """Until the `lengths` of training episodes are known, the cost may be an upper bound."""
     share = int(SHARE * settings.budget)
     length = batch.limit or max(lengths, default=0)
@@ -41,7 +41,7 @@ def allot(settings: Settings, task: Task, batch: Batch, lengths: Sequence[int]) 
         return Allotment(0, 0, 0)
     if settings.steps and not length:
         return Allotment(0, 0, share)
-    price = (length if settings.steps else 1) * (batch.lanes if batch.in_lockstep else 1)
+    price = (length if settings.steps else 1) * (batch.num_envs if batch.in_lockstep else 1)
     episodes = min(MOST_EPISODES, share // price)
     return (
         Allotment(episodes, length or math.inf, episodes * price)
@@ -51,7 +51,7 @@ def allot(settings: Settings, task: Task, batch: Batch, lengths: Sequence[int]) 
 
 
 def at_home(
-    policy: Policy, settings: Settings, task: Task, batch: Batch, lengths: Sequence[int]
+    policy: Policy, settings: Settings, task: Task, batch: VecEnv, lengths: Sequence[int]
 ) -> tuple[Policy, int]:
     """Return `policy` at its best point, and the steps that finding it took."""
     allotment, family = allot(settings, task, batch, lengths), task.family
@@ -68,7 +68,7 @@ def at_home(
 
 
 def _compared(
-    policy: Policy, batch: Batch, allotment: Allotment, seed: int, sample: bool
+    policy: Policy, batch: VecEnv, allotment: Allotment, seed: int, sample: bool
 ) -> tuple[Policy, int]:
     listed = policy.domain.spread_from(policy.point, min(MOST_POINTS, allotment.episodes))
     points = listed[:, np.sort(np.unique(listed, axis=1, return_index=True)[1])]

@@ -11,8 +11,8 @@ from typing import Any
 import jax
 import numpy as np
 
-from polyspan.envs.batch import Batch
 from polyspan.envs.tasks import Task
+from polyspan.envs.vec_env import VecEnv
 from polyspan.errors import InputError, SimulationError
 from polyspan.policy.coding import Decoder, Encoder
 from polyspan.policy.history import History
@@ -63,7 +63,7 @@ class Training:
     def __init__(
         self,
         task: Task,
-        batch: Batch,
+        batch: VecEnv,
         settings: Settings,
         start: Policy | None,
         origin: Mapping[str, Any],

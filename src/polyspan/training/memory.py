@@ -3,7 +3,7 @@
 import itertools
 import os
 
-from polyspan.envs.batch import Batch
+from polyspan.envs.vec_env import VecEnv
 from polyspan.errors import InputError
 from polyspan.policy.coding import Decoder, Encoder
 from polyspan.training.config import Settings
@@ -11,7 +11,7 @@ from polyspan.training.config import Settings
 ASSUMED_MEMORY = 16e9  # where the system does not say
 
 
-def check_memory(settings: Settings, batch: Batch) -> None:
+def check_memory(settings: Settings, batch: VecEnv) -> None:
     algo, network, anchors = settings.algo, settings.network, settings.method.domain.anchors
     features = Encoder(batch.observation_space).size
     outputs = Decoder(batch.action_space).distribution.size

@@ -9,9 +9,9 @@ import numpy as np
 from polyspan.errors import InputError
 from polyspan.policy.distribution import Distribution
 from polyspan.policy.network import Actor, Layer
-from polyspan.settings import Checked, Range
+from polyspan.settings import Bounds, Checked
 
-Widths = tuple[Annotated[int, Range(1, 16_384)], ...]
+Widths = tuple[Annotated[int, Bounds(1, 16_384)], ...]
 MAX_DEPTH = 32
 
 
@@ -22,7 +22,7 @@ class MLP(Checked):
     actor: Widths = (64, 64)
     critic: Widths = (64, 64)
     activation: Literal["tanh", "relu"] = "tanh"
-    log_std: Annotated[float, Range(-10, 2)] = -0.5  # at first; an action's range is 2 wide
+    log_std: Annotated[float, Bounds(-10, 2)] = -0.5  # at first; an action's range is 2 wide
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -48,7 +48,9 @@ class Builder:
             )
             return Actor(tuple(layers), self.start.log_std.repeat(anchors, 0))
         widths = (self.features, *self.network.actor, self.distribution.size)
-        log_std = np.full((anchors, self.distribution.amounts), self.network.log_std, np.float32)
+        log_std = np.full(
+            (anchors, self.distribution.num_continuous), self.network.log_std, np.float32
+        )
         return Actor(self.layers(widths, anchors, last_gain=0.01), log_std)
 
     def layers(

@@ -14,7 +14,7 @@ from typing import Any
 import jax
 import numpy as np
 
-from polyspan.envs.batch import Streams
+from polyspan.envs.vec_env import VecEnv
 from polyspan.policy.normaliser import Moments
 
 State = dict[str, Any]  # arrays, and tables for the random generators
@@ -24,8 +24,8 @@ def capture(root: object, lanes: bool) -> State:
     state: State = {}
 
     def take(name: str, leaf: Any) -> None:
-        if isinstance(leaf, Streams):
-            state[name] = {str(lane): rng.bit_generator.state for lane, rng in leaf.items()}
+        if isinstance(leaf, VecEnv):
+            state.update({f"{name}.{key}": value for key, value in leaf.snapshot().items()})
         elif isinstance(leaf, np.random.Generator):
             state[name] = leaf.bit_generator.state
         else:
@@ -40,10 +40,11 @@ def restore(root: object, state: State, lanes: bool) -> None:
     unused = dict(state)
 
     def put(name: str, leaf: Any) -> Any:
+        if isinstance(leaf, VecEnv):
+            own = [key for key in unused if key.startswith(f"{name}.")]
+            return leaf.restore({key[len(name) + 1 :]: unused.pop(key) for key in own})
         if (stored := unused.pop(name, None)) is None:
             return None
-        if isinstance(leaf, Streams):
-            return Streams({int(lane): _generator(each) for lane, each in stored.items()})
         if isinstance(leaf, np.random.Generator):
             leaf.bit_generator.state = stored
             return None
@@ -54,12 +55,6 @@ def restore(root: object, state: State, lanes: bool) -> None:
     _visit(put, lanes, "", root)
     if unused:
         raise ValueError(f"this run has no {min(unused)}")
-
-
-def _generator(state: Any) -> np.random.Generator:
-    rng = np.random.default_rng(0)
-    rng.bit_generator.state = state
-    return rng
 
 
 def _visit(change: Callable[[str, Any], Any], lanes: bool, name: str, node: Any) -> Any:

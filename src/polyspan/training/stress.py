@@ -25,26 +25,26 @@ class Stress(NamedTuple):
 
     @classmethod
     def draw(cls, rng: np.random.Generator, distribution: Distribution, levels: Array) -> "Stress":
-        shape = (2, distribution.amounts + len(distribution.choices), len(levels))
+        shape = (2, distribution.num_continuous + len(distribution.discrete_sizes), len(levels))
         gains, offsets = (levels * rng.standard_normal(shape)).astype(np.float32)
         return cls(np.exp(GAIN * gains), OFFSET * offsets)
 
     def slips(self, rng: np.random.Generator, distribution: Distribution, steps: int) -> Array:
         """For each step and choice, the random option that replaces it, or -1."""
-        chances = self.gains[distribution.amounts :] ** SLIPPERINESS
+        chances = self.gains[distribution.num_continuous :] ** SLIPPERINESS
         luck, which = rng.random((2, steps, *chances.shape), np.float32)
-        options = np.array(distribution.choices, np.float32)[:, None]
+        options = np.array(distribution.discrete_sizes, np.float32)[:, None]
         return np.where(luck < chances, np.float32(-1), np.floor(which * options))
 
     def drive(
         self, xp: Namespace, distribution: Distribution, samples: Array, slips: Array
     ) -> Array:
         """What the environment gets in place of the policy's `samples`."""
-        count, parts = distribution.amounts, []
+        count, parts = distribution.num_continuous, []
         if count:
             limit = np.where(distribution.bounded, 1, np.inf).astype(np.float32)[:, None]
             asked = xp.minimum(xp.maximum(samples[:count], -limit), limit)
             parts.append(asked * self.gains[:count] + self.offsets[:count])
-        if distribution.choices:
+        if distribution.discrete_sizes:
             parts.append(xp.where(slips < 0, samples[count:], slips))
         return xp.concatenate(parts) if len(parts) > 1 else parts[0]

@@ -10,8 +10,8 @@ from dataclasses import replace
 import numpy as np
 
 from polyspan.arrays import Array
-from polyspan.envs.batch import check_spaces
 from polyspan.envs.tasks import Task
+from polyspan.envs.vec_env import check_spaces
 from polyspan.errors import InputError
 from polyspan.seeds import reset_seeds
 from polyspan.training.config import Settings

@@ -11,13 +11,13 @@ import numpy as np
 from threadpoolctl import threadpool_limits
 
 from polyspan import __version__
-from polyspan.envs.batch import Batch, check_spaces
 from polyspan.envs.tasks import Environment, Task, task
+from polyspan.envs.vec_env import VecEnv, check_spaces
 from polyspan.errors import InputError
 from polyspan.policy.coding import Decoder
 from polyspan.policy.domains import DOMAINS
 from polyspan.policy.policy import Policy, as_policy
-from polyspan.settings import Range, Weight, checked, choose, read_toml
+from polyspan.settings import Bounds, Weight, checked, choose, read_toml
 from polyspan.storage import PathLike
 from polyspan.training.algorithms.base import Algorithm
 from polyspan.training.checkpoint import Keeper
@@ -96,7 +96,7 @@ def train(
     given |= dict(
         normalise_observations=normalise_observations, smoothing=smoothing, log_info=log_info
     )
-    workers = checked("workers", workers, Annotated[int, Range(0, 1024)] | None)
+    workers = checked("workers", workers, Annotated[int, Bounds(0, 1024)] | None)
     checkpoint_seconds = checked("checkpoint_seconds", checkpoint_seconds, Weight)
     if checked("resume", resume, bool) and out is None:
         raise InputError("resume needs out, the folder of the run")
@@ -117,8 +117,8 @@ def train(
         ahead = settings.steps or TYPICAL_LENGTH * (settings.episodes or 0)
         batch = target.open(settings.algo.num_envs, steps=ahead, workers=workers)
         closing.enter_context(batch)
-        if batch.lanes != settings.algo.num_envs:
-            settings = resolve(target, *layers, preset=preset, stored=stored, lanes=batch.lanes)
+        if batch.num_envs != settings.algo.num_envs:
+            settings = resolve(target, *layers, preset=preset, stored=stored, lanes=batch.num_envs)
         origin = _origin(target, batch, settings, start)
         if folder and folder.origin:
             check_unchanged(folder.path, target, folder.origin, origin)
@@ -159,7 +159,7 @@ def _shape(policy: Policy) -> Table:
     return {"actor": widths, "activation": policy.activation}
 
 
-def _check_fit(settings: Settings, batch: Batch, start: Policy | None) -> None:
+def _check_fit(settings: Settings, batch: VecEnv, start: Policy | None) -> None:
     """Refuse now whatever would only fail later."""
     if start:
         check_spaces(start, batch)
@@ -175,7 +175,9 @@ def _check_fit(settings: Settings, batch: Batch, start: Policy | None) -> None:
     check_memory(settings, batch)
 
 
-def _origin(target: Task, batch: Batch, settings: Settings, start: Policy | None) -> dict[str, Any]:
+def _origin(
+    target: Task, batch: VecEnv, settings: Settings, start: Policy | None
+) -> dict[str, Any]:
     origin = {
         "env": target.to_json() | {"wrappers": list(batch.wrappers)},
         "settings": settings.to_table(),

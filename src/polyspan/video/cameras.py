@@ -14,13 +14,13 @@ import numpy as np
 
 from polyspan.arrays import Array
 from polyspan.envs.as_gymnasium import TaskEnv
-from polyspan.envs.batch import Batch
-from polyspan.envs.classic.equations import EquationBatch
-from polyspan.envs.faulty import FaultyBatch
+from polyspan.envs.classic.equations import EquationsVecEnv
+from polyspan.envs.faulty import FaultyVecEnv
 from polyspan.envs.tasks import Task
 from polyspan.envs.users.opening import named_object
-from polyspan.envs.users.serial import SerialBatch
-from polyspan.envs.users.vector import VectorBatch
+from polyspan.envs.users.serial import SerialVecEnv
+from polyspan.envs.users.vector import GymnasiumVecEnv
+from polyspan.envs.vec_env import VecEnv
 from polyspan.errors import InputError, MissingExtraError
 from polyspan.video.classic import SCENES
 
@@ -40,7 +40,7 @@ class Camera(NamedTuple):
     rate: float  # steps a second
 
 
-def open_for_video(task: Task) -> Batch:
+def open_for_video(task: Task) -> VecEnv:
     """One lane. A user's environment is asked to render, where it is ours to make."""
     source = task.source
     if not task.family and isinstance(source, str):
@@ -57,10 +57,10 @@ def open_for_video(task: Task) -> Batch:
     return task.open(1)  # it may render unasked
 
 
-def camera_of(batch: Batch) -> Camera:
-    if isinstance(batch, FaultyBatch):
+def camera_of(batch: VecEnv) -> Camera:
+    if isinstance(batch, FaultyVecEnv):
         return camera_of(batch.inner)  # the world as it is, not as the sensors say
-    if isinstance(batch, EquationBatch):
+    if isinstance(batch, EquationsVecEnv):
         if batch.equations.id not in SCENES:
             raise InputError(
                 f"nothing can draw {batch.equations.id}; film a Gymnasium environment with the "
@@ -68,9 +68,9 @@ def camera_of(batch: Batch) -> Camera:
             )
         scene, rate = SCENES[batch.equations.id]
         return Camera(lambda: scene(batch.state[:, 0], batch.factors).frame(), rate)
-    if isinstance(batch, SerialBatch):
+    if isinstance(batch, SerialVecEnv):
         return _of_env(batch.envs[0])
-    if isinstance(batch, VectorBatch):
+    if isinstance(batch, GymnasiumVecEnv):
         return _rendering(batch.env, lambda frames: frames[0] if frames is not None else None)
     from polyspan.envs.mujoco.simulator import Locomotion
 

@@ -9,7 +9,7 @@ import numpy as np
 from PIL import Image, ImageOps
 
 from polyspan.arrays import Array
-from polyspan.envs.batch import Batch, Step
+from polyspan.envs.vec_env import Step, VecEnv
 from polyspan.video.cameras import Camera
 from polyspan.video.canvas import PAPER, WIDTH
 
@@ -22,17 +22,17 @@ class Shot(NamedTuple):
     total: float  # the return so far
 
 
-class Film(Batch):
+class Film(VecEnv):
     """A batch that keeps every `stride`-th frame of its first lane, and the last, in `path`.
 
     They wait on the disk since there may be only one instance, on which the episodes that are
     shown side by side have to run one after another.
     """
 
-    def __init__(self, inner: Batch, camera: Camera, stride: int, path: Path) -> None:
+    def __init__(self, inner: VecEnv, camera: Camera, stride: int, path: Path) -> None:
         self.inner, self.camera, self.stride, self.path = inner, camera, stride, path
         self.observation_space, self.action_space = inner.observation_space, inner.action_space
-        self.lanes, self.limit = inner.lanes, inner.limit
+        self.num_envs, self.limit = inner.num_envs, inner.limit
         self.steps, self.total, self.count = 0, 0.0, 0
         self.size: tuple[int, int] = (WIDTH, 0)
 

@@ -9,13 +9,13 @@ from typing import Annotated
 
 import numpy as np
 
-from polyspan.envs.batch import check_spaces
 from polyspan.envs.episodes import Episode, run_episodes
 from polyspan.envs.tasks import Environment, task
+from polyspan.envs.vec_env import check_spaces
 from polyspan.errors import InputError, import_extra
 from polyspan.policy.policy import Policy, as_policy
 from polyspan.seeds import reset_seeds
-from polyspan.settings import Range, Seed, checked
+from polyspan.settings import Bounds, Seed, checked
 from polyspan.storage import PathLike
 
 ENDINGS = (".gif", ".mp4")
@@ -48,10 +48,10 @@ def watch(
     path, target = Path(out).expanduser(), task(env)
     given = policy if isinstance(policy, Mapping) else {"": policy}
     policies = {str(label): as_policy(each) for label, each in given.items()}
-    checked("the number of policies", len(policies), Annotated[int, Range(1, MAX_PANELS)])
+    checked("the number of policies", len(policies), Annotated[int, Bounds(1, MAX_PANELS)])
     seeds = reset_seeds(checked("seed", seed, Seed), "evaluation", 1)
-    cut_at = checked("steps", steps, Annotated[int, Range(1)] | None) or math.inf
-    speed = checked("speed", speed, Annotated[float, Range(0.01, 1000)])
+    cut_at = checked("steps", steps, Annotated[int, Bounds(1)] | None) or math.inf
+    speed = checked("speed", speed, Annotated[float, Bounds(0.01, 1000)])
     if path.suffix.lower() not in ENDINGS or path.is_dir():
         raise InputError(f"cannot write a video to {path}; valid endings: {', '.join(ENDINGS)}")
     import_extra("imageio_ffmpeg", "video")

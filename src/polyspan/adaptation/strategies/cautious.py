@@ -11,7 +11,7 @@ from polyspan.adaptation.strategies.bayes import Bayes
 from polyspan.adaptation.trial import Trial
 from polyspan.arrays import Array
 from polyspan.policy.policy import Policy
-from polyspan.settings import Range
+from polyspan.settings import Bounds
 
 STRIDES = np.array([1 / 16, 1 / 8, 3 / 16, 1 / 4, 3 / 8, 1 / 2])  # of the way to a corner
 
@@ -21,7 +21,7 @@ class Cautious(Bayes):
     """Try only members that act much like the best so far, and unlike any that failed."""
 
     # The largest change of behaviour, as a share of that between the subspace's farthest corners.
-    step: Annotated[float, Range(0, 1, open_low=True)] = 0.3
+    step: Annotated[float, Bounds(0, 1, open_low=True)] = 0.3
 
     def candidates(self, policy: Policy, trials: Sequence[Trial]) -> Array:
         domain, good = policy.domain, sound(trials)

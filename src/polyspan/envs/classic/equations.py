@@ -6,8 +6,8 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 
 from polyspan.arrays import Array, Namespace
-from polyspan.envs.batch import Batch, Simulator
 from polyspan.envs.family import Family, Variant
+from polyspan.envs.vec_env import Simulator, Snapshot, VecEnv
 from polyspan.policy.spaces import Space
 
 
@@ -42,13 +42,11 @@ class Equations(Family):
         """Start states from draws in [0, 1), with the state on the last axis but one."""
         return (2 * uniform - 1) * np.array(self.start_spread, uniform.dtype)[:, None]
 
-    def open(self, factors: Mapping[str, Array], variant: str | None, lanes: int) -> Batch:
-        return EquationBatch(self, factors, lanes)
+    def open(self, factors: Mapping[str, Array], variant: str | None, lanes: int) -> VecEnv:
+        return EquationsVecEnv(self, factors, lanes)
 
 
-class EquationBatch(Simulator):
-    saved = (*Simulator.saved, "state")
-
+class EquationsVecEnv(Simulator):
     def __init__(self, equations: Equations, factors: Mapping[str, Array], lanes: int) -> None:
         super().__init__(lanes)
         self.equations, self.limit = equations, equations.limit
@@ -61,6 +59,13 @@ class EquationBatch(Simulator):
         uniform = np.array([rng.random(len(self.state)) for rng in rngs]).T
         self.state[:, lanes] = self.equations.starts(uniform)
         return self.equations.observe(np, self.state[:, lanes])
+
+    def snapshot(self) -> Snapshot:
+        return super().snapshot() | {"state": self.state.copy()}
+
+    def restore(self, snapshot: Snapshot) -> None:
+        super().restore(snapshot)
+        self.state[:] = snapshot["state"]
 
     @np.errstate(all="ignore")  # extreme physics may overflow; the caller reports the NaN
     def advance(self, actions: Array, active: Array) -> tuple[Array, Array, Array]:

@@ -3,9 +3,9 @@
 from collections.abc import Mapping
 from functools import partial
 
-from polyspan.envs.batch import Batch
 from polyspan.envs.family import Family, Variant
 from polyspan.envs.maze.layouts import TRAINING, UNSEEN
+from polyspan.envs.vec_env import VecEnv
 from polyspan.errors import import_extra
 
 
@@ -15,11 +15,11 @@ class Maze(Family):
     variants = {name: Variant() for name in UNSEEN}
     sampled = True  # with no memory, a greedy policy walks in circles in a new layout
 
-    def open(self, factors: Mapping[str, float], variant: str | None, lanes: int) -> Batch:
+    def open(self, factors: Mapping[str, float], variant: str | None, lanes: int) -> VecEnv:
         import_extra("minigrid", "maze")
         from polyspan.envs.maze.world import make_maze
-        from polyspan.envs.users.serial import SerialBatch
+        from polyspan.envs.users.serial import SerialVecEnv
 
-        return SerialBatch.opened(
+        return SerialVecEnv.opened(
             [partial(make_maze, UNSEEN[variant] if variant else TRAINING)] * lanes
         )

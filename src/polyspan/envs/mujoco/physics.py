@@ -15,8 +15,6 @@ NO_WARNINGS = 1
 class Physics:
     """Arrays have one *row* for each lane, as MuJoCo's do. Takes the models for its own."""
 
-    saved = ("integration",)
-
     def __init__(self, models: list[mujoco.MjModel], lanes: int, feels_contacts: bool) -> None:
         """There is one model for all lanes, or one for each."""
         # An automatic reset would clear the counters, and one body has no islands to look for.

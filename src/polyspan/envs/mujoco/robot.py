@@ -4,8 +4,8 @@ import math
 from collections.abc import Mapping
 
 from polyspan.arrays import Array
-from polyspan.envs.batch import Batch
 from polyspan.envs.family import Family
+from polyspan.envs.vec_env import VecEnv
 from polyspan.errors import import_extra
 
 
@@ -35,7 +35,7 @@ class Robot(Family):
         }
         self.may_be_zero = tuple(name for name in self.factors if name not in self.parts)
 
-    def open(self, factors: Mapping[str, Array], variant: str | None, lanes: int) -> Batch:
+    def open(self, factors: Mapping[str, Array], variant: str | None, lanes: int) -> VecEnv:
         import_extra("mujoco", "mujoco")
         from polyspan.envs.mujoco.simulator import Locomotion
 

@@ -5,16 +5,15 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 
 from polyspan.arrays import Array
-from polyspan.envs.batch import Simulator
 from polyspan.envs.mujoco.model import compile_model
 from polyspan.envs.mujoco.physics import Physics
 from polyspan.envs.mujoco.robot import Robot
+from polyspan.envs.vec_env import Simulator, Snapshot
 from polyspan.policy.spaces import Space
 
 
 class Locomotion(Simulator):
     limit = 1000
-    saved = (*Simulator.saved, "physics", "x")
 
     def __init__(self, robot: Robot, factors: Mapping[str, Array], lanes: int) -> None:
         super().__init__(lanes)
@@ -72,11 +71,19 @@ class Locomotion(Simulator):
             rewards += weights["healthy_reward"] * healthy
             terminated = ~healthy
         else:
-            terminated = np.zeros(self.lanes, bool)
+            terminated = np.zeros(self.num_envs, bool)
 
         if unstable is not None:
             rewards[unstable] = np.nan
         return observations, rewards, terminated
+
+    def snapshot(self) -> Snapshot:
+        own = {"physics.integration": self.physics.integration.copy(), "x": self.x.copy()}
+        return super().snapshot() | own
+
+    def restore(self, snapshot: Snapshot) -> None:
+        super().restore(snapshot)
+        self.physics.integration, self.x[:] = snapshot["physics.integration"], snapshot["x"]
 
     def close(self) -> None:
         vars(self).pop("physics", None)  # its threads end with the last reference to it

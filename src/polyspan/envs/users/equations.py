@@ -10,7 +10,7 @@ from polyspan.envs.classic.equations import Equations
 from polyspan.envs.family import Variant
 from polyspan.errors import InputError
 from polyspan.policy.spaces import Space
-from polyspan.settings import Range, Weight, checked
+from polyspan.settings import Bounds, Weight, checked
 
 REQUIRED = ("observation_space", "action_space", "limit", "start_spread")
 LANES = 37  # an unlikely number of rows, so that a transposed result shows
@@ -50,7 +50,7 @@ def _check_attributes(equations: Equations) -> None:
             raise InputError(f"{name} must be a polyspan.Space, such as Space.box(low, high)")
     if not equations.observation_space.continuous.all():
         raise InputError("observation_space must be a box; give a choice one-hot")
-    checked("limit", equations.limit, Annotated[int, Range(1, 2**31 - 1)])
+    checked("limit", equations.limit, Annotated[int, Bounds(1, 2**31 - 1)])
     checked("start_spread", equations.start_spread, tuple[Weight, ...])
     for name, variant in equations.variants.items():
         if not isinstance(variant, Variant):

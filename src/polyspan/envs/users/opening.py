@@ -13,9 +13,9 @@ import numpy as np
 from gymnasium.envs.registration import load_env_creator
 
 from polyspan.cores import usable_cores
-from polyspan.envs.batch import Batch
-from polyspan.envs.users.serial import Factory, SerialBatch
-from polyspan.envs.users.vector import VectorBatch
+from polyspan.envs.users.serial import Factory, SerialVecEnv
+from polyspan.envs.users.vector import GymnasiumVecEnv
+from polyspan.envs.vec_env import VecEnv
 from polyspan.errors import InputError, MissingExtraError
 from polyspan.settings import choose, import_object
 
@@ -27,25 +27,25 @@ START_SECONDS = 0.6  # what they must save over the whole run
 LIGHT_SECONDS = 1.5e-3
 
 
-def open_batch(
+def open_envs(
     sources: Sequence[Any],
     kwargs: Mapping[str, Any],
     lanes: int,
     steps: int | None,
     workers: int | None,
-) -> Batch:
+) -> VecEnv:
     """There is one source for all lanes, or one for each."""
     if isinstance(source := sources[0], gymnasium.Env | gymnasium.vector.VectorEnv):
         if kwargs:
             raise InputError("an environment that is already made takes no constructor arguments")
         single = isinstance(source, gymnasium.Env)
-        return SerialBatch(source, owned=False) if single else VectorBatch(source)  # type: ignore[arg-type]
+        return SerialVecEnv(source, owned=False) if single else GymnasiumVecEnv(source)  # type: ignore[arg-type]
     factories = [_factory(source, kwargs) for source in sources] * (lanes // len(sources))
     if steps is None or lanes == 1:
-        return SerialBatch.opened(factories)
+        return SerialVecEnv.opened(factories)
     # Timed even if `workers` is set, so that the steps taken never depend on that setting. The
     # instance is then dropped, since it may remember those steps.
-    with SerialBatch.opened(factories[:1]) as timed:
+    with SerialVecEnv.opened(factories[:1]) as timed:
         seconds = _seconds_per_step(timed)
     result = _placed(timed, factories, seconds, steps, workers)
     result.unseen_steps = TIMED_STEPS
@@ -53,15 +53,15 @@ def open_batch(
 
 
 def _placed(
-    timed: SerialBatch, factories: Sequence[Factory], seconds: float, steps: int, asked: int | None
-) -> Batch:
+    timed: SerialVecEnv, factories: Sequence[Factory], seconds: float, steps: int, asked: int | None
+) -> VecEnv:
     lanes = len(factories)
     if count := _workers_that_pay(seconds, lanes, steps) if asked is None else min(asked, lanes):
-        from polyspan.envs.users.workers import WorkerBatch
+        from polyspan.envs.users.workers import WorkerVecEnv
 
         try:
             joining = asked is None and seconds * lanes < LIGHT_SECONDS
-            return WorkerBatch(factories, timed, count, joining)
+            return WorkerVecEnv(factories, timed, count, joining)
         except Exception as error:
             if asked is not None:
                 raise
@@ -69,10 +69,10 @@ def _placed(
                 "The environment stays in this process, since workers cannot open it: %s",
                 str(error).strip().rpartition("\n")[2],
             )
-    return SerialBatch.opened(factories)
+    return SerialVecEnv.opened(factories)
 
 
-def _seconds_per_step(batch: SerialBatch) -> float:
+def _seconds_per_step(batch: SerialVecEnv) -> float:
     """Those of the environment, less what the batch takes with no lane to step."""
     action, ended, times = batch.action_space.nearest_zero, True, []
     for _ in range(TIMED_STEPS):

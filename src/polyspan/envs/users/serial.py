@@ -9,8 +9,8 @@ import gymnasium
 import numpy as np
 
 from polyspan.arrays import Array
-from polyspan.envs.batch import Batch, Step
 from polyspan.envs.users.spaces import from_gymnasium
+from polyspan.envs.vec_env import Step, VecEnv
 from polyspan.errors import InputError
 
 Factory = Callable[[], Any]
@@ -19,11 +19,11 @@ OUTCOMES = ("reward", "terminated flag", "truncated flag")
 WRONG_STEP = "the environment's step must return (observation, reward, terminated, truncated, info)"
 
 
-class SerialBatch(Batch):
+class SerialVecEnv(VecEnv):
     """Starts with one lane. `owned` says whether closing the batch closes that environment."""
 
     def __init__(self, env: gymnasium.Env[Any, Any], *, owned: bool) -> None:
-        self.envs, self.lanes, self.closing = [env], 1, ExitStack()
+        self.envs, self.num_envs, self.closing = [env], 1, ExitStack()
         with ExitStack() as stack:
             if owned:
                 stack.callback(env.close)
@@ -34,10 +34,10 @@ class SerialBatch(Batch):
             self.closing = stack.pop_all()
 
     @classmethod
-    def opened(cls, factories: Sequence[Factory]) -> "SerialBatch":
+    def opened(cls, factories: Sequence[Factory]) -> "SerialVecEnv":
         return cls(made(factories[0]), owned=True)._grown(factories[1:])
 
-    def _grown(self, factories: Sequence[Factory]) -> "SerialBatch":
+    def _grown(self, factories: Sequence[Factory]) -> "SerialVecEnv":
         """Open one more environment with each. If one fails, all are closed."""
         first = self.envs[0]
         with self.closing as stack:
@@ -58,7 +58,7 @@ class SerialBatch(Batch):
                 ):
                     raise InputError("the function made environments with different spaces")
             self.closing = stack.pop_all()
-        self.lanes = len(self.envs)
+        self.num_envs = len(self.envs)
         return self
 
     def reset(self, lanes: Array, seeds: Sequence[int] | None = None) -> Array:
@@ -72,9 +72,9 @@ class SerialBatch(Batch):
 
     def step(self, actions: Array, active: Array) -> Step:
         values = self.action_space.items(self.action_space.unflatten(actions))
-        rows = np.zeros((self.lanes, self.observation_space.width))
-        outcomes: list[Any] = [(0, 0, 0)] * self.lanes
-        infos = np.full((len(self.watched), self.lanes), np.nan) if self.watched else None
+        rows = np.zeros((self.num_envs, self.observation_space.width))
+        outcomes: list[Any] = [(0, 0, 0)] * self.num_envs
+        infos = np.full((len(self.watched), self.num_envs), np.nan) if self.watched else None
         for lane in np.flatnonzero(active).tolist():
             try:
                 result = self.envs[lane].step(values[lane])

@@ -7,13 +7,13 @@ import numpy as np
 from gymnasium.vector import AsyncVectorEnv, AutoresetMode, SyncVectorEnv, VectorEnv
 
 from polyspan.arrays import Array
-from polyspan.envs.batch import Batch, Step
 from polyspan.envs.users.serial import info_numbers, wrappers_of
 from polyspan.envs.users.spaces import from_gymnasium
+from polyspan.envs.vec_env import Step, VecEnv
 from polyspan.errors import InputError
 
 
-class VectorBatch(Batch):
+class GymnasiumVecEnv(VecEnv):
     """All lanes always move together, so those that are not active run on unheeded.
 
     A seeded reset resets them all. Any other reset hands out the start that the environment
@@ -23,22 +23,22 @@ class VectorBatch(Batch):
     in_lockstep = True
 
     def __init__(self, env: VectorEnv[Any, Any, Any]) -> None:
-        self.env, self.lanes, self.wrappers = env, env.num_envs, wrappers_of(env)
+        self.env, self.num_envs, self.wrappers = env, env.num_envs, wrappers_of(env)
         self.observation_space = from_gymnasium(env.single_observation_space, "observation")
         self.action_space = from_gymnasium(env.single_action_space, "action")
         # Vector environments of one class can share a `metadata` dictionary; the attribute is
         # always their own. Gymnasium's wrappers take next-step mode where none is declared.
         declared = env.metadata.get("autoreset_mode", AutoresetMode.NEXT_STEP)
         self.mode = AutoresetMode(getattr(env.unwrapped, "autoreset_mode", declared))
-        self.seeds_each_lane = isinstance(env.unwrapped, SyncVectorEnv | AsyncVectorEnv)
-        self.starts = np.zeros((self.observation_space.width, self.lanes))
-        self.resetting = np.zeros(self.lanes, bool)
+        self.seeds_each_env = isinstance(env.unwrapped, SyncVectorEnv | AsyncVectorEnv)
+        self.starts = np.zeros((self.observation_space.width, self.num_envs))
+        self.resetting = np.zeros(self.num_envs, bool)
 
     def reset(self, lanes: Array, seeds: Sequence[int] | None = None) -> Array:
         if seeds is not None:
-            each = np.full(self.lanes, seeds[0])
+            each = np.full(self.num_envs, seeds[0])
             each[lanes] = seeds
-            seed: Any = each.tolist() if self.seeds_each_lane else seeds[0]
+            seed: Any = each.tolist() if self.seeds_each_env else seeds[0]
             self.starts = self._columns(self.env.reset(seed=seed)[0])
             self.resetting[:] = False
         return self.starts[:, lanes]
@@ -50,9 +50,9 @@ class VectorBatch(Batch):
         self.starts = self._columns(raw)
         observations, valid = self.starts.copy(), active & ~self.resetting
         self.unseen_steps += int((~active & ~self.resetting).sum())
-        rewards = np.array(rewards, float).reshape(self.lanes)
+        rewards = np.array(rewards, float).reshape(self.num_envs)
         terminated, truncated = (
-            np.array(f, bool).reshape(self.lanes) for f in (terminated, truncated)
+            np.array(f, bool).reshape(self.num_envs) for f in (terminated, truncated)
         )
         ended = terminated | truncated
         infos = self._infos(info, ended) if self.watched else None
@@ -70,7 +70,9 @@ class VectorBatch(Batch):
         return Step(observations, rewards, terminated, truncated, valid, infos)
 
     def _infos(self, info: Any, ended: Array) -> Array:
-        infos = [_of_lane(info, lane, (*self.watched, "final_info")) for lane in range(self.lanes)]
+        infos = [
+            _of_lane(info, lane, (*self.watched, "final_info")) for lane in range(self.num_envs)
+        ]
         if self.mode == AutoresetMode.SAME_STEP:  # the outer info is then that of the reset
             for lane in np.flatnonzero(ended):
                 infos[lane] = infos[lane].get("final_info")
@@ -78,8 +80,8 @@ class VectorBatch(Batch):
 
     def _columns(self, observations: Any) -> Array:
         columns, _ = self.observation_space.columns(observations)
-        if columns.shape[1] != self.lanes:
-            raise InputError(f"expected {self.lanes} observations, not {columns.shape[1]}")
+        if columns.shape[1] != self.num_envs:
+            raise InputError(f"expected {self.num_envs} observations, not {columns.shape[1]}")
         return columns
 
 

@@ -18,9 +18,9 @@ import numpy as np
 from loky.backend import get_context
 
 from polyspan.arrays import Array
-from polyspan.envs.batch import Batch, Step, check_spaces
-from polyspan.envs.users.serial import Factory, SerialBatch
+from polyspan.envs.users.serial import Factory, SerialVecEnv
 from polyspan.envs.users.vigil import Vigil
+from polyspan.envs.vec_env import Step, VecEnv, check_spaces
 from polyspan.errors import InputError, SimulationError
 
 ANSWER_SECONDS = 300.0
@@ -29,25 +29,25 @@ CLOSE_SECONDS = 5.0
 Request = tuple[Any, ...]
 
 
-class WorkerBatch(Batch):
-    """Each worker holds a `SerialBatch` of consecutive lanes, like the closed batch `model`.
+class WorkerVecEnv(VecEnv):
+    """Each worker holds a `SerialVecEnv` of consecutive lanes, like the closed batch `model`.
 
     With `joining`, this process is the first of the `workers`.
     """
 
     def __init__(
-        self, factories: Sequence[Factory], model: Batch, workers: int, joining: bool
+        self, factories: Sequence[Factory], model: VecEnv, workers: int, joining: bool
     ) -> None:
-        self.lanes, self.limit, self.wrappers = len(factories), model.limit, model.wrappers
+        self.num_envs, self.limit, self.wrappers = len(factories), model.limit, model.wrappers
         self.observation_space, self.action_space = model.observation_space, model.action_space
-        edges = np.linspace(0, self.lanes, workers + 1).astype(int).tolist()
+        edges = np.linspace(0, self.num_envs, workers + 1).astype(int).tolist()
         self.shares = [slice(*edges[i : i + 2]) for i in range(workers)]
         self.workers: list[_Worker | _Here] = []
         try:
             for share in self.shares[1:] if joining else self.shares:
                 self.workers.append(_Worker(cloudpickle.dumps(factories[share]), joining))
             if joining:
-                self.workers.insert(0, _Here(SerialBatch.opened(factories[self.shares[0]])))
+                self.workers.insert(0, _Here(SerialVecEnv.opened(factories[self.shares[0]])))
             for worker in self.workers:
                 check_spaces(self, worker.answer(), "one instance's", "another's")
         except BaseException:
@@ -73,7 +73,7 @@ class WorkerBatch(Batch):
         for worker, share in zip(self.workers, self.shares, strict=True):
             worker.ask(("step", orders[:, share].tobytes()))
         width = self.observation_space.width
-        rows = np.empty((width + 3 + len(self.watched), self.lanes))
+        rows = np.empty((width + 3 + len(self.watched), self.num_envs))
         for worker, share in zip(self.workers, self.shares, strict=True):
             rows[:, share] = np.frombuffer(worker.answer()).reshape(len(rows), -1)
         ends, infos = rows[width + 1 : width + 3] != 0, rows[width + 3 :] if self.watched else None
@@ -95,7 +95,7 @@ class WorkerBatch(Batch):
 class _Here:
     """The share of this process. It works only when its answer is due, once all have been asked."""
 
-    def __init__(self, batch: SerialBatch) -> None:
+    def __init__(self, batch: SerialVecEnv) -> None:
         self.batch, self.close = batch, batch.close
         self.request: Request = ("spaces",)
 
@@ -150,10 +150,10 @@ class _Worker:
             self.process.join()
 
 
-def _answer(batch: SerialBatch, request: Request) -> object:
+def _answer(batch: SerialVecEnv, request: Request) -> object:
     match request:
         case "step", data:
-            orders = np.frombuffer(data).reshape(-1, batch.lanes)
+            orders = np.frombuffer(data).reshape(-1, batch.num_envs)
             step = batch.step(orders[:-1], orders[-1] != 0)
             infos = [step.infos] if batch.watched else []
             return np.concatenate([step.observations, step[1:4], *infos]).tobytes()
@@ -170,7 +170,7 @@ def _answer(batch: SerialBatch, request: Request) -> object:
 def _serve(pipe: Any, factories: bytes, alert: bool) -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C is the parent's to handle
     try:
-        with SerialBatch.opened(cloudpickle.loads(factories)) as batch:
+        with SerialVecEnv.opened(cloudpickle.loads(factories)) as batch:
             request: Request = ("spaces",)
             vigil = Vigil(pipe, alert)
             while request:

@@ -35,7 +35,7 @@ class Uniform(Policy):
             spaces = batch.observation_space, batch.action_space
         inputs, outputs = Encoder(spaces[0]).size, Decoder(spaces[1]).distribution
         layer = Layer(np.zeros((1, outputs.size, inputs)), np.zeros((1, outputs.size)))
-        actor, domain = Actor((layer,), np.zeros((1, outputs.amounts))), Simplex(1)
+        actor, domain = Actor((layer,), np.zeros((1, outputs.num_continuous))), Simplex(1)
         probes = np.zeros((inputs, 0))
         return cls(actor, "tanh", Normaliser.identity(inputs), *spaces, domain, np.ones(1), probes)
 

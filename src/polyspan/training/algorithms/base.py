@@ -9,13 +9,13 @@ import jax.numpy as jnp
 
 from polyspan.arrays import Array
 from polyspan.policy.distribution import Distribution
-from polyspan.settings import Checked, Fraction, Range, Weight
+from polyspan.settings import Bounds, Checked, Fraction, Weight
 from polyspan.training.rollout import Samples
 
-Lanes = Annotated[int, Range(1, 65_536)]
-Steps = Annotated[int, Range(1, 1_000_000)]
-Passes = Annotated[int, Range(1, 4096)]
-Rate = Annotated[float, Range(0, 1, open_low=True)]
+Lanes = Annotated[int, Bounds(1, 65_536)]
+Steps = Annotated[int, Bounds(1, 1_000_000)]
+Passes = Annotated[int, Bounds(1, 4096)]
+Rate = Annotated[float, Bounds(0, 1, open_low=True)]
 Loss = tuple[Array, dict[str, Array]]  # what to descend, and metrics to log
 
 

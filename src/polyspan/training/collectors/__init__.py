@@ -1,8 +1,8 @@
 """The two collectors that feed the one learner."""
 
-from polyspan.envs.batch import Batch
 from polyspan.envs.classic.equations import Equations
 from polyspan.envs.tasks import Task
+from polyspan.envs.vec_env import VecEnv
 from polyspan.seeds import stream
 from polyspan.training.collectors.base import Collector
 from polyspan.training.collectors.compiled import CompiledCollector
@@ -12,7 +12,7 @@ from polyspan.training.model import Model
 
 
 def collector_for(
-    model: Model, settings: Settings, task: Task, batch: Batch, seeds: list[int]
+    model: Model, settings: Settings, task: Task, batch: VecEnv, seeds: list[int]
 ) -> Collector:
     """Equations with no faults are compiled. All else steps `batch`, from the lanes' `seeds`."""
     lanes, rng = settings.algo.num_envs, stream(settings.seed, "rollouts")

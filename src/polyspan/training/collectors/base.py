@@ -26,9 +26,9 @@ class Collector(ABC):
 
     def __init__(self, model: Model, rng: np.random.Generator, head_starts: Array) -> None:
         self.model, self.rng, self.head_starts = model, rng, head_starts
-        self.lanes = model.algo.num_envs
+        self.num_envs = model.algo.num_envs
         self.whole_episodes = not model.algo.rollout_steps
-        self.stressed = np.zeros(self.lanes, bool)  # the lanes, in the last rollout
+        self.stressed = np.zeros(self.num_envs, bool)  # the lanes, in the last rollout
 
     @abstractmethod
     def collect(
@@ -45,8 +45,8 @@ class Collector(ABC):
 
     def lane_points(self, progress: float) -> Array:
         """A new point for every lane, shared within each group."""
-        groups = self.model.groups or self.lanes
-        return self.draw_points(groups, progress).repeat(self.lanes // groups, axis=1)
+        groups = self.model.groups or self.num_envs
+        return self.draw_points(groups, progress).repeat(self.num_envs // groups, axis=1)
 
     def draw_stress(self, points: Array) -> Stress | None:
         """That of a rollout at `points`, if the method has any."""

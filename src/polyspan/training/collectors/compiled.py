@@ -76,9 +76,12 @@ class CompiledCollector(Collector):
         elif model.groups:
             self.now = self.now._replace(points=self.lane_points(progress))
         else:
-            points = self.draw_points(steps * self.lanes, progress)
-            points = points.reshape(-1, steps, self.lanes).swapaxes(0, 1)
-        noise, starts = model.distribution.noise(self.rng, steps, self.lanes), self._starts(steps)
+            points = self.draw_points(steps * self.num_envs, progress)
+            points = points.reshape(-1, steps, self.num_envs).swapaxes(0, 1)
+        noise, starts = (
+            model.distribution.noise(self.rng, steps, self.num_envs),
+            self._starts(steps),
+        )
         stress = self.draw_stress(self.now.points)
         slips = stress.slips(self.rng, model.distribution, steps) if stress else None
         draws = Draws(noise, starts, points, stress, slips)
@@ -90,7 +93,7 @@ class CompiledCollector(Collector):
         return rollout, sums
 
     def _starts(self, count: int) -> Array:
-        shape = (count, len(self.equations.start_spread), self.lanes)
+        shape = (count, len(self.equations.start_spread), self.num_envs)
         return self.equations.starts(self.rng.random(shape, np.float32))
 
     def _new_lanes(self, progress: float) -> Lanes:

@@ -4,8 +4,8 @@ import jax
 import numpy as np
 
 from polyspan.arrays import Array
-from polyspan.envs.batch import Batch, check_episode_length
 from polyspan.envs.episodes import NOISE_BLOCK
+from polyspan.envs.vec_env import VecEnv, check_episode_length
 from polyspan.errors import SimulationError
 from polyspan.policy.coding import Decoder, Encoder
 from polyspan.policy.network import Actor
@@ -25,7 +25,7 @@ class HostCollector(Collector):
         model: Model,
         rng: np.random.Generator,
         head_starts: Array,
-        batch: Batch,
+        batch: VecEnv,
         seeds: list[int],
         name: str,
     ) -> None:
@@ -33,11 +33,11 @@ class HostCollector(Collector):
         self.batch, self.seeds, self.name = batch, seeds, name
         self.encode, self.decode = Encoder(batch.observation_space), Decoder(batch.action_space)
         self.idle = batch.observation_space.nearest_zero
-        self.observations = self.idle.repeat(self.lanes, axis=1)
+        self.observations = self.idle.repeat(self.num_envs, axis=1)
         self.points = self.lane_points(0.0)
         # A lane is reset only when it is about to act: a real machine starts no idle episode.
-        self.ended, self.started = np.ones(self.lanes, bool), False
-        self.ages, self.steps = np.zeros(self.lanes, int), 0
+        self.ended, self.started = np.ones(self.num_envs, bool), False
+        self.ages, self.steps = np.zeros(self.num_envs, int), 0
         self.cut_at = np.where(head_starts > 0, (batch.limit or 0) - head_starts, -1)
         self.padded_to = model.algo.rollout_steps or 64
         self.infos = Infos()
@@ -45,23 +45,23 @@ class HostCollector(Collector):
     def collect(
         self, actor: Actor, normaliser: Normaliser, progress: float, left: Allowance
     ) -> tuple[Rollout, Sums]:
-        model, actor, index = self.model, jax.tree.map(np.asarray, actor), np.arange(self.lanes)
+        model, actor, index = self.model, jax.tree.map(np.asarray, actor), np.arange(self.num_envs)
         check_weights(actor, self.steps)
         if self.batch.in_lockstep:  # a lane cannot sit out the last step
-            left = left._replace(steps=-(-left.steps // self.lanes) * self.lanes)
-        active = index < min(self.lanes, left.episodes if self.whole_episodes else left.steps)
+            left = left._replace(steps=-(-left.steps // self.num_envs) * self.num_envs)
+        active = index < min(self.num_envs, left.episodes if self.whole_episodes else left.steps)
         if model.groups:
             self.points = self.lane_points(progress)
         if self.whole_episodes and self.batch.in_lockstep and self.started:
             # Lanes that ended early have run on, and only a seeded reset stops them.
-            self.started, self.seeds = False, self.rng.integers(2**31, size=self.lanes).tolist()
+            self.started, self.seeds = False, self.rng.integers(2**31, size=self.num_envs).tolist()
         act, stress = model.acting(np, actor, self.points), self.draw_stress(self.points)
         records: list[Rollout] = []
         episodes, counted_from, self.infos = 0, self.steps, Infos()
         while active.any() and (self.whole_episodes or len(records) < self.padded_to):
             if (t := len(records) % NOISE_BLOCK) == 0:
                 check_episode_length(self.batch, self.ages.max(where=~self.ended, initial=0))
-                noise = model.distribution.noise(self.rng, NOISE_BLOCK, self.lanes)
+                noise = model.distribution.noise(self.rng, NOISE_BLOCK, self.num_envs)
                 if stress:
                     slips = stress.slips(self.rng, model.distribution, NOISE_BLOCK)
             if beginning := not self.started or (self.ended & active).any():
@@ -83,8 +83,8 @@ class HostCollector(Collector):
                 active = active & ~self.ended
             elif (episodes := episodes + int(self.ended.sum())) >= left.episodes:
                 break
-            elif left.steps < (len(records) + 1) * self.lanes:
-                active = len(records) * self.lanes + index < left.steps
+            elif left.steps < (len(records) + 1) * self.num_envs:
+                active = len(records) * self.num_envs + index < left.steps
         return self._stacked(records), sums
 
     def metrics(self) -> dict[str, float]:
@@ -130,7 +130,7 @@ class HostCollector(Collector):
         # Whole episodes vary in length. Padding to a power of two keeps the compilations few.
         while self.padded_to < len(records):
             self.padded_to *= 2
-        blank = records[-1]._replace(valid=np.zeros(self.lanes, bool))
+        blank = records[-1]._replace(valid=np.zeros(self.num_envs, bool))
         records += [blank] * (self.padded_to - len(records))
         rollout = Rollout(*map(np.array, zip(*records, strict=True)))
         rewards = np.where(rollout.valid, rollout.rewards, 0).astype(np.float32)

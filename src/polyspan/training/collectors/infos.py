@@ -3,7 +3,7 @@
 import numpy as np
 
 from polyspan.arrays import Array
-from polyspan.envs.batch import Step
+from polyspan.envs.vec_env import Step
 
 
 class Infos:

@@ -11,14 +11,14 @@ from polyspan.policy.distribution import Distribution
 from polyspan.policy.domains import Domain
 from polyspan.policy.network import Actor
 from polyspan.policy.policy import Policy
-from polyspan.settings import Checked, Range
+from polyspan.settings import Bounds, Checked
 from polyspan.training.algorithms.base import Loss
 from polyspan.training.model import Model
 from polyspan.training.networks import Builder
 from polyspan.training.responses import Responses
 from polyspan.training.rollout import Rollout, Samples
 
-Anchors = Annotated[int, Range(2, 64)]
+Anchors = Annotated[int, Bounds(2, 64)]
 
 
 @dataclass(frozen=True, kw_only=True)

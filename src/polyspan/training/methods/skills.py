@@ -16,7 +16,7 @@ from polyspan.arrays import Array
 from polyspan.policy.distribution import Distribution
 from polyspan.policy.domains import Cube, Domain, Vertices
 from polyspan.policy.network import Actor, Layer
-from polyspan.settings import Range, Weight
+from polyspan.settings import Bounds, Weight
 from polyspan.training.algorithms.base import Loss
 from polyspan.training.methods.base import Anchors, Method
 from polyspan.training.model import Model
@@ -97,7 +97,7 @@ class DIAYN(Rewarded):
 
 @dataclass(frozen=True, kw_only=True)
 class Continuous(Skilled):
-    dimensions: Annotated[int, Range(1, 63)] = 1
+    dimensions: Annotated[int, Bounds(1, 63)] = 1
 
     @cached_property
     def domain(self) -> Domain:
@@ -118,10 +118,10 @@ class LatentConditioned(Continuous):
     """The error of q(z | state, action) is descended through the action (Osa et al., 2022)."""
 
     def refusal(self, distribution: Distribution) -> str | None:
-        return "needs continuous actions" if distribution.choices else None
+        return "needs continuous actions" if distribution.discrete_sizes else None
 
     def evidence(self, builder: Builder) -> int:
-        return builder.features + builder.distribution.amounts
+        return builder.features + builder.distribution.num_continuous
 
     def penalty(self, model: Model, parameters: Parts, batch: Samples, outputs: Array) -> Loss:
         # The action as it was taken, but moving with the new mean, at β times the gradient:

@@ -12,7 +12,7 @@ from polyspan.arrays import Array, Namespace
 from polyspan.policy.domains import Domain, Simplex
 from polyspan.policy.network import Actor
 from polyspan.policy.policy import Policy
-from polyspan.settings import Fraction, Range
+from polyspan.settings import Bounds, Fraction
 from polyspan.training.algorithms.base import Loss
 from polyspan.training.methods.base import Anchors, Method
 from polyspan.training.model import Model
@@ -42,7 +42,7 @@ class Span(Method):
     anchors: Anchors = 3
     together: Fraction = 0.4  # the share of training as one policy, with no stress
     spread: Fraction = 0.7  # how fast the anchors move apart, beside their common motion
-    stress: Annotated[float, Range(0, 10)] = 1.0  # the level on the first stressed anchor
+    stress: Annotated[float, Bounds(0, 10)] = 1.0  # the level on the first stressed anchor
     effort: Fraction = 0.75  # the share of an action's range that a stressed anchor keeps to
     tempo: Fraction = 0.25  # by how much the first two anchors misjudge the speeds
 

@@ -5,8 +5,8 @@ A batch never resets a lane unasked, so `step` always returns the true next obse
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
-from typing import NamedTuple, Self
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
@@ -25,7 +25,7 @@ class Step(NamedTuple):
     terminated: Array
     truncated: Array
     valid: Array  # the lanes that made a transition; the others hold no information
-    infos: Array = None  # (keys, lanes) after `Batch.watch`, with NaN where a lane gave none
+    infos: Array = None  # (keys, lanes) after `VecEnv.watch`, with NaN where a lane gave none
 
     def broken(self) -> Array:
         """The lanes that gave a NaN or an infinity."""
@@ -33,21 +33,34 @@ class Step(NamedTuple):
         return self.valid & ~finite
 
 
+# The episodes under way: arrays and generator states, under the names that checkpoints use.
+Snapshot = dict[str, Any]
+
+
 class Streams(dict[int, np.random.Generator]):
-    """The random stream of each lane that has been seeded."""
+    """The random generator of each environment that has been seeded, by its index."""
+
+    def to_json(self) -> dict[str, Any]:
+        return {str(index): rng.bit_generator.state for index, rng in self.items()}
+
+    @classmethod
+    def from_json(cls, states: Mapping[str, Any]) -> Self:
+        streams = cls({int(index): np.random.default_rng(0) for index in states})
+        for index, rng in streams.items():
+            rng.bit_generator.state = states[str(index)]
+        return streams
 
 
-class Batch(ABC):
-    lanes: int
+class VecEnv(ABC):
+    num_envs: int
     observation_space: Space
     action_space: Space
     limit: int | None = None  # the time limit that the environment declares
     wrappers: tuple[str, ...] = ()
     in_lockstep = False  # whether lanes can be neither held still nor reset one by one
-    seeds_each_lane = True  # or else the first seed seeds them all
+    seeds_each_env = True  # or else the first seed seeds them all
     unseen_steps = 0  # steps that were taken, but were valid in no `Step`
-    restorable = False  # whether the attributes in `saved` hold all that its episodes depend on
-    saved: tuple[str, ...] = ()
+    restorable = False  # whether `snapshot` holds all that its episodes depend on
     watched: tuple[str, ...] = ()
 
     @abstractmethod
@@ -65,6 +78,13 @@ class Batch(ABC):
         """Make each `Step` bring these numbers from the environment's `info`."""
         self.watched = keys
 
+    def snapshot(self) -> Snapshot:
+        """A copy of the episodes under way, if they are `restorable`."""
+        return {}
+
+    def restore(self, snapshot: Snapshot) -> None:  # noqa: B027
+        """Go on from a `snapshot`."""
+
     def close(self) -> None:  # noqa: B027
         """Release whatever the batch opened."""
 
@@ -75,15 +95,14 @@ class Batch(ABC):
         self.close()
 
 
-class Simulator(Batch):
+class Simulator(VecEnv):
     """A batch whose physics is ours. It keeps each lane's clock and random stream."""
 
     limit: int
     restorable = True
-    saved: tuple[str, ...] = ("ages", "rngs")
 
     def __init__(self, lanes: int) -> None:
-        self.lanes = lanes
+        self.num_envs = lanes
         self.ages = np.zeros(lanes, int)
         self.rngs = Streams()
 
@@ -105,6 +124,12 @@ class Simulator(Batch):
         self.ages += active
         return Step(*self.advance(actions, active), self.ages >= self.limit, active.copy())
 
+    def snapshot(self) -> Snapshot:
+        return {"ages": self.ages.copy(), "rngs": self.rngs.to_json()}
+
+    def restore(self, snapshot: Snapshot) -> None:
+        self.ages[:], self.rngs = snapshot["ages"], Streams.from_json(snapshot["rngs"])
+
     def watch(self, keys: tuple[str, ...]) -> None:
         raise InputError("log_info needs a Gymnasium environment; this task has no info")
 
@@ -119,7 +144,7 @@ def check_spaces(
             raise InputError(f"{ones} {what} space is {ours}, but {others} is {theirs}")
 
 
-def check_episode_length(batch: Batch, length: int) -> None:
+def check_episode_length(batch: VecEnv, length: int) -> None:
     cap = max(EPISODE_CAP, batch.limit or 0)
     if length >= cap:
         raise SimulationError(

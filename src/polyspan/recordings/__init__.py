@@ -1,0 +1,1 @@
+"""Recorded episodes: making them, storing them, and reading the logs that people have."""
