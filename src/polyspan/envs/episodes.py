@@ -1,91 +1,176 @@
-"""The one episode runner, behind adapting, evaluating and choosing the unadapted point."""
+"""The one episode runner, behind adapting, evaluating, recording and watching."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from polyspan.arrays import Array
+from polyspan.envs.excitation import Excitation
 from polyspan.envs.vec_env import VecEnv, check_episode_length, check_spaces
 from polyspan.policy.policy import Policy
 from polyspan.seeds import stream
 
 NOISE_BLOCK = 64  # steps of action noise that an episode draws at once
+BROKE = "a NaN, an infinity or an unstable simulation at step {}"
+STOPPED = "an observation on which stop_if stopped the episode at step {}"
+UNFINISHED = "an exception after step {}"
+
+StopIf = Callable[[Any], object]
 
 
 @dataclass(frozen=True)
 class Episode:
-    total: float  # the return; NaN if the episode broke
+    """With `record=True` it has its steps, of which the last may hold a NaN if it broke."""
+
+    total: float  # the return; NaN if the episode failed
     length: int
-    fault: str | None = None  # why it broke
+    fault: str | None = None  # why it failed
     start: bytes = field(default=b"", repr=False)  # its first observation
+    terminated: bool = False  # whether it reached a terminal state, and not just a time limit
+    stopped: bool = False  # whether `stop_if` ended it
+    finished: bool = True  # False if an exception came while it was under way
+    observations: Array = field(default=None, repr=False, compare=False)  # (length + 1, width)
+    actions: Array = field(default=None, repr=False, compare=False)  # (length, width), as commanded
+    rewards: Array = field(default=None, repr=False, compare=False)  # (length,)
+
+
+class _Options(NamedTuple):
+    sample: bool
+    cut_at: float
+    record: bool
+    stop_if: StopIf | None
+    excitation: float
 
 
 def run_episodes(
-    batch: VecEnv,
+    envs: VecEnv,
     policy: Policy,
     seeds: Sequence[int],
     *,
     points: Array | None = None,
     sample: bool = False,
     cut_at: float = math.inf,
+    record: bool = False,
+    stop_if: StopIf | None = None,
+    excitation: float = 0,
 ) -> list[Episode]:
     """Run one episode for each seed, at the policy's point or at its own column of `points`.
 
-    Episodes run in waves, and a wave waits for its longest: a lane that starts over as soon as
-    it is free would favour short episodes. `cut_at` ends them after so many steps.
+    Episodes run in groups of `num_envs`, and a group waits for its longest episode: restarting
+    each environment as soon as it is free would favour short episodes.
+
+    Any exception, Ctrl-C included, leaves with the attribute `episodes`: those that had begun, in
+    the order of their seeds.
+
+    Args:
+        sample: Draw the actions, and do not take the likeliest.
+        cut_at: End each episode after so many steps.
+        record: Keep each episode's observations, actions and rewards.
+        stop_if: A function of one observation, in the environment's own form. When it returns
+            true, the episode fails and no further action is taken in it.
+        excitation: The size of the `Excitation` to add to the actions.
     """
-    check_spaces(policy, batch)
-    # Where only the first lane heeds its seed, episodes that share a start must all run in it.
-    width = batch.num_envs if batch.seeds_each_env or len(set(seeds)) == len(seeds) else 1
-    episodes = []
-    for first in range(0, len(seeds), width):
-        wave = slice(first, first + width)
-        at = None if points is None else points[:, wave]
-        episodes += _wave(batch, policy, seeds[wave], at, sample, cut_at)
+    options = _Options(sample, cut_at, record, stop_if, excitation)
+    # If only the first environment uses its seed, episodes that share a seed must all run in it.
+    size = envs.num_envs if envs.seeds_each_env or len(set(seeds)) == len(seeds) else 1
+    episodes: list[Episode] = []
+    try:
+        check_spaces(policy, envs)
+        for first in range(0, len(seeds), size):
+            group = _Group(envs, seeds[first : first + size], options)
+            try:
+                group.run(policy, None if points is None else points[:, first : first + size])
+            finally:
+                episodes += group.episodes()
+    except BaseException as error:
+        vars(error)["episodes"] = episodes
+        raise
     return episodes
 
 
-def _wave(
-    batch: VecEnv,
-    policy: Policy,
-    seeds: Sequence[int],
-    points: Array | None,
-    sample: bool,
-    cut_at: float,
-) -> list[Episode]:
-    count, distribution = len(seeds), policy.decoder.distribution
-    rngs = [stream(seed, "actions") for seed in seeds] if sample else []
-    observations = batch.reset(np.arange(count), seeds)
-    broken = ~np.isfinite(observations).all(axis=0)
-    starts = [column.tobytes() for column in observations.T]
-    active = np.zeros(batch.num_envs, bool)
-    active[:count] = ~broken
-    totals, lengths = np.zeros(count), np.zeros(count, int)
-    actions, noise = np.zeros((batch.action_space.width, batch.num_envs)), None
-    resting = batch.observation_space.nearest_zero  # what ended lanes show the policy
-    members, clock = policy.member if points is None else policy.members(points), 0
-    while active.any() and clock < cut_at:
-        check_episode_length(batch, clock)
-        if sample and clock % NOISE_BLOCK == 0:
-            block = np.concatenate([distribution.noise(rng, NOISE_BLOCK, 1) for rng in rngs], 2)
-        if sample:
-            noise = block[clock % NOISE_BLOCK]
-        running = active[:count]
-        seen = np.where(running, observations, resting)
-        actions[:, :count] = policy.flat_actions(members, seen, noise)
-        step = batch.step(actions, active)
-        observations = step.observations[:, :count]
-        failed = step.broken()
-        totals += np.where(running & ~failed[:count], step.rewards[:count], 0)
-        lengths += running
-        broken |= failed[:count] & running
-        active = active & ~(step.terminated | step.truncated | failed)
-        clock += 1
-    fault = "a NaN, an infinity or an unstable simulation at step {}"
-    ends = zip(totals.tolist(), lengths.tolist(), broken, starts, strict=True)
-    return [
-        Episode(np.nan if broke else total, length, fault.format(length) if broke else None, start)
-        for total, length, broke, start in ends
-    ]
+class _Group:
+    """Episodes that run side by side, one in each of the first environments."""
+
+    def __init__(self, envs: VecEnv, seeds: Sequence[int], options: _Options) -> None:
+        self.envs, self.seeds, self.options, count = envs, seeds, options, len(seeds)
+        self.first = envs.reset(np.arange(count), seeds)  # (width, episodes)
+        self.broken = ~np.isfinite(self.first).all(axis=0)
+        self.running = ~self.broken
+        self.terminated, self.stopped = np.zeros((2, count), bool)
+        self.totals, self.lengths = np.zeros(count), np.zeros(count, int)
+        self.steps: list[Array] = []  # each holds the action, the reward and the next observation
+
+    def run(self, policy: Policy, points: Array | None) -> None:
+        envs, options, count = self.envs, self.options, len(self.seeds)
+        members = policy.member if points is None else policy.members(points)
+        rngs = [stream(seed, "actions") for seed in self.seeds] if options.sample else []
+        excite = Excitation(policy.decoder, envs.action_space, options.excitation, self.seeds)
+        actions = np.zeros((envs.action_space.width, envs.num_envs))
+        active = np.zeros(envs.num_envs, bool)
+        resting = envs.observation_space.nearest_zero  # what the policy sees of ended episodes
+        observations, noise, clock = self.first, None, 0
+        self._apply_stop_if(observations, self.running)
+        while self.running.any() and clock < options.cut_at:
+            check_episode_length(envs, clock)
+            if rngs and clock % NOISE_BLOCK == 0:
+                draw = policy.decoder.distribution.noise
+                block = np.concatenate([draw(rng, NOISE_BLOCK, 1) for rng in rngs], axis=2)
+            if rngs:
+                noise = block[clock % NOISE_BLOCK]
+            seen = np.where(self.running, observations, resting)
+            actions[:, :count] = excite(policy.flat_actions(members, seen, noise))
+            active[:count] = self.running
+            observations = self._step(actions, active)
+            clock += 1
+        self.running[:] = False  # an episode that was cut short counts as finished
+
+    def _step(self, actions: Array, active: Array) -> Array:
+        count, running = len(self.seeds), self.running
+        step = self.envs.step(actions, active)
+        observations, rewards = step.observations[:, :count], step.rewards[:count]
+        if self.options.record:
+            self.steps.append(np.vstack([actions[:, :count], rewards, observations]))
+        sound = running & ~step.broken()[:count]
+        self.totals += np.where(sound, rewards, 0)
+        self.lengths += running
+        self.broken |= running & ~sound
+        self.terminated |= sound & step.terminated[:count]
+        self.running = sound & ~(step.terminated | step.truncated)[:count]
+        self._apply_stop_if(observations, sound)
+        return observations
+
+    def _apply_stop_if(self, observations: Array, which: Array) -> None:
+        if self.options.stop_if is None or not which.any():
+            return
+        space = self.envs.observation_space
+        values = space.items(space.unflatten(observations[:, which]))
+        self.stopped[which] = [bool(self.options.stop_if(value)) for value in values]
+        self.running = self.running & ~self.stopped
+
+    def episodes(self) -> list[Episode]:
+        width = self.envs.action_space.width
+        steps = np.reshape(self.steps, (-1, width + 1 + len(self.first), len(self.seeds)))
+        found = []
+        for index, length in enumerate(self.lengths.tolist()):
+            stopped, running = bool(self.stopped[index]), bool(self.running[index])
+            fault = BROKE if self.broken[index] else STOPPED if stopped else UNFINISHED * running
+            first, rows = self.first[:, index], steps[:length, :, index]
+            recorded = {}
+            if self.options.record:
+                recorded["observations"] = np.vstack([first, rows[:, width + 1 :]])
+                recorded |= {"actions": rows[:, :width].copy(), "rewards": rows[:, width].copy()}
+            episode = Episode(
+                total=math.nan if fault else float(self.totals[index]),
+                length=length,
+                fault=fault.format(length) or None,
+                start=first.tobytes(),
+                terminated=bool(self.terminated[index]),
+                stopped=stopped,
+                finished=not running,
+                **recorded,
+            )
+            found.append(episode)
+        return found
