@@ -7,26 +7,45 @@ from polyspan.errors import InputError
 from polyspan.policy.distribution import Distribution
 from polyspan.policy.spaces import Space
 
-# Environments spell "no bound" with huge numbers too, such as the largest float32.
-UNBOUNDED = 1e9
+# Environments often spell "no bound" as the limit of a number type: one of these integers, or
+# a float near the largest float32 or beyond it.
+INTEGER_LIMITS = (2.0**31 - 1, 2.0**31, 2.0**32 - 1, 2.0**63, 2.0**64)
+FLOAT_LIMIT = 1e37
+LARGE = 1e9  # in a policy file of version 1, every bound of this size counts as no bound
 
 
-def _choice_counts(space: Space) -> Array:
-    return (np.array(space.high) - np.array(space.low) + 1)[~space.continuous]
+def discrete_sizes(space: Space) -> Array:
+    """How many values each discrete number of a flat value can take."""
+    low, high = space.bounds[:, ~space.continuous, 0]
+    return high - low + 1
+
+
+def integer_boxes(space: Space) -> Array:
+    """Which numbers of a flat value belong to a `Box` of integers or booleans."""
+    whole = [leaf.kind == "Box" and not leaf.dtype.startswith("float") for leaf in space.leaves]
+    return np.repeat(whole, [leaf.width for leaf in space.leaves])
 
 
 class Encoder:
-    """Observations to network inputs: amounts as they are, then each choice one-hot."""
+    """Observations to network inputs: the continuous numbers, then each discrete one, one-hot.
 
-    def __init__(self, space: Space) -> None:
+    An exported model takes an integer `Box` as integers, so it could not act like a policy that
+    had learned from fractions there. They are refused unless `fractions` allows them.
+    """
+
+    def __init__(self, space: Space, fractions: bool = False) -> None:
         self.space = space
-        self.counts = _choice_counts(space)[:, None]
+        self.counts = discrete_sizes(space)[:, None]
         self.first = space.bounds[0, ~space.continuous]
         self.num_continuous = int(space.continuous.sum())
         self.size = self.num_continuous + int(self.counts.sum())
         self.offsets = self.num_continuous + np.cumsum(self.counts, axis=0) - self.counts
+        self.whole_rows = [] if fractions else np.flatnonzero(integer_boxes(space))
 
     def __call__(self, observations: Array) -> Array:
+        """(width, samples) → (size, samples)"""
+        if len(self.whole_rows):
+            self._check_whole(observations[self.whole_rows])
         if not self.counts.size:
             return observations
         chosen = observations[~self.space.continuous] - self.first
@@ -38,31 +57,57 @@ class Encoder:
         np.put_along_axis(inputs, (chosen + self.offsets).astype(int), 1, axis=0)
         return inputs
 
+    def _check_whole(self, values: Array) -> None:
+        fractional = values > np.floor(values)
+        if fractional.any():
+            raise InputError(
+                f"an observation holds the fraction {values[fractional][0]:g}, where its space "
+                f"declares integers: {self.space}. Give that Box the dtype float32, or round the "
+                "observation"
+            )
+
 
 class Decoder:
     """Samples of the policy's distribution to actions inside the space.
 
-    A bounded amount is stretched from [-1, 1] to its bounds, so that one initial spread suits
-    newtons and kilonewtons alike.
+    A bounded continuous action is stretched from [-1, 1] to its bounds, so that one initial
+    standard deviation suits newtons and gigahertz alike. Without `large_bounds`, an action with
+    a bound of size `LARGE` or more is only clipped.
     """
 
-    def __init__(self, space: Space) -> None:
-        self.low, self.high = space.bounds
-        amount = space.continuous[:, None]
-        has_low, has_high = self.low > -UNBOUNDED, self.high < UNBOUNDED
-        low, high = np.where(has_low, self.low, 0), np.where(has_high, self.high, 0)
-        bounded = amount & has_low & has_high
-        self.scale = np.where(bounded, (high - low) / 2, 1)
+    def __init__(self, space: Space, large_bounds: bool = True) -> None:
+        self.low, self.high = low, high = space.bounds
+        self.large_bounds = large_bounds
+        if large_bounds:
+            unbounded = _is_open(high, low) | _is_open(-low, -high)
+        else:
+            unbounded = (low <= -LARGE) | (high >= LARGE)
+        continuous = space.continuous[:, None]
+        bounded = continuous & ~unbounded
+        half_low, half_high = np.where(bounded, space.bounds, 0) / 2
+        self.scale = np.where(bounded, half_high - half_low, 1)
         self.centre = np.where(
-            bounded, (high + low) / 2, np.where(amount, space.nearest_zero, self.low)
+            bounded, half_high + half_low, np.where(continuous, space.nearest_zero, low)
         )
-        # A sample lists its amounts before its choices.
+        # A sample lists its continuous numbers before its discrete ones.
         self.order = np.argsort(np.argsort(~space.continuous, kind="stable"))
         self.distribution = Distribution(
-            tuple(bounded[amount].tolist()), tuple(int(n) for n in _choice_counts(space))
+            tuple(bounded[continuous].tolist()), tuple(int(n) for n in discrete_sizes(space))
         )
 
     def __call__(self, xp: Namespace, samples: Array) -> Array:
-        if self.distribution.num_continuous and self.distribution.discrete_sizes:
+        """(width, samples) in the network's units → (width, samples) in the space's"""
+        if not self.distribution.bounded:  # an index is always in range
+            return self.centre + samples
+        if self.distribution.discrete_sizes:
             samples = samples[self.order]
         return xp.minimum(xp.maximum(self.centre + self.scale * samples, self.low), self.high)
+
+
+def _is_open(high: Array, low: Array) -> Array:
+    """Whether each upper bound only spells "no bound".
+
+    A lower bound of a similar size shows that it is meant, as in 1 GiB to 2 GiB.
+    """
+    at_limit = (high >= FLOAT_LIMIT) | np.isin(high, INTEGER_LIMITS)
+    return np.isinf(high) | (at_limit & (low < high / 1000))

@@ -11,8 +11,9 @@ from polyspan.arrays import Array
 from polyspan.errors import import_extra
 from polyspan.policy.contract import POINT, Contract
 from polyspan.policy.domains import Domain
+from polyspan.policy.endings import ONNX, POLICY, format_of
 from polyspan.policy.graph import Graph, Tensor
-from polyspan.policy.policy import Policy, as_policy
+from polyspan.policy.policy import Policy, as_policy, load
 from polyspan.policy.spaces import Space
 from polyspan.settings import checked
 from polyspan.storage import PathLike, write_atomically
@@ -42,6 +43,26 @@ def export(policy: Policy | PathLike, path: PathLike, *, subspace: bool = False)
         graph.output(name, action, ("batch", *contract.actions[name].shape))
     write_atomically(Path(path).expanduser(), graph.model({KEY: json.dumps(contract.to_json())}))
     return contract
+
+
+def check_ending(path: PathLike, policy: Policy | None = None) -> None:
+    """Refuse now what `write_policy` would refuse after the work is done."""
+    if format_of(Path(path), POLICY) == ONNX:
+        import_extra("onnx", "onnx")
+
+
+def write_policy(policy: Policy, path: PathLike) -> None:
+    """Write `policy` in the format that the ending picks, or as a policy file if there is none."""
+    if format_of(Path(path), POLICY) == POLICY:
+        policy.save(path)
+    else:
+        export(policy, path)
+
+
+def stored_trial(path: Path) -> int | None:
+    """The number of the trial for which `write_policy` wrote this file, if it did."""
+    is_policy = format_of(path, POLICY) == POLICY
+    return (load(path).origin if is_policy else stored_contract(path)).get("trial")
 
 
 def stored_contract(path: Path) -> dict[str, Any]:

@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import re
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -13,18 +14,21 @@ import safetensors.numpy
 from polyspan.arrays import Array
 from polyspan.errors import InputError
 from polyspan.formats import check_version, reason
+from polyspan.policy.endings import FORMATS, HEADER, ONNX, POLICY
 from polyspan.storage import write_atomically
 
-FORMAT = 1
+VERSIONS = (1, 2)  # a description that needs more than version 1 gives its own `format`
 KEY = "polyspan.policy"
 # An AttributeError is how safetensors reports a dtype that NumPy lacks.
 UNREADABLE = (safetensors.SafetensorError, AttributeError, RecursionError, TypeError, ValueError)
+ARCHIVE_STARTS = (b"PK\x03\x04", b"\x80\x02", b"\x80\x03", b"\x80\x04", b"\x80\x05")
+ONNX_START = re.compile(rb"\x08[\x03-\x1f][\x12:]")  # the IR version, then the producer or graph
 
 
 def write(path: Path, description: Mapping[str, Any], tensors: Mapping[str, Array]) -> None:
     # safetensors stores an array's memory as it lies, so each must be in row-major order.
     arrays = {name: np.array(array, order="C") for name, array in tensors.items()}
-    record = {"format": FORMAT, **description, "sha256": ""}
+    record = {"format": 1, **description, "sha256": ""}
     record["sha256"] = _checksum(record, arrays)
     metadata = {KEY: json.dumps(record, allow_nan=False)}
     write_atomically(path, safetensors.numpy.save(arrays, metadata))
@@ -38,15 +42,38 @@ def read(path: Path) -> tuple[dict[str, Any], dict[str, Array]]:
             record = json.loads((file.metadata() or {})[KEY])
             version = record["format"]
             tensors = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
-        intact = version == FORMAT and record.get("sha256") == _checksum(record, tensors)
+        intact = version in VERSIONS and record.get("sha256") == _checksum(record, tensors)
     except KeyError as error:
         raise InputError(f"{path} is a safetensors file, but not a polyspan policy") from error
     except UNREADABLE as error:
-        raise InputError(f"{path} is damaged or is not a policy file: {reason(error)}") from error
-    check_version(path, version, FORMAT)
+        what = _other_format(path) or f"damaged or is not a policy file: {reason(error)}"
+        raise InputError(f"{path} is {what}") from error
+    if version not in VERSIONS:
+        check_version(path, version, VERSIONS[-1])
     if not intact:
         raise InputError(f"{path} is damaged: its checksum does not match its content")
     return record, tensors
+
+
+def _other_format(path: Path) -> str | None:
+    """What a file is, with the remedy, if it is one that people mistake for a policy file."""
+    with path.open("rb") as file:
+        start = file.read(9)
+    if start[8:] == b"{":  # where the header of a safetensors file begins
+        return None
+    if start.startswith(ARCHIVE_STARTS):
+        return (
+            "a zip archive or a pickle, as Stable-Baselines3 and PyTorch save, and not a polyspan "
+            "policy. Opening it could run code, so polyspan never does; make a policy with "
+            "`polyspan train ENV`"
+        )
+    ending = ONNX if ONNX_START.match(start) else path.suffix.lower()
+    if ending in (ONNX, HEADER):
+        return (
+            f"{FORMATS[ending]}, which polyspan writes but cannot open; give the {POLICY} file or "
+            "the run folder that it was exported from, or make a policy with `polyspan train ENV`"
+        )
+    return None
 
 
 def _checksum(record: Mapping[str, Any], tensors: Mapping[str, Array]) -> str:

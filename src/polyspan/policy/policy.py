@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any
 
 import numpy as np
 
@@ -14,15 +14,19 @@ from polyspan.errors import InputError
 from polyspan.formats import reading
 from polyspan.policy import file
 from polyspan.policy.coding import Decoder, Encoder
+from polyspan.policy.controller import Controller
 from polyspan.policy.domains import DOMAINS, Domain
+from polyspan.policy.endings import FORMATS, POLICY
 from polyspan.policy.history import History
 from polyspan.policy.network import ACTIVATIONS, Actor, Layer, forward
 from polyspan.policy.normaliser import Normaliser
 from polyspan.policy.spaces import Space
-from polyspan.settings import choose
+from polyspan.policy.step import PolicyStep
+from polyspan.settings import Bounds, checked, choose
 from polyspan.storage import PathLike
 
 FILE_NAME = "policy.safetensors"  # inside a run folder
+Length = Annotated[int, Bounds(0)]
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -39,6 +43,8 @@ class Policy:
     probes: Array  # network inputs met in training, on which members are compared
     origin: Mapping[str, Any] = field(default_factory=dict)  # the environment and the settings
     history: History | None = None  # only on the result of `train`
+    history_length: int = 0  # how many of its last observations and actions the policy sees
+    large_bounds: bool = True  # see `Decoder`; false only for some files of version 1
 
     def at(self, point: object) -> "Policy":
         """The same subspace, acting at `point`."""
@@ -51,15 +57,16 @@ class Policy:
 
         The action is the likeliest one, unless `sample` asks for a draw (from `rng`, if given).
         """
-        columns, batched = self.observation_space.columns(observation)
-        if np.count_nonzero(np.isfinite(columns)) < columns.size:  # quicker than `all`
-            raise InputError("the observation holds a NaN or an infinity")
-        noise = None
-        if sample:
-            rng = np.random.default_rng(rng)
-            noise = self.decoder.distribution.noise(rng, 1, columns.shape[1])[0]
-        actions = self.action_space.unflatten(self.flat_actions(self.member, columns, noise))
-        return actions if batched else self.action_space.items(actions)[0]
+        if self.history_length:
+            raise InputError(
+                f"this policy sees its last {self.history_length} steps, which `act` does not "
+                "keep; use `controller = policy.start()` for each episode, then `controller.act`"
+            )
+        return self._advance(None, observation, sample, rng)[1]
+
+    def start(self) -> Controller:
+        """A controller for one episode, whose `act` keeps the history if the policy has one."""
+        return Controller(self._advance)
 
     def predict(
         self,
@@ -68,17 +75,70 @@ class Policy:
         episode_start: Any = None,
         deterministic: bool = True,
     ) -> tuple[Any, Any]:
-        """`act` with Stable-Baselines3's signature, for its `evaluate_policy`."""
-        return self.act(observation, sample=not deterministic), state
+        """The action and the next state, with Stable-Baselines3's signature.
+
+        The state of a policy with a history has a row for each environment. None starts all
+        their episodes, and `episode_start` has a flag for each that starts now.
+        """
+        if not self.history_length:
+            return self.act(observation, sample=not deterministic), state
+        carry = None if state is None else self._carry_of(state, episode_start)
+        carry, action = self._advance(carry, observation, not deterministic, None)
+        return action, np.ascontiguousarray(carry.T, np.float32)
+
+    def flat_step(
+        self, members: Actor, carry: Array, observations: Array, noise: Array | None
+    ) -> tuple[Array, Array]:
+        """The next carry and the flat actions, for flat observations (width, envs).
+
+        Each of the `members` acts in an equal block of the environments.
+        """
+
+        def network(inputs: Array) -> Array:
+            if noise is None:  # the likeliest action needs no standard deviations
+                return forward(np, members.layers, self.activation, inputs)
+            return members.outputs(np, self.activation, inputs)
+
+        features = self.normaliser(np, self.encoder(observations))
+        carry, decision = self.step(np, network, carry, features, noise)
+        return carry, self.decoder(np, decision.samples)
 
     def flat_actions(self, members: Actor, observations: Array, noise: Array | None) -> Array:
-        """Act on flat observations, of which each of the `members` takes an equal block."""
-        inputs = self.normaliser(np, self.encoder(observations))
-        if noise is None:  # the likeliest action needs no deviations
-            outputs = forward(np, members.layers, self.activation, inputs)
-        else:
-            outputs = members.outputs(np, self.activation, inputs)
-        return self.decoder(np, self.decoder.distribution.sample(np, outputs, noise))
+        carry = self.step.start(observations.shape[1])
+        return self.flat_step(members, carry, observations, noise)[1]
+
+    def _advance(
+        self, carry: Array | None, observation: Any, sample: bool, rng: np.random.Generator | None
+    ) -> tuple[Array, Any]:
+        """`flat_step` on a user's observation or batch. A carry of None starts the episodes."""
+        columns, batched = self.observation_space.columns(observation)
+        if np.count_nonzero(np.isfinite(columns)) < columns.size:  # quicker than `all`
+            raise InputError("the observation holds a NaN or an infinity")
+        if self.history_length:
+            carry = self.step.start(columns.shape[1]) if carry is None else carry
+            if carry.shape[1] != columns.shape[1]:
+                raise InputError(
+                    f"the history is that of {carry.shape[1]} environments, but there are "
+                    f"observations of {columns.shape[1]}"
+                )
+        noise = None
+        if sample:
+            rng = np.random.default_rng(rng)
+            noise = self.decoder.distribution.noise(rng, 1, columns.shape[1])[0]
+        carry, flat = self.flat_step(self.member, carry, columns, noise)
+        actions = self.action_space.unflatten(flat)
+        return carry, actions if batched else self.action_space.items(actions)[0]
+
+    def _carry_of(self, state: Any, episode_start: Any) -> Array:
+        size = self.step.carry_size
+        with reading(f"the state must be None, or the array (envs, {size}) that `predict` gave"):
+            rows = np.asarray(state, np.float32)
+            if rows.ndim != 2 or rows.shape[1] != size or not np.isfinite(rows).all():
+                raise ValueError(f"it has the shape {rows.shape}, or is not finite")
+        starts = np.asarray(False if episode_start is None else episode_start, bool).ravel()
+        if len(starts) not in (1, len(rows)):
+            raise InputError(f"episode_start has {len(starts)} flags for {len(rows)} environments")
+        return np.where(starts, np.float32(0), rows.T)
 
     def members(self, points: Array) -> Actor:
         """The weights at each column of `points`."""
@@ -87,10 +147,10 @@ class Policy:
     def behaviour_distances(self, points: Array, others: Array) -> Array:
         """How differently each of `points` acts from each of `others`, on states met in training.
 
-        It is the mean, over the parts of the action, of an amount's difference as a share of its
-        range, or of a choice's total variation distance: 0 is alike, and 1 is opposite.
+        It is the mean, over the parts of the action, of a continuous one's difference as a share
+        of its range, or a discrete one's total variation distance: 0 is alike, and 1 is opposite.
         """
-        ours, theirs = self._behaviours(points), self._behaviours(others)
+        ours, theirs = self.behaviours(points), self.behaviours(others)
         totals = np.array([np.abs(theirs - each).sum(axis=(1, 2)) for each in ours])
         return totals / (2 * max(1, self.probes.shape[1]) * self.action_space.width)
 
@@ -101,7 +161,7 @@ class Policy:
             return 0.0
         return float(self.behaviour_distances(ends, ends).sum() / (count * (count - 1)))
 
-    def _behaviours(self, points: Array) -> Array:
+    def behaviours(self, points: Array) -> Array:
         """The expected actions on the probes: (points, rows, probes)."""
         distribution, count = self.decoder.distribution, points.shape[1]
         if not self.probes.size:
@@ -124,6 +184,12 @@ class Policy:
 
     def save(self, path: PathLike) -> None:
         """Write the whole subspace and its point to one file, atomically."""
+        path = Path(path).expanduser()
+        if (ending := path.suffix.lower()) in FORMATS and ending != POLICY:
+            raise InputError(
+                f"{path} names {FORMATS[ending]}, which `ps.export(policy, path)` writes; "
+                f"`save` writes a policy file, such as {path.stem}{POLICY}"
+            )
         tensors = {"log_std": self.actor.log_std, "point": self.point, "probes": self.probes}
         tensors |= {f"normaliser.{k}": v for k, v in self.normaliser._asdict().items()}
         for depth, layer in enumerate(self.actor.layers):
@@ -136,15 +202,23 @@ class Policy:
             "domain": DOMAINS.table(self.domain),
             "origin": self.origin,
         }
-        file.write(Path(path).expanduser(), description, tensors)
+        # Version 1 is written wherever it can be, so that older releases open the file.
+        if self.history_length or _stretches_large_bounds(self):
+            description |= {"format": 2, "history_length": self.history_length}
+            description |= {"large_bounds": self.large_bounds}
+        file.write(path, description, tensors)
 
     @cached_property
     def encoder(self) -> Encoder:
-        return Encoder(self.observation_space)
+        return Encoder(self.observation_space, fractions=True)
 
     @cached_property
     def decoder(self) -> Decoder:
-        return Decoder(self.action_space)
+        return Decoder(self.action_space, self.large_bounds)
+
+    @cached_property
+    def step(self) -> PolicyStep:
+        return PolicyStep(self.encoder.size, self.decoder.distribution, self.history_length)
 
     @cached_property
     def member(self) -> Actor:
@@ -178,6 +252,12 @@ def load(path: PathLike) -> Policy:
             tensors["probes"],
             dict(description["origin"]),
         )
+        if description["format"] > 1:
+            length = checked("history_length", description["history_length"], Length)
+            large_bounds = checked("large_bounds", description["large_bounds"], bool)
+            policy = replace(policy, history_length=length, large_bounds=large_bounds)
+        elif _stretches_large_bounds(policy):
+            policy = replace(policy, large_bounds=False)
         _check_shapes(policy)
         _check_numbers(tensors)
     return policy
@@ -188,17 +268,23 @@ def as_policy(given: Policy | PathLike) -> Policy:
         return given
     if isinstance(given, str | os.PathLike):
         return load(given)
-    hint = "; use its `.policy`" if hasattr(given, "policy") else ""
+    hint = "; use its `.policy`" if isinstance(getattr(given, "policy", None), Policy) else ""
     raise InputError(
         f"expected a Policy, a policy file or a run folder, not {type(given).__name__}{hint}"
     )
 
 
+def _stretches_large_bounds(policy: Policy) -> bool:
+    """Whether the policy would act differently by the rule of a version 1 file."""
+    only_small = Decoder(policy.action_space, large_bounds=False)
+    return policy.decoder.distribution != only_small.distribution
+
+
 def _check_shapes(policy: Policy) -> None:
-    distribution, inputs = policy.decoder.distribution, policy.encoder.size
+    distribution, inputs = policy.decoder.distribution, policy.step.input_size
     mean, scale, clip = policy.normaliser
     fits = inputs > 0 and distribution.size > 0 and len(policy.actor.layers) > 0
-    fits &= mean.shape == scale.shape == (inputs, 1) and clip.shape == ()
+    fits &= mean.shape == scale.shape == (policy.encoder.size, 1) and clip.shape == ()
     fits &= policy.probes.ndim == 2 and len(policy.probes) == inputs
     expected = [(policy.actor.log_std, (distribution.num_continuous,))]
     for weight, bias in policy.actor.layers:
