@@ -3,6 +3,10 @@
 import errno
 import os
 import stat
+import sys
+import time
+from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 
@@ -14,7 +18,7 @@ def names(folder):
     return sorted(path.relative_to(folder).as_posix() for path in folder.rglob("*.*"))
 
 
-@pytest.mark.skipif(os.name == "nt", reason="Windows cannot sync a folder")
+@pytest.mark.skipif(sys.platform != "linux", reason="the others sync in other ways")
 def test_the_content_is_synced_before_the_rename_and_the_folder_after(tmp_path, monkeypatch):
     path, synced = tmp_path / "a.txt", []
     monkeypatch.setattr(os, "fsync", lambda fd: synced.append((os.fstat(fd).st_ino, path.exists())))
@@ -30,6 +34,40 @@ def test_a_folder_that_cannot_be_synced_is_written_to_all_the_same(tmp_path, mon
     monkeypatch.setattr(os, "fsync", only_files)
     write_atomically(tmp_path / "a.txt", b"new")
     assert (tmp_path / "a.txt").read_bytes() == b"new" and names(tmp_path) == ["a.txt"]
+
+
+@pytest.mark.skipif(os.name == "nt", reason="Windows cannot sync a folder")
+@pytest.mark.parametrize("supported", [True, False])
+def test_macos_is_asked_to_flush_the_drive(tmp_path, monkeypatch, supported):
+    def fcntl(descriptor, command):
+        if not supported:
+            raise OSError(errno.ENOTSUP, "Operation not supported")
+        calls.append(command)
+
+    calls = []
+    monkeypatch.setattr(sys, "platform", "darwin")
+    monkeypatch.setitem(sys.modules, "fcntl", SimpleNamespace(fcntl=fcntl, F_FULLFSYNC="full"))
+    monkeypatch.setattr(os, "fsync", lambda descriptor: calls.append("plain"))
+    write_atomically(tmp_path / "a.txt", b"new")
+    assert calls == ["full" if supported else "plain"] * 2
+
+
+def test_on_windows_a_write_waits_for_a_reader_but_not_for_ever(tmp_path, monkeypatch):
+    def replace(draft, target):
+        if sum(waited) < reading_seconds:
+            raise PermissionError(errno.EACCES, "Access is denied")
+        draft.rename(target.with_name("replaced.txt"))
+
+    waited, reading_seconds = [], 1
+    monkeypatch.setattr(sys, "platform", "win32")
+    monkeypatch.setattr(time, "sleep", waited.append)
+    monkeypatch.setattr(Path, "replace", replace)
+    write_atomically(tmp_path / "a.txt", b"new")
+    assert (tmp_path / "replaced.txt").read_bytes() == b"new"
+    reading_seconds = 3600
+    with pytest.raises(PermissionError, match=r"a\.txt"):
+        write_atomically(tmp_path / "a.txt", b"newer")
+    assert names(tmp_path) == ["replaced.txt"]
 
 
 def test_only_the_holder_of_the_lock_sweeps_drafts_and_only_its_own(tmp_path):

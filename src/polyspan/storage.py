@@ -1,6 +1,8 @@
 """Writing that survives a crash or a rival: a file is replaced whole, and a folder has a lock."""
 
 import os
+import sys
+import time
 import uuid
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
@@ -11,6 +13,7 @@ from polyspan.errors import InputError
 PathLike = str | os.PathLike[str]
 DRAFTS = ".*.part"  # what a killed process can leave behind
 LOCK = ".lock"
+RENAME_PAUSES = (0.01, 0.02, 0.05, 0.1, 0.2, 0.5, 1, 1, 2)  # seconds between tries, on Windows
 
 
 def write_atomically(path: Path, data: bytes) -> None:
@@ -20,13 +23,34 @@ def write_atomically(path: Path, data: bytes) -> None:
         with draft.open("xb") as file:
             file.write(data)
             file.flush()
-            os.fsync(file.fileno())
-        draft.replace(path)
+            _sync(file.fileno())
+        _rename(draft, path)
     except OSError as error:
         raise OSError(error.errno, error.strerror, str(path)) from error
     finally:
         draft.unlink(missing_ok=True)
     _sync_names(path.parent)
+
+
+def _sync(descriptor: int) -> None:
+    """On macOS, `fsync` leaves the data in the drive's cache, which may reorder the writes."""
+    if sys.platform == "darwin":
+        import fcntl
+
+        with suppress(OSError):  # network file systems offer only `fsync`
+            fcntl.fcntl(descriptor, fcntl.F_FULLFSYNC)
+            return
+    os.fsync(descriptor)
+
+
+def _rename(draft: Path, path: Path) -> None:
+    """Windows cannot replace a file while a reader or a virus scanner has it open, so wait."""
+    for pause in RENAME_PAUSES if sys.platform == "win32" else ():
+        with suppress(PermissionError):
+            draft.replace(path)
+            return
+        time.sleep(pause)
+    draft.replace(path)
 
 
 def _sync_names(folder: Path) -> None:
@@ -36,7 +60,7 @@ def _sync_names(folder: Path) -> None:
     with suppress(OSError):
         descriptor = os.open(folder, os.O_RDONLY)
         try:
-            os.fsync(descriptor)
+            _sync(descriptor)
         finally:
             os.close(descriptor)
 
