@@ -3,6 +3,11 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 RUN := runs/demo-$(shell date +%Y%m%d-%H%M%S)
 
+# The installer's output goes to a log, which is shown only if it fails.
+LOG := $(VENV)/install.log
+pip-install = echo "Installing polyspan into $(VENV)"; \
+	$(BIN)/python -m pip install $(1) > $(LOG) 2>&1 || { tail -n 40 $(LOG); exit 1; }
+
 .PHONY: study demo install test test-oldest test-slow benchmark
 
 study: $(VENV)/installed
@@ -21,11 +26,11 @@ test: $(VENV)/installed-dev
 	$(BIN)/lint-imports
 	$(BIN)/pytest -n auto --maxprocesses 4 --dist loadfile
 
-# The lower bounds of JAX and Gymnasium, as pyproject.toml declares them.
-OLDEST = $(shell sed -nE 's/^ *"(jax|gymnasium)>=(.*)",/\1==\2/p' pyproject.toml)
-
+# The same, with every dependency at the lower bound that pyproject.toml declares.
 test-oldest:
-	$(MAKE) test VENV=$(VENV)-oldest PINS="$(OLDEST)"
+	mkdir -p $(VENV)-oldest
+	$(PYTHON) .ci/oldest.py > $(VENV)-oldest/pins.txt
+	$(MAKE) test VENV=$(VENV)-oldest PINS="--constraint $(VENV)-oldest/pins.txt"
 
 test-slow: $(VENV)/installed-dev
 	$(BIN)/pytest -n auto --maxprocesses 4 -m slow
@@ -37,9 +42,9 @@ $(BIN)/python:
 	$(PYTHON) -m venv $(VENV)
 
 $(VENV)/installed: pyproject.toml | $(BIN)/python
-	$(BIN)/python -m pip install --quiet --editable .
-	touch $@
+	@$(call pip-install,--editable .)
+	@touch $@
 
 $(VENV)/installed-dev: pyproject.toml | $(BIN)/python
-	$(BIN)/python -m pip install --quiet --editable ".[dev]" $(PINS)
-	touch $@ $(VENV)/installed
+	@$(call pip-install,--editable ".[dev]" $(PINS))
+	@touch $@ $(VENV)/installed
