@@ -57,6 +57,7 @@ class VecEnv(ABC):
     action_space: Space
     limit: int | None = None  # the time limit that the environment declares
     wrappers: tuple[str, ...] = ()
+    layers: Sequence[Any] = ()  # a Gymnasium environment in this process, then its wrappers
     in_lockstep = False  # whether lanes can be neither held still nor reset one by one
     seeds_each_env = True  # or else the first seed seeds them all
     unseen_steps = 0  # steps that were taken, but were valid in no `Step`

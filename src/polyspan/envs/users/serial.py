@@ -16,6 +16,7 @@ from polyspan.errors import InputError
 Factory = Callable[[], Any]
 NUMBERS = {float, int, bool, np.float64, np.float32, np.int64, np.bool_}
 OUTCOMES = ("reward", "terminated flag", "truncated flag")
+UNLISTED = ("OrderEnforcing", "PassiveEnvChecker", "Redrawn")  # wrappers that no user chose
 WRONG_STEP = "the environment's step must return (observation, reward, terminated, truncated, info)"
 
 
@@ -31,6 +32,7 @@ class SerialVecEnv(VecEnv):
             self.observation_space = from_gymnasium(env.observation_space, "observation")
             self.action_space = from_gymnasium(env.action_space, "action")
             self.wrappers, self.limit = wrappers_of(env), time_limit(env)
+            self.layers = layers_of(env)
             self.closing = stack.pop_all()
 
     @classmethod
@@ -140,9 +142,16 @@ def _layers(env: Any) -> list[Any]:
     return [*_layers(env.env), env] if wraps else []
 
 
+def layers_of(env: Any) -> list[Any]:
+    """An environment and its wrappers, innermost first, also inside a `SyncVectorEnv`."""
+    core = env.unwrapped
+    inner = layers_of(core.envs[0]) if isinstance(core, gymnasium.vector.SyncVectorEnv) else [core]
+    return [*inner, *(w for w in _layers(env) if type(w).__name__ not in UNLISTED)]
+
+
 def wrappers_of(env: Any) -> tuple[str, ...]:
     names = (type(layer).__name__ for layer in _layers(env))
-    return tuple(name for name in names if name not in ("OrderEnforcing", "PassiveEnvChecker"))
+    return tuple(name for name in names if name not in UNLISTED)
 
 
 def time_limit(env: Any) -> int | None:

@@ -7,7 +7,7 @@ import numpy as np
 from gymnasium.vector import AsyncVectorEnv, AutoresetMode, SyncVectorEnv, VectorEnv
 
 from polyspan.arrays import Array
-from polyspan.envs.users.serial import info_numbers, wrappers_of
+from polyspan.envs.users.serial import info_numbers, layers_of, wrappers_of
 from polyspan.envs.users.spaces import from_gymnasium
 from polyspan.envs.vec_env import Step, VecEnv
 from polyspan.errors import InputError
@@ -24,6 +24,7 @@ class GymnasiumVecEnv(VecEnv):
 
     def __init__(self, env: VectorEnv[Any, Any, Any]) -> None:
         self.env, self.num_envs, self.wrappers = env, env.num_envs, wrappers_of(env)
+        self.layers = layers_of(env)
         self.observation_space = from_gymnasium(env.single_observation_space, "observation")
         self.action_space = from_gymnasium(env.single_action_space, "action")
         # Vector environments of one class can share a `metadata` dictionary; the attribute is
