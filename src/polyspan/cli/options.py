@@ -8,7 +8,7 @@ from typing import Annotated, Any
 from tyro.conf import OmitArgPrefixes, UseAppendAction, arg
 
 import polyspan as ps
-from polyspan.cli.words import factor_of, pairs
+from polyspan.cli.words import pairs
 from polyspan.errors import InputError
 
 
@@ -32,24 +32,43 @@ class Changes:
     variant: Name = None
     """A named variant of a built-in task; `polyspan tasks` lists them."""
     scale: Annotated[Words, shown_as("FACTOR=X ...")] = ()
-    """Multiply a built-in task's physics, as in gravity=0.5. To train on a range: mass=0.5:2."""
+    """Multiply the task's physics, as in gravity=0.5. For a range: mass=0.5:2."""
     fault: Annotated[Words, shown_as("NAME [KEY=VALUE ...]")] = ()
     """Add a sensor or actuator fault, as in: --fault noisy-sensors std=0.1 sensors=[0,2]"""
     kwargs: Annotated[Words, shown_as("KEY=VALUE ...")] = ()
-    """Arguments for the environment's constructor, as in enable_wind=true."""
+    """Arguments for the environment's constructor, as in enable_wind=true or leak=0.02:0.5."""
+    model: File = None
+    """Your own MuJoCo model, in place of the robot's."""
 
     def applied(self, env: "str | ps.Task") -> "ps.Task":
-        faults = [{"name": words[0]} | pairs([words[1:]]) for words in self.fault if words]
-        changed = ps.task(env, variant=self.variant, faults=faults, kwargs=pairs(self.kwargs))
-        return changed.scaled({name: factor_of(value) for name, value in pairs(self.scale).items()})
+        return self._changed(ps.task(env, kwargs=self._arguments(), model=self.model))
 
     def for_testing(self, policy: "ps.Policy", env: str | None) -> "ps.Task":
         """`env` with these changes, or else the policy's training task with them for its own."""
         if env is not None:
             return self.applied(env)
-        trained = ps.Task.from_json(policy.origin.get("env", {}))
+        record = policy.origin.get("env", {})
+        trained = ps.Task.from_json(record, kwargs=self._arguments(), model=self.model)
         physics = bool(self.variant or self.scale)
-        return self.applied(trained.without(physics=physics, faults=bool(self.fault)))
+        return self._changed(trained.without(physics=physics, faults=bool(self.fault)))
+
+    def _changed(self, task: "ps.Task") -> "ps.Task":
+        faults = [{"name": w[0]} | pairs([w[1:]], private=True) for w in self.fault if w]
+        return ps.task(task, variant=self.variant, faults=faults).scaled(pairs(self.scale))
+
+    def _arguments(self) -> dict[str, Any]:
+        from polyspan.envs.ranges import read_ranges
+
+        arguments = pairs(self.kwargs, private=True)
+        for key, value in arguments.items():
+            try:
+                arguments[key] = read_ranges(value)
+            except InputError:
+                raise InputError(
+                    f"{key} is no valid range; write a low end and a higher one, as in "
+                    f"{key}=0.5:2, or put text in quotes, as in '{key}=\"16:9\"'"
+                ) from None
+        return arguments
 
 
 ChangeOptions = Annotated[Changes, OmitArgPrefixes, arg(name="environment")]

@@ -19,8 +19,8 @@ def tasks(name: Annotated[str | None, shown_as("[TASK]")] = None, /, json: bool 
         name: Show only this task, with what each of its factors multiplies.
         json: Print the list as JSON.
     """
+    from polyspan.envs.catalogue import FAMILIES
     from polyspan.envs.faults import FAULTS
-    from polyspan.envs.tasks import FAMILIES
 
     shown = [FAMILIES[choose(name, FAMILIES, "task")]] if name else list(FAMILIES.values())
     if json:

@@ -10,6 +10,7 @@ from typing import Any
 from polyspan.errors import InputError, PolyspanError
 
 SUFFIXES = {"": 1, "k": 10**3, "m": 10**6}
+NUMBER = r"[+-]?(?:\d+(?:\.\d*)?|\.\d+)(?:[eE][+-]?\d+)?"
 
 
 def whole_number(text: str) -> int:
@@ -23,13 +24,17 @@ def whole_number(text: str) -> int:
     raise PolyspanError(f"expected a whole number such as 20000, 2e4, 20k or 2M, not {text!r}")
 
 
-def pairs(groups: Iterable[Iterable[str]]) -> dict[str, Any]:
-    """`KEY=VALUE` words as a table."""
+def pairs(groups: Iterable[Iterable[str]], *, private: bool = False) -> dict[str, Any]:
+    """`KEY=VALUE` words as a table, in which `LOW:HIGH` is a range, as files spell it.
+
+    If they are `private`, no message repeats their text, since it may be a password.
+    """
     table: dict[str, Any] = {}
     for word in (word for words in groups for word in words):
         key, equals, text = word.partition("=")
         if not (key and equals):
-            raise InputError(f"expected KEY=VALUE, not {word!r}")
+            found = f"but word {len(table) + 1} is not" if private else f"not {word!r}"
+            raise InputError(f"expected KEY=VALUE, {found}")
         if key in table:
             raise InputError(f"{key} is given twice")
         if re.fullmatch(r"[+-]?[\d.]+(,[+-]?[\d.]+)+", text):  # as text it would fail far from here
@@ -69,7 +74,9 @@ def nested(
 
 
 def value_of(text: str) -> Any:
-    """A TOML value, a number, or else the text itself."""
+    """A TOML value, a number, a range, or else the text itself."""
+    if ends := re.fullmatch(f"({NUMBER}):({NUMBER})", text):
+        return {"low": float(ends[1]), "high": float(ends[2])}
     if text.lower() in ("true", "false", "none"):
         return {"true": True, "false": False}.get(text.lower())
     try:
@@ -79,9 +86,3 @@ def value_of(text: str) -> Any:
             return float(text)  # such as .5
         except ValueError:
             return text
-
-
-def factor_of(value: Any) -> Any:
-    """`LOW:HIGH` is a range."""
-    is_range = isinstance(value, str) and ":" in value
-    return [value_of(end) for end in value.split(":")] if is_range else value

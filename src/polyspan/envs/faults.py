@@ -3,24 +3,40 @@
 A fault names sensors and actuators by their position in the flat observation or action.
 """
 
+import copy
+import dataclasses
+import functools
+import typing
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
-from typing import Annotated, ClassVar
+from typing import Annotated, Any, ClassVar, Self
 
 import numpy as np
 
 from polyspan.arrays import Array
+from polyspan.envs.ranges import Range, checked_range, read_ranges
 from polyspan.errors import InputError
 from polyspan.policy.spaces import Space
-from polyspan.settings import Bounds, Checked, Registry, Weight
+from polyspan.redaction import is_range_table
+from polyspan.settings import Bounds, Registry, checked, fields_of
 
 Positions = tuple[Annotated[int, Bounds(0)], ...] | None  # None stands for all
+PerPosition = float | Range | tuple[float, ...]  # one value for all positions, or one for each
 
 
 @dataclass(frozen=True)
-class Fault(Checked):
-    """Each method maps columns to columns and, unless overridden, changes nothing."""
+class Fault:
+    """Each method maps columns to columns and, unless overridden, changes nothing.
+
+    Settings are checked against their annotations, and a number may be given as a `Range`.
+    """
 
     noisy: ClassVar[bool] = False  # whether `sense` needs its noise
+    range_names: ClassVar[Mapping[str, str]] = {}  # a setting's name in `Task.ranges`, if another
+
+    def __post_init__(self) -> None:
+        for name, hint in _hints(type(self)).items():
+            object.__setattr__(self, name, _checked_setting(name, getattr(self, name), hint))
 
     def observation_space(self, space: Space) -> Space:
         """The space of what `sense` returns."""
@@ -38,15 +54,63 @@ class Fault(Checked):
         return actions
 
     @property
-    def lag(self) -> int:
+    def lag(self) -> Any:
         """The steps that an action takes to arrive."""
         return 0
+
+    @property
+    def max_lag(self) -> int:
+        """The longest `lag` within the ranges, which is the length of the queue of actions."""
+        lows = {name: each.number(each.low) for name, each in self.ranges.items()}
+        highs = {name: each.number(each.high) for name, each in self.ranges.items()}
+        return int(max(np.max(self.at(lows).lag), np.max(self.at(highs).lag)))
+
+    @property
+    def ranges(self) -> dict[str, Range]:
+        """The settings that are ranges."""
+        return {name: value for name, value in fields_of(self).items() if isinstance(value, Range)}
+
+    @property
+    def compilable(self) -> bool:
+        """Whether its methods also run on JAX arrays, and with a setting for each env."""
+        return type(self) in FAULTS.kinds.values()
+
+    def at(self, settings: Mapping[str, Any]) -> Self:
+        """A copy with these settings, unchecked.
+
+        If the fault is `compilable`, a setting may be an array (num_envs,) or, with a number for
+        each position, (positions, num_envs).
+        """
+        changed = copy.copy(self)
+        for name, value in settings.items():
+            object.__setattr__(changed, name, value)
+        return changed
+
+
+@functools.cache
+def _hints(kind: type) -> dict[str, Any]:
+    hints = typing.get_type_hints(kind, include_extras=True)
+    return {field.name: hints[field.name] for field in dataclasses.fields(kind)}
+
+
+def _checked_setting(name: str, value: Any, hint: Any) -> Any:
+    annotated = typing.get_origin(hint) is Annotated
+    kind, *bounds = typing.get_args(hint) if annotated else (hint,)
+    if kind not in (int, float, int | Range, float | Range, PerPosition):
+        return checked(name, value, hint)
+    number: Any = int if kind in (int, int | Range) else float
+    number = Annotated[number, *bounds] if bounds else number
+    if isinstance(value, Range) or is_range_table(value):
+        return checked_range(name, read_ranges(value), number)
+    if kind == PerPosition and isinstance(value, Iterable) and np.ndim(value):
+        return checked(name, value, tuple[number, ...])
+    return checked(name, value, number)
 
 
 @dataclass(frozen=True)
 class SensorFault(Fault):
     def observation_space(self, space: Space) -> Space:
-        _check(self, self.sensors, space, "sensor")  # type: ignore[attr-defined]
+        _check(self, "sensor", space)
         return space
 
 
@@ -57,7 +121,7 @@ class DeadSensors(SensorFault):
     sensors: Positions = None
 
     def sense(self, observations: Array, noise: Array) -> Array:
-        return observations * ~_rows(self.sensors, observations)
+        return observations * _by_row(0.0, self.sensors, len(observations), others=1.0)
 
 
 @dataclass(frozen=True)
@@ -65,36 +129,58 @@ class NoisySensors(SensorFault):
     """Normal noise of standard deviation `std`, in the sensors' units, is added at each step."""
 
     noisy = True
-    std: Weight
+    range_names = {"std": "noise"}
+    std: Annotated[PerPosition, Bounds(0)]
     sensors: Positions = None
 
     def sense(self, observations: Array, noise: Array) -> Array:
-        return observations + self.std * noise * _rows(self.sensors, observations)
+        return observations + noise * _by_row(self.std, self.sensors, len(observations))
 
 
 @dataclass(frozen=True)
 class BiasedSensors(SensorFault):
     """The sensors read `offset` too much."""
 
-    offset: float
+    range_names = {"offset": "bias"}
+    offset: PerPosition
     sensors: Positions = None
 
     def sense(self, observations: Array, noise: Array) -> Array:
-        return observations + self.offset * _rows(self.sensors, observations)
+        return observations + _by_row(self.offset, self.sensors, len(observations))
+
+
+@dataclass(frozen=True)
+class DroppedSensors(SensorFault):
+    """At each step, each of the sensors reads zero with this `probability`."""
+
+    noisy = True
+    range_names = {"probability": "dropout"}
+    probability: Annotated[PerPosition, Bounds(0, 1)]
+    sensors: Positions = None
+
+    def sense(self, observations: Array, noise: Array) -> Array:
+        # The fractional part of a standard normal number is uniform to within 1e-8.
+        uniform = noise - noise.__array_namespace__().floor(noise)
+        kept = 1 - _by_row(self.probability, self.sensors, len(observations))
+        return observations * (uniform <= kept)
 
 
 @dataclass(frozen=True)
 class WeakActuators(Fault):
-    """The actuators deliver `gain` times what is asked, within their bounds."""
+    """The actuators deliver `gain` times what is asked, within their bounds.
 
-    gain: Weight
+    A negative gain is a reversed motor.
+    """
+
+    range_names = {"gain": "gain"}
+    gain: PerPosition
     actuators: Positions = None
 
     def check_actions(self, space: Space) -> None:
-        _check(self, self.actuators, space, "actuator")
+        _check(self, "actuator", space)
 
     def drive(self, actions: Array) -> Array:
-        return actions * (1 + (self.gain - 1) * _rows(self.actuators, actions))
+        return actions * _by_row(self.gain, self.actuators, len(actions), others=1.0)
 
 
 @dataclass(frozen=True)
@@ -104,20 +190,21 @@ class DeadActuators(Fault):
     actuators: Positions = None
 
     def check_actions(self, space: Space) -> None:
-        _check(self, self.actuators, space, "actuator")
+        _check(self, "actuator", space)
 
     def drive(self, actions: Array) -> Array:
-        return actions * ~_rows(self.actuators, actions)
+        return actions * _by_row(0.0, self.actuators, len(actions), others=1.0)
 
 
 @dataclass(frozen=True)
 class DelayedActuators(Fault):
     """Actions arrive `steps` late. Until the first arrives, every actuator is at zero."""
 
-    steps: Annotated[int, Bounds(0, 1000)] = 1
+    range_names = {"steps": "delay"}
+    steps: Annotated[int | Range, Bounds(0, 1000)] = 1
 
     @property
-    def lag(self) -> int:
+    def lag(self) -> Any:
         return self.steps
 
 
@@ -129,9 +216,15 @@ class Distractors(Fault):
     """
 
     noisy = True
+    range_names = {"std": "distractor_noise"}
     count: Annotated[int, Bounds(1, 10_000)] = 4
     broken: bool = False
-    std: Weight = 1.0  # of the noise that replaces them
+    std: Annotated[float | Range, Bounds(0)] = 1.0  # of the noise that replaces them
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if "count" in self.ranges:
+            raise InputError("count cannot be a range, since it sets the size of the observation")
 
     def observation_space(self, space: Space) -> Space:
         if space.kind != "Box" or len(space.shape) != 1:
@@ -141,30 +234,56 @@ class Distractors(Fault):
         return Space.box(low, high, np.result_type(space.dtype, np.float32))
 
     def sense(self, observations: Array, noise: Array) -> Array:
-        width = len(observations)
+        xp, width = observations.__array_namespace__(), len(observations)
         if self.broken:
-            return np.concatenate([observations, self.std * noise[width:]])
-        return np.concatenate([observations, _projection(self.count, width) @ observations])
+            added = noise[width:] * _by_row(self.std, None, self.count)
+        else:
+            added = _projection(self.count, width) @ observations
+        return xp.concatenate([observations, added])
 
 
+@functools.lru_cache(8)
 def _projection(count: int, width: int) -> Array:
     # Sines of whole numbers are as good as random here, and no library version can change them.
     return np.sin(np.arange(1, count * width + 1) ** 2).reshape(count, width) * (2 / width) ** 0.5
 
 
-def _rows(positions: tuple[int, ...] | None, columns: Array) -> Array:
-    rows = np.zeros((len(columns), 1), bool)
-    rows[slice(None) if positions is None else list(positions)] = True
-    return rows
+def _by_row(value: Any, positions: Positions, width: int, others: float = 0.0) -> Array:
+    """A setting that broadcasts over (width, num_envs), with `others` outside `positions`."""
+    if isinstance(value, int | float | tuple):
+        return _column(value, positions, width, others)
+    if value.ndim < 2:
+        value = value.reshape(1, -1)
+    if positions is None:
+        return value
+    xp, chosen = value.__array_namespace__(), _column(1.0, positions, width, 0.0) > 0
+    if len(value) > 1:
+        value = value[_column(tuple(range(len(value))), positions, width, 0.0)[:, 0].astype(int)]
+    return xp.where(chosen, value, others)
 
 
-def _check(fault: Fault, positions: tuple[int, ...] | None, space: Space, what: str) -> None:
-    for position in range(space.width) if positions is None else positions:
+@functools.lru_cache(256)
+def _column(value: Any, positions: Positions, width: int, others: float) -> Array:
+    column = np.full((width, 1), others)
+    column[slice(None) if positions is None else list(positions), 0] = value
+    return column
+
+
+def _check(fault: Fault, what: str, space: Space) -> None:
+    """Refuse a fault whose positions or settings do not fit `space`."""
+    name, positions = FAULTS.name(fault), getattr(fault, f"{what}s")
+    positions = range(space.width) if positions is None else positions
+    for position in positions:
         if position >= space.width:
             raise InputError(f"there is no {what} {position}; valid: 0 to {space.width - 1}")
         if not space.continuous[position]:
-            name = FAULTS.name(fault)
             raise InputError(f"{name} needs Box values, but {what} {position} of {space} is not")
+    for setting in fault.range_names:
+        if isinstance(value := getattr(fault, setting), tuple) and len(value) != len(positions):
+            raise InputError(
+                f"{name} has {len(value)} numbers in {setting} for {len(positions)} {what}s; give "
+                f"one number, one for each {what}, or a range such as Range(0, 1)"
+            )
 
 
 FAULTS: Registry[Fault] = Registry(
@@ -174,6 +293,7 @@ FAULTS: Registry[Fault] = Registry(
         "dead-sensors": DeadSensors,
         "noisy-sensors": NoisySensors,
         "biased-sensors": BiasedSensors,
+        "dropped-sensors": DroppedSensors,
         "weak-actuators": WeakActuators,
         "dead-actuators": DeadActuators,
         "delayed-actuators": DelayedActuators,

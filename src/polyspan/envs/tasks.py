@@ -1,126 +1,55 @@
 """A task: any environment, together with what was changed about it."""
 
-import json
+import os
 from collections.abc import Callable, Iterable, Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any, TypeAlias, Union
 
-import numpy as np
-
-from polyspan.envs import classic, maze, mujoco, variety
-from polyspan.envs.classic.equations import Equations
-from polyspan.envs.family import Family, Variant
+from polyspan.envs.assembly import open_task
+from polyspan.envs.catalogue import FAMILIES as FAMILIES
+from polyspan.envs.catalogue import built_in_id, own_family, shadows_built_in
+from polyspan.envs.description import Description
+from polyspan.envs.family import Family
 from polyspan.envs.faults import FAULTS, Fault
-from polyspan.envs.faulty import FaultyVecEnv
-from polyspan.envs.users.equations import own_equations
-from polyspan.envs.variety import Factor
+from polyspan.envs.ranges import Range, leaves, read_ranges
 from polyspan.envs.vec_env import VecEnv
 from polyspan.errors import InputError
-from polyspan.settings import Bounds, choose, with_valid_keys
+from polyspan.redaction import HIDDEN, scrubbed_name, stored
+from polyspan.settings import choose
 
 if TYPE_CHECKING:
     import gymnasium
 
-FAMILIES: dict[str, Family] = {
-    family.id: family for family in (*classic.FAMILIES, *mujoco.FAMILIES, maze.Maze())
-}
-MAX_FACTOR = 1_000_000
-
 Environment: TypeAlias = Union[
     str,
     "Task",
-    Equations,
+    Family,
     Callable[..., Any],
     "gymnasium.Env[Any, Any]",
     "gymnasium.vector.VectorEnv[Any, Any, Any]",
 ]
+Factor: TypeAlias = float | Range | tuple[float, float]
 
 
-@dataclass(frozen=True)
-class Task:
+@dataclass(frozen=True, repr=False)
+class Task(Description):
     """Make one with `polyspan.task`."""
 
-    source: Any  # an id, equations, a function that makes an environment, or an environment
-    variant: str | None = None
-    factors: Mapping[str, Factor] = field(default_factory=dict)  # on top of the variant's
-    faults: tuple[Fault, ...] = ()  # after the variant's
-    kwargs: Mapping[str, Any] = field(default_factory=dict)
-    systems: tuple["Task", ...] = ()  # one for each lane, once they are `drawn`
-
-    @property
-    def family(self) -> Family | None:
-        """The built-in task or the user's equations, unless this one is Gymnasium's to make."""
-        if isinstance(self.source, Equations):
-            return self.source
-        return (
-            FAMILIES.get(self.source) if isinstance(self.source, str) and not self.kwargs else None
-        )
-
-    @property
-    def physics(self) -> dict[str, Any]:
-        """Every factor of the family, times the variant's; an array if lanes have systems."""
-        names, own = self.family.factors if self.family else (), self._variant.factors
-        if lanes := [system.physics for system in self.systems]:
-            return {name: np.array([lane[name] for lane in lanes]) for name in names}
-        return {n: variety.product(own.get(n, 1.0), self.factors.get(n, 1.0)) for n in names}
-
-    @property
-    def varies(self) -> bool:
-        """Whether this is many systems: it has a range, or is made by a function of `rng`."""
-        ranged = any(isinstance(factor, tuple) for factor in self.factors.values())
-        return ranged or variety.drawing_function(self.source, self.kwargs) is not None
-
-    @property
-    def all_faults(self) -> tuple[Fault, ...]:
-        return self._variant.faults + self.faults
-
-    def scaled(self, factors: Mapping[str, Factor]) -> "Task":
-        """This task with more factors multiplied in."""
-        if not factors:
-            return self
-        family, combined = self._built_in(), dict(self.factors)
-        for name, value in with_valid_keys(factors, family.factors, f"{family.id} factor").items():
-            allowed = Bounds(0, MAX_FACTOR, open_low=name not in family.may_be_zero)
-            factor = variety.checked_factor(name, value, allowed)
-            combined[name] = variety.product(combined.get(name, 1), factor)
-        return replace(self, factors=combined, systems=())
-
-    def drawn(self, count: int, seed: int = 0) -> "Task":
-        """This task with `count` of its `systems`, each of which is an ordinary task."""
-        changes: list[dict[str, Any]]
-        if function := variety.drawing_function(self.source, self.kwargs):
-            changes = [{"source": each} for each in variety.draw_makers(function, count, seed)]
-        else:
-            changes = [{"factors": f} for f in variety.draw_factors(self.factors, count, seed)]
-        return replace(self, systems=tuple(replace(self, systems=(), **c) for c in changes))
-
-    def without(self, *, physics: bool, faults: bool) -> "Task":
-        """Drop what a test is about to replace: its factors multiply the stock physics."""
-        task = replace(self, variant=None, factors={}) if physics else self
-        return replace(task, faults=()) if faults else task
-
-    def open(self, lanes: int, *, steps: int | None = None, workers: int | None = None) -> VecEnv:
-        """Open a batch, which the caller closes. An environment object brings its own lanes.
+    def open(
+        self,
+        num_envs: int,
+        *,
+        steps: int | None = None,
+        workers: int | None = None,
+        randomise: bool = False,
+    ) -> VecEnv:
+        """Open a vector env, which the caller closes. An environment object has its own size.
 
         Given the `steps` ahead, a user's environment moves to worker processes if that pays.
+        A task that `varies` needs one of its `systems` for each env, or `randomise`: then each
+        env draws a new system at every reset.
         """
-        if self.varies and len(self.systems) != lanes:
-            fix = "give each factor one value" if self.family else "give one of its environments"
-            raise InputError(f"{self} is many systems, which suits only training; {fix}")
-        if self.family:
-            batch = self.family.open(self.physics, self.variant, lanes)
-        else:
-            from polyspan.envs.users.opening import open_envs
-
-            sources = [system.source for system in self.systems] or [self.source]
-            batch = open_envs(sources, self.kwargs, lanes, steps, workers)
-        try:
-            for index, fault in enumerate(self.all_faults):
-                batch = FaultyVecEnv(batch, fault, index)
-        except BaseException:
-            batch.close()
-            raise
-        return batch
+        return open_task(self, num_envs, steps, workers, randomise)
 
     def make(self) -> "gymnasium.Env[Any, Any]":
         """This task as a Gymnasium environment."""
@@ -129,66 +58,75 @@ class Task:
         return make_env(self)
 
     def to_json(self) -> dict[str, Any]:
-        """A record for people and for `from_json`. It has an `id` only if that is enough."""
-        name = {"name": str(self)}
-        changes: dict[str, Any] = {
+        """A record for people and for `from_json`, with `HIDDEN` for each text argument.
+
+        Only a task that was named by an id has more than its name.
+        """
+        if not isinstance(self.source, str):
+            return {"name": str(self)}
+        faults = [FAULTS.table(fault) for fault in self.faults]
+        record = {
+            "name": str(self),
+            "id": self.source,
             "variant": self.variant,
-            "factors": dict(self.factors),
-            "kwargs": dict(self.kwargs),
+            "factors": {name: _stored_factor(value) for name, value in self.factors.items()},
+            "kwargs": {name: _stored(value) for name, value in self.kwargs.items()},
+            "faults": [{k: v if k == "name" else _stored(v) for k, v in f.items()} for f in faults],
         }
-        changes |= {"faults": [FAULTS.table(fault) for fault in self.faults]}
-        try:
-            stored = json.loads(json.dumps(changes, allow_nan=False))
-        except (TypeError, ValueError):
-            return name
-        return name | {"id": self.source} | stored if isinstance(self.source, str) else name
+        record |= {"model": HIDDEN} if self.model else {}
+        return record | {"registered": True} if self.registered else record
 
     @classmethod
-    def from_json(cls, record: Mapping[str, Any]) -> "Task":
-        """Rebuild a stored task, unless that would import code that the record names."""
+    def from_json(
+        cls,
+        record: Mapping[str, Any],
+        *,
+        kwargs: Mapping[str, Any] | None = None,
+        model: str | os.PathLike[str] | None = None,
+    ) -> "Task":
+        """Rebuild a stored task, unless that would import code that the record names.
+
+        `kwargs` and `model` replace the record's. What the record hides must be given again.
+        """
+        name = scrubbed_name(str(record.get("name", "an unknown environment")))
         names = [record.get("id"), *(fault["name"] for fault in record.get("faults", ()))]
-        if not all(isinstance(name, str) and ":" not in name for name in names):
+        registered = bool(record.get("registered"))
+        needs_code = not all(isinstance(each, str) and ":" not in each for each in names)
+        if needs_code or (registered and not shadows_built_in(record["id"])):
             raise InputError(
-                f"the policy was trained on {record.get('name', 'an unknown environment')}, "
-                "which needs your own code; name the environment"
+                f"the policy was trained on {name}, which needs your own code; name the environment"
             )
-        changes = {key: record[key] for key in ("variant", "faults", "kwargs")}
-        return task(record["id"], **changes).scaled(record["factors"])
-
-    def __str__(self) -> str:
-        source = self.family.id if self.family else self.source
-        if not isinstance(source, str):
-            inner = getattr(source, "unwrapped", source)
-            source = getattr(inner, "__name__", type(inner).__name__)
-        changes = [self.variant] if self.variant else []
-        changes += [f"{name} ×{variety.written(value)}" for name, value in self.factors.items()]
-        changes += [f"{name}={value!r:.40}" for name, value in self.kwargs.items()]
-        changes += [_label(fault) for fault in self.faults]
-        return f"{source} ({', '.join(changes)})" if changes else source
-
-    def _built_in(self) -> Family:
-        if self.kwargs and isinstance(self.source, str) and self.source in FAMILIES:
+        kept = {k: read_ranges(v) for k, v in record["kwargs"].items() if k not in (kwargs or {})}
+        missing = [f"--kwargs {key}=..." for key in kept if _hides(kept[key])]
+        missing += ["--model FILE"] if record.get("model") and not model else []
+        if missing:
             raise InputError(
-                "constructor arguments (kwargs) cannot be combined with a variant or factors"
+                f"the policy was trained on {name}, and its file holds no text arguments; give "
+                f"them again: {' '.join(missing)}"
             )
-        if self.family is None:
-            raise InputError(
-                f"{self} is not a built-in task, so it has no variants or factors; change it "
-                "through its constructor's arguments (kwargs) or with faults. "
-                f"Built in: {', '.join(FAMILIES)}"
-            )
-        return self.family
-
-    @property
-    def _variant(self) -> Variant:
-        return self.family.variants[self.variant] if self.family and self.variant else Variant()
+        return task(
+            cls(record["id"], registered=registered),
+            variant=record["variant"],
+            faults=record["faults"],
+            kwargs={**record["kwargs"], **kept, **(kwargs or {})},
+            model=model,
+        ).scaled(record["factors"])
 
 
-def _label(fault: Fault) -> str:
-    table = FAULTS.table(fault)
-    return " ".join(
-        [table.pop("name"), *(f"{k}={v!r:.40}" for k, v in table.items() if v is not None)]
+def _stored(value: Any) -> Any:
+    if isinstance(value, Range):
+        return value.to_json()
+    return [_stored(item) for item in value] if isinstance(value, list | tuple) else stored(value)
+
+
+def _stored_factor(value: float | Range) -> Any:
+    return (
+        [value.low, value.high] if isinstance(value, Range) and not value.whole else _stored(value)
     )
+
+
+def _hides(value: Any) -> bool:
+    return any(leaf == HIDDEN for _, leaf in leaves({"": value}))
 
 
 def task(
@@ -198,33 +136,52 @@ def task(
     variant: str | None = None,
     faults: Iterable[Fault | Mapping[str, Any] | str] = (),
     kwargs: Mapping[str, Any] | None = None,
+    model: str | os.PathLike[str] | None = None,
     **factors: Factor,
 ) -> Task:
-    """Describe a changed environment.
+    """Describe a changed environment. A `Range` in place of a number says that it is unknown.
 
     Args:
-        env: An id, a `Task`, `Equations`, a function that makes a Gymnasium environment, or an
-            environment. A function that needs an argument `rng`, a NumPy generator, draws systems
-            to train on.
-        variant: A named variant of a built-in task or of `Equations`.
+        env: An id, a `Task`, `Equations`, a `Robot`, a function that makes a Gymnasium
+            environment, or an environment. A function that needs an argument `rng`, a NumPy
+            generator, draws systems to train on.
+        variant: A named variant of a built-in task, of `Equations` or of a `Robot`.
         faults: Sensor and actuator faults, which suit any environment.
         kwargs: Arguments for the environment's constructor. With them, Gymnasium makes the
             environment even if its id is built in.
-        **factors: Multipliers on such a task's physics, such as `gravity=0.5`, or ranges to
-            train on, such as `mass=(0.5, 2)`.
+        model: A MuJoCo file to use in place of a built-in robot's, or of a `Robot`'s.
+        **factors: Multipliers on the physics, such as `gravity=0.5`. A pair, such as
+            `mass=(0.5, 2)`, is a range.
     """
-    base = env if isinstance(env, Task) else Task(own_equations(env) or env)
-    kwargs = {**base.kwargs, **(kwargs or {})}
-    source = base.source
-    if kwargs and isinstance(source, Equations):
-        raise InputError(f"{source.id} takes no kwargs; change it through its factors")
-    if isinstance(source, str):
-        source = {name.casefold(): name for name in FAMILIES}.get(source.casefold(), source)
+    base = env if isinstance(env, Task) else _unchanged(env)
     listed = [faults] if isinstance(faults, Fault | Mapping | str) else faults
-    result = Task(source, faults=(*base.faults, *map(FAULTS.make, listed)), kwargs=kwargs)
+    added = tuple(map(FAULTS.make, listed))
+    if kwargs is not None and not isinstance(kwargs, Mapping):
+        raise InputError(f"kwargs must be a table of arguments, not a {type(kwargs).__name__}")
+    if not (variant or added or kwargs or model or factors):
+        return base
+    result = replace(base, variant=None, factors={}, faults=base.faults + added, systems=())
+    if kwargs:
+        if isinstance(base.source, Family) or base.model:
+            raise InputError(f"{result} takes no kwargs; change it through its factors")
+        result = replace(result, kwargs={**base.kwargs, **kwargs}, built=None)
+    if model:
+        result = _with_model(result, model)
     if variant := variant or base.variant:
-        family = result._built_in()
+        if (family := result.family) is None:
+            raise result.no_physics()
         result = replace(result, variant=choose(variant, family.variants, f"{family.id} variant"))
-    result = result.scaled(base.factors).scaled(factors)
-    # Systems that were drawn before a change would lack it.
-    return base if base.systems and result == replace(base, systems=()) else result
+    return result.scaled(base.factors).scaled(factors)
+
+
+def _unchanged(env: Any) -> Task:
+    if isinstance(env, str) and shadows_built_in(env):
+        return Task(env, registered=True)
+    if isinstance(env, str) and (found := built_in_id(env)):
+        # The user may have registered the exact spelling, and then means that.
+        return Task(found, registered=shadows_built_in(found))
+    return Task(own_family(env) or env)
+
+
+def _with_model(base: Task, model: str | os.PathLike[str]) -> Task:
+    raise InputError("model= needs a MuJoCo robot")

@@ -3,6 +3,8 @@
 import math
 from collections.abc import Mapping
 
+import numpy as np
+
 from polyspan.arrays import Array, Namespace
 from polyspan.envs.classic.equations import Equations
 from polyspan.envs.family import scaled
@@ -46,6 +48,10 @@ class Acrobot(Equations):
     def observe(self, xp: Namespace, state: Array) -> Array:
         cos, sin = xp.cos(state[:2]), xp.sin(state[:2])
         return xp.asarray([cos[0], sin[0], cos[1], sin[1], state[2], state[3]])
+
+    def state_of(self, observations: Array) -> Array:
+        angles = np.arctan2(observations[[1, 3]], observations[[0, 2]])
+        return np.concatenate([angles, observations[4:]])
 
 
 def _rates(xp: Namespace, state: Array, torque: Array, factors: Mapping[str, Array]) -> Array:

@@ -3,6 +3,8 @@
 import math
 from collections.abc import Mapping
 
+import numpy as np
+
 from polyspan.arrays import Array, Namespace
 from polyspan.envs.classic.equations import Equations
 from polyspan.envs.family import scaled
@@ -38,3 +40,7 @@ class Pendulum(Equations):
     def observe(self, xp: Namespace, state: Array) -> Array:
         angle, spin = state
         return xp.asarray([xp.cos(angle), xp.sin(angle), spin])
+
+    def state_of(self, observations: Array) -> Array:
+        cos, sin, spin = observations
+        return np.array([np.arctan2(sin, cos), spin])

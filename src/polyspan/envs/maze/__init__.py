@@ -15,11 +15,11 @@ class Maze(Family):
     variants = {name: Variant() for name in UNSEEN}
     sampled = True  # with no memory, a greedy policy walks in circles in a new layout
 
-    def open(self, factors: Mapping[str, float], variant: str | None, lanes: int) -> VecEnv:
+    def open(self, factors: Mapping[str, float], variant: str | None, num_envs: int) -> VecEnv:
         import_extra("minigrid", "maze")
         from polyspan.envs.maze.world import make_maze
         from polyspan.envs.users.serial import SerialVecEnv
 
         return SerialVecEnv.opened(
-            [partial(make_maze, UNSEEN[variant] if variant else TRAINING)] * lanes
+            [partial(make_maze, UNSEEN[variant] if variant else TRAINING)] * num_envs
         )

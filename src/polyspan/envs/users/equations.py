@@ -8,20 +8,17 @@ import numpy as np
 
 from polyspan.envs.classic.equations import Equations
 from polyspan.envs.family import Variant
+from polyspan.envs.ranges import Range
 from polyspan.errors import InputError
 from polyspan.policy.spaces import Space
 from polyspan.settings import Bounds, Weight, checked
 
 REQUIRED = ("observation_space", "action_space", "limit", "start_spread")
-LANES = 37  # an unlikely number of rows, so that a transposed result shows
+NUM_ENVS = 37  # an unlikely number of rows, so that a transposed result shows
 
 
 def own_equations(source: Any) -> Equations | None:
-    """The equations that `source` is, is the class of, or names as `module:Object`, if any."""
-    if isinstance(source, str) and ":" in source:
-        from polyspan.envs.users.opening import named_object
-
-        source = named_object(source)
+    """A checked copy of the equations that `source` is or is the class of, if any."""
     if isinstance(source, type) and issubclass(source, Equations):
         if inspect.isabstract(source):
             raise InputError(f"{source.__name__} needs a method step")
@@ -49,7 +46,7 @@ def _check_attributes(equations: Equations) -> None:
         if not isinstance(getattr(equations, name), Space):
             raise InputError(f"{name} must be a polyspan.Space, such as Space.box(low, high)")
     if not equations.observation_space.continuous.all():
-        raise InputError("observation_space must be a box; give a choice one-hot")
+        raise InputError("observation_space must be a box; give a discrete value one-hot")
     checked("limit", equations.limit, Annotated[int, Bounds(1, 2**31 - 1)])
     checked("start_spread", equations.start_spread, tuple[Weight, ...])
     for name, variant in equations.variants.items():
@@ -57,28 +54,34 @@ def _check_attributes(equations: Equations) -> None:
             raise InputError(f"the variant {name!r} must be a polyspan.Variant")
         if unknown := variant.factors.keys() - set(equations.factors):
             raise InputError(f"the variant {name!r} changes {min(unknown)!r}, which is no factor")
+        ranged = any(isinstance(each, Range | list | tuple) for each in variant.factors.values())
+        if ranged or any(fault.ranges for fault in variant.faults):
+            raise InputError(f"the variant {name!r} has a range, but a variant is one system")
 
 
 @np.errstate(all="ignore")
 def _check_step(equations: Equations) -> None:
-    rows = len(equations.start_spread)
-    state = equations.starts(np.full((rows, LANES), 0.75))
-    action = equations.action_space.nearest_zero.repeat(LANES, axis=1)
+    rows = equations.state_size
+    state = equations.starts(np.full((rows, NUM_ENVS), 0.75))
+    action = equations.action_space.nearest_zero.repeat(NUM_ENVS, axis=1)
     factors = dict.fromkeys(equations.factors, np.float64(1))
     after, reward, terminated = equations.step(np, state, action, factors)
     _check_shape("the next state", after, rows)
     _check_shape("the reward", reward)
     _check_shape("the terminated flag", terminated)
-    _check_shape("the observation", equations.observe(np, after), equations.observation_space.width)
+    observations = equations.observe(np, after)
+    _check_shape("the observation", observations, equations.observation_space.width)
+    if (recovered := equations.state_of(observations)) is not None:
+        _check_shape("the result of state_of", recovered, rows)
     if terminated.dtype != bool:
         raise InputError(f"the terminated flag must be boolean, not {terminated.dtype}")
 
 
 def _check_shape(what: str, value: Any, *rows: int) -> None:
     shape = getattr(value, "shape", None)
-    if shape != (*rows, LANES):
+    if shape != (*rows, NUM_ENVS):
         found = f"a {type(value).__name__}" if shape is None else shape
         raise InputError(
-            f"with {LANES} lanes, {what} must be an array of the shape {(*rows, LANES)}, "
+            f"with {NUM_ENVS} envs, {what} must be an array of the shape {(*rows, NUM_ENVS)}, "
             f"not {found}"
         )

@@ -1,0 +1,111 @@
+"""Opening a task: its simulator or Gymnasium environments, then faults, then randomisation."""
+
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
+from typing import Any, cast
+
+import numpy as np
+
+from polyspan.envs.description import Description
+from polyspan.envs.faulty import FaultyVecEnv
+from polyspan.envs.randomisation import RandomisedVecEnv, Values, draw
+from polyspan.envs.ranges import Range, with_leaves
+from polyspan.envs.vec_env import Simulator, VecEnv
+from polyspan.errors import InputError
+
+
+def open_task(
+    task: Description, num_envs: int, steps: int | None, workers: int | None, randomise: bool
+) -> VecEnv:
+    """See `Task.open`."""
+    randomise = randomise and task.varies
+    systems: Sequence[Description] = [task]
+    if not randomise and len(task.systems) == num_envs:
+        systems = task.systems
+    if not randomise and any(system.varies for system in systems):
+        what = "factor" if _ranges(task, "factor") == task.ranges else "range"
+        fix = f"give each {what} one value" if task.ranges else "give one of its environments"
+        raise InputError(f"{task} is many systems, which suits only training and fitting; {fix}")
+    if len({len(system.all_faults) for system in systems}) > 1:
+        raise InputError("every system must have the same number of faults")
+
+    if task.family:
+        middle = {name: each.number(each.at(0.5)) for name, each in task.ranges.items()}
+        physics = task.physics if systems is task.systems else task.physics_at(middle)
+        envs = task.family.open(physics, task.variant, num_envs)
+    else:
+        envs = _open_gymnasium(systems, num_envs, steps, workers)
+    simulator, faulty = envs, []
+    try:
+        for index, faults in enumerate(zip(*(s.all_faults for s in systems), strict=True)):
+            envs = FaultyVecEnv(envs, (faults * envs.num_envs)[: envs.num_envs], index)
+            faulty.append(envs)
+        # A Gymnasium environment draws its own factors and arguments, in its own process.
+        ranges = _ranges(task, *(("factor", "fault") if task.family else ("fault",)))
+        if randomise and ranges:
+            has_physics = bool(task.family and _ranges(task, "factor"))
+            ours = cast(Simulator, simulator) if has_physics else None
+            envs = RandomisedVecEnv(envs, ranges, partial(_set_system, task, ours, faulty))
+    except BaseException:
+        envs.close()
+        raise
+    return envs
+
+
+def _ranges(task: Description, *kinds: str) -> dict[str, Range]:
+    return {name: each for name, each in task.ranges.items() if task.settings[name].kind in kinds}
+
+
+def _set_system(
+    task: Description,
+    simulator: Simulator | None,
+    faulty: Sequence[FaultyVecEnv],
+    index: int,
+    values: Values,
+) -> None:
+    if simulator:
+        simulator.set_system(index, task.physics_at(values))
+    for envs, fault in zip(faulty, task.faults_at(values), strict=True):
+        envs.set_fault(index, fault)
+
+
+def _open_gymnasium(
+    systems: Sequence[Description], num_envs: int, steps: int | None, workers: int | None
+) -> VecEnv:
+    from polyspan.envs.users.opening import open_envs
+
+    first = systems[0]
+    plain = not (first.factors or first.draws_from_rng or _ranges(first, "kwarg"))
+    if plain and all(_same_instances(first, system) for system in systems):
+        return open_envs([first.source], first.kwargs, num_envs, steps, workers)
+    return open_envs([_factory_of(system) for system in systems], {}, num_envs, steps, workers)
+
+
+def _same_instances(one: Description, other: Description) -> bool:
+    """Whether two systems differ at most in their faults. Arguments may be arrays, so no `==`."""
+    same = one.source is other.source and one.kwargs.keys() == other.kwargs.keys()
+    return same and not other.factors and all(v is other.kwargs[k] for k, v in one.kwargs.items())
+
+
+def _factory_of(task: Description) -> Callable[[], Any]:
+    """A function that makes one Gymnasium environment of `task`, and that a worker can get."""
+    from polyspan.envs.redrawn import Redrawn
+    from polyspan.envs.users.opening import _factory
+
+    make = _factory(task.source, {})
+    arguments = {task.settings[name].key: each for name, each in _ranges(task, "kwarg").items()}
+    remakes = bool(arguments) or task.draws_from_rng
+    instance = partial(_instance, make, task.kwargs, arguments, task.draws_from_rng)
+    return partial(Redrawn, instance, remakes, None) if remakes else partial(make, **task.kwargs)
+
+
+def _instance(
+    make: Callable[..., Any],
+    kwargs: Mapping[str, Any],
+    ranges: Mapping[str, Range],
+    takes_rng: bool,
+    rng: np.random.Generator,
+) -> Any:
+    kwargs = with_leaves(kwargs, draw(ranges, rng))
+    # A generator of its own, since the environment may keep it and go on drawing.
+    return make(**kwargs, rng=rng.spawn(1)[0]) if takes_rng else make(**kwargs)
