@@ -1,7 +1,7 @@
 """What a system did in one episode, or in one unbroken part of it."""
 
-from collections.abc import Sequence
 from dataclasses import KW_ONLY, dataclass, replace
+from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
@@ -10,7 +10,10 @@ from polyspan.arrays import Array
 from polyspan.envs.episodes import Episode
 from polyspan.errors import InputError
 from polyspan.policy.spaces import Space
-from polyspan.recordings.signals import Names, as_rows, signal_names
+from polyspan.recordings.logs.files import own_format, read_file
+from polyspan.recordings.logs.options import ReadOptions
+from polyspan.recordings.signals import Names, as_rows, check_width, signal_names
+from polyspan.storage import PathLike, write_atomically
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -65,6 +68,7 @@ class Recording:
             if np.ndim(self.terminated) or self.terminated not in (False, True):
                 raise InputError(f"terminated must be true or false, not {self.terminated!r:.80}")
             vars(self)["terminated"] = bool(self.terminated)
+        vars(self)["from_reset"] = bool(self.from_reset)
 
     @classmethod
     def from_episode(cls, episode: Episode, spaces: Any, name: str = "") -> Self | None:
@@ -86,6 +90,23 @@ class Recording:
             action_names=signal_names(spaces.action_space),
         )
 
+    @classmethod
+    def load(cls, path: PathLike) -> Self:
+        """Read a file that `save` wrote. `calibrate` takes the paths of other logs itself."""
+        parts = read_file(Path(path).expanduser(), ReadOptions(), {})
+        if len(parts) > 1:
+            raise InputError(f"{path} holds {len(parts)} episodes or parts of one, not just one")
+        return cls(**parts[0])
+
+    def save(self, path: PathLike) -> None:
+        """Write a CSV file, atomically, from which `load` gives back exactly these numbers."""
+        path = Path(path).expanduser()
+        if path.suffix.lower() != ".csv":
+            raise InputError(f"a recording is saved as CSV, so {path} must end in .csv")
+        names = self.observation_names, self.action_names
+        numbers = self.observations, self.actions, self.rewards
+        write_atomically(path, own_format(*numbers, names, self.terminated, self.from_reset))
+
     @property
     def total(self) -> float | None:
         """The return, if the rewards were recorded."""
@@ -101,11 +122,7 @@ class Recording:
         changes: dict[str, Any] = {}
         for role, space in (("observation", observation_space), ("action", action_space)):
             names, wanted = getattr(self, f"{role}_names"), signal_names(space)
-            if len(names) != space.width:
-                raise InputError(
-                    f"{self.name or 'the recording'} has {role}s of width {len(names)} "
-                    f"({listed(names)}), but the environment's have width {space.width}: {space}"
-                )
+            check_width(self.name or "the recording", f"{role}s", names, space)
             if names != wanted and set(names) == set(wanted):
                 columns = getattr(self, f"{role}s")[:, [names.index(name) for name in wanted]]
                 changes |= {f"{role}s": columns, f"{role}_names": wanted}
@@ -119,10 +136,6 @@ class Recording:
         parts = [repr(self.name)] * bool(self.name) + [f"{len(self):,} steps"]
         parts += [] if self.total is None else [f"return {self.total:.5g}"]
         return f"Recording({', '.join(parts)})"
-
-
-def listed(names: Sequence[str], most: int = 24) -> str:
-    return ", ".join([f"{name:.40}" for name in names[:most]] + ["..."] * (len(names) > most))
 
 
 def _checked_rows(values: Any, what: str) -> tuple[Array, Names]:

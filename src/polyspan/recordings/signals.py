@@ -4,7 +4,7 @@ A signal is one number of a flat observation or action. Its name is its position
 that lead to it in a `Dict` or a `Tuple`: `0`, `1`, or `arm.0`, `arm.1`, `grip`.
 """
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -24,6 +24,18 @@ def signal_names(space: Space) -> Names:
 
 def positions(width: int) -> Names:
     return tuple(map(str, range(width)))
+
+
+def listed(names: Sequence[str], most: int = 24) -> str:
+    return ", ".join([f"{name:.40}" for name in names[:most]] + ["..."] * (len(names) > most))
+
+
+def check_width(source: object, what: str, names: Sequence[str], space: Space) -> None:
+    if len(names) != space.width:
+        raise InputError(
+            f"{source} has {what} of width {len(names)} ({listed(names)}), "
+            f"but the environment's have width {space.width}: {space}"
+        )
 
 
 def as_rows(values: Any, what: str) -> tuple[Array, Names]:

@@ -1,0 +1,82 @@
+"""From rows with time stamps to the simulator's steps.
+
+A log at the simulator's rate has one step in each row, whatever jitter its time stamps have.
+A faster log is resampled. Either is split wherever a step is missing.
+"""
+
+import numpy as np
+
+from polyspan.arrays import Array
+
+GAP = 1.5  # intervals between two rows, above which something is missing
+SAME_RATE = 0.05  # a log whose rate is this close to the simulator's has one step in each row
+SAME_CLOCK = 0.002  # how far the clocks of a logger and a controller may drift apart
+
+
+def usual_interval(intervals: Array) -> float | None:
+    """The mean time from one row to the next, without gaps and restarts."""
+    forward = intervals[intervals > 0]
+    if not forward.size:
+        return None
+    middle = np.quantile(forward, 0.5, method="lower")
+    # Equal stamps count, since a coarse clock gives them to rows that are evenly spaced.
+    return float(intervals[(intervals >= 0) & (intervals < 1.75 * middle)].mean())
+
+
+def gaps(times: Array, interval: float) -> Array:
+    """For each row but the last, whether rows are missing after it.
+
+    A row that is stamped late is no gap if the next rows are on time again.
+    """
+    found = np.diff(times) > GAP * interval
+    if (rows := np.flatnonzero(found)[:, None]).size:
+        lateness = times - interval * np.arange(len(times))
+        before, after = (
+            np.median(lateness.take(rows + near, mode="clip"), axis=1)
+            for near in ([-2, -1, 0], [1, 2, 3])
+        )
+        found[rows[:, 0]] = after - before > (GAP - 1) * interval
+    return found | (np.diff(times) < -interval / 2)
+
+
+def step_times(times: Array, actions: Array, interval: float, dt: float) -> tuple[Array, Array]:
+    """For the rows of a faster log, their times and those at which steps begin, on one scale.
+
+    If the rows are evenly spaced but for jitter, and a step is a whole number of them, the scale
+    is rows: each step then begins exactly on a row, and on one at which the actions change.
+    """
+    times = times - times[0]
+    skipped = np.where(gaps(times, interval), np.rint(np.diff(times) / interval), 1)
+    ticks = np.append(0, skipped.clip(1).cumsum())
+    slope, offset = np.polyfit(ticks, times, 1)
+    jitter, rows = np.abs(times - slope * ticks - offset).max(), max(1, round(dt / slope))
+    if jitter > slope or abs(rows * slope / dt - 1) > SAME_CLOCK + 2 * jitter / times[-1]:
+        return np.maximum.accumulate(times), dt * np.arange(int(times[-1] / dt + 1e-6) + 1)
+    changes = ticks[1:][(np.diff(actions, axis=0) != 0).any(axis=1)]
+    phases = np.bincount((changes % rows).astype(int), minlength=1)
+    first = phases.argmax() if phases.max() > 0.75 * len(changes) else 0
+    return ticks, np.arange(first, ticks[-1] + 1, rows)
+
+
+def values_at(times: Array, values: Array, moments: Array, continuous: Array) -> Array:
+    """Rows at `moments`: interpolated where a column is continuous, or else the nearest."""
+    position = np.interp(moments, times, np.arange(len(times)))[:, None]
+    below = position.astype(int)
+    low, high = values[below[:, 0]], values.take(below[:, 0] + 1, axis=0, mode="clip")
+    share = np.where(continuous, position - below, np.rint(position - below))
+    return low + share * (high - low)
+
+
+def held_between(times: Array, values: Array, moments: Array, continuous: Array) -> Array:
+    """Between each two `moments`, the mean of values that are each held until the next row.
+
+    A discrete column gives the value that it has half-way.
+    """
+    middle = values[np.searchsorted(times, (moments[:-1] + moments[1:]) / 2, side="right") - 1]
+    edges = np.union1d(times[(times > moments[0]) & (times < moments[-1])], moments)
+    held = values[np.searchsorted(times, edges[:-1], side="right") - 1]
+    # Summing differences from the middle value keeps a constant action exact.
+    differences = held - middle[np.searchsorted(moments, edges[:-1], side="right") - 1]
+    starts = np.searchsorted(edges, moments[:-1])
+    sums = np.add.reduceat(differences * np.diff(edges)[:, None], starts)
+    return middle + continuous * sums / np.diff(moments)[:, None]
