@@ -4,7 +4,7 @@ import gymnasium as gym
 import numpy as np
 import pytest
 from gymnasium import spaces
-from probes import random_policy
+from policies import built
 
 import polyspan as ps
 from polyspan.envs.episodes import run_episodes
@@ -34,6 +34,11 @@ class Rig(gym.Env):
             reward = self.trouble()
         observation = {"clock": np.array(float(self.clock)), "pose": self.pose}
         return observation, reward, self.clock == self.length, False, {}
+
+
+def random_policy(env, **options):
+    with ps.task(env).open(1) as envs:
+        return built(envs.observation_space, envs.action_space, **options)
 
 
 def test_a_recording_holds_what_was_seen_sent_and_paid():
@@ -102,14 +107,46 @@ def test_stop_if_sees_the_environments_form_and_no_action_follows():
 
 
 @pytest.mark.parametrize("kind", [ConnectionError, KeyboardInterrupt])
-def test_an_exception_carries_all_that_was_recorded(kind):
+def test_an_exception_carries_all_that_was_recorded(kind, tmp_path):
     def trouble():
         raise kind
 
     with pytest.raises(kind) as caught:
-        ps.record(random_policy(Rig), Rig(at=10, trouble=trouble), 3)
-    assert [(e.length, e.finished) for e in caught.value.episodes] == [(6, True), (3, False)]
+        ps.record(random_policy(Rig), Rig(at=10, trouble=trouble), 3, out=tmp_path)
     assert [log.total for log in caught.value.recordings] == [75, 33]
+    assert [ps.Recording.load(file).total for file in sorted(tmp_path.iterdir())] == [75, 33]
+
+    with ps.task(Rig(at=10, trouble=trouble)).open(1) as envs, pytest.raises(kind) as caught:
+        run_episodes(envs, random_policy(Rig), [0, 1, 2], record=True)
+    found = [(e.length, e.finished, len(e.observations)) for e in caught.value.episodes]
+    assert found == [(6, True, 7), (3, False, 4)]
+
+
+def test_a_folder_that_is_in_use_is_refused_before_the_system_moves(tmp_path):
+    rig = Rig()
+    (tmp_path / "episode-001.csv").write_text("earlier")
+    with pytest.raises(ps.InputError, match="already exists"):
+        ps.record(random_policy(Rig), rig, out=tmp_path)
+    assert not rig.sent
+
+
+def test_a_policys_history_is_carried_and_starts_anew_in_each_episode():
+    policy = random_policy("Pendulum-v1", history=2)
+    with ps.task("Pendulum-v1").open(2) as envs:
+        episodes = run_episodes(envs, policy, [0, 1, 2], record=True, cut_at=8)
+    for episode in episodes:
+        act = policy.start()
+        assert np.allclose([act(o) for o in episode.observations[:-1]], episode.actions, atol=1e-5)
+
+
+@pytest.mark.parametrize("num_envs", [4, 6])
+def test_each_point_may_stand_for_a_block_of_seeds(num_envs):
+    policy, seeds = random_policy("Pendulum-v1"), [0, 1, 2] * 2
+    points = policy.domain.corners()
+    with ps.task("Pendulum-v1").open(num_envs) as envs:
+        found = run_episodes(envs, policy, seeds, points=points, cut_at=9)
+        apart = [e for p in points.T for e in run_episodes(envs, policy.at(p), seeds[:3], cut_at=9)]
+    assert [e.total for e in found] == pytest.approx([e.total for e in apart], rel=1e-5)
 
 
 def test_a_broken_episode_is_kept_up_to_its_last_sound_step():

@@ -7,6 +7,7 @@ import inspect
 import sys
 import warnings
 from collections.abc import Callable, Iterable
+from itertools import takewhile
 from pathlib import Path
 
 import tyro
@@ -14,8 +15,10 @@ from tyro.constructors import ConstructorRegistry, PrimitiveConstructorSpec
 
 from polyspan import __version__
 from polyspan.cli.adapt import adapt, evaluate
+from polyspan.cli.calibrate import calibrate
 from polyspan.cli.export import export
-from polyspan.cli.options import Changes
+from polyspan.cli.printing import reserve_stdout_for_json
+from polyspan.cli.record import record
 from polyspan.cli.study import study
 from polyspan.cli.tasks import tasks
 from polyspan.cli.tracebacks import users_part
@@ -29,7 +32,7 @@ from polyspan.settings import choose
 
 COMMANDS: dict[str, Callable[..., None]] = {
     command.__name__: command
-    for command in (train, adapt, evaluate, trial, study, watch, export, tasks)
+    for command in (train, adapt, evaluate, trial, record, calibrate, study, watch, export, tasks)
 }
 ABOUT = "Train a subspace of policies once, then adapt to a changed system in a few episodes."
 WHOLE_NUMBER = PrimitiveConstructorSpec[int](
@@ -76,6 +79,9 @@ def _run(arguments: list[str]) -> None:
         _command(arguments, STEPS)
     if arguments[0] in commands:
         _spell_flags(arguments, commands[arguments[0]])
+    flags = set(takewhile(lambda word: word != "--", arguments))
+    if "--json" in flags and not flags & {"-h", "--help"}:
+        reserve_stdout_for_json()
     if any(":" in word or word.lower().endswith(".toml") for word in arguments):
         sys.path.insert(0, str(Path.cwd()))  # where `module:Name` may be, as with `python -m`
     for output in (sys.stdout, sys.stderr):  # a pipe on Windows may lack "±"
@@ -103,11 +109,12 @@ def _command(arguments: list[str], valid: Iterable[str]) -> str:
 
 def _spell_flags(arguments: list[str], command: Callable[..., None]) -> None:
     """Likewise each flag. For a wrong one, tyro would print a box and has no public way not to."""
-    parameters = inspect.signature(command).parameters.values()
-    names = [each.name for each in parameters if each.kind is not each.POSITIONAL_ONLY]
-    if "changes" in names:
-        names.remove("changes")
-        names += [field.name for field in dataclasses.fields(Changes)]
+    names = []
+    for parameter in inspect.signature(command).parameters.values():
+        if dataclasses.is_dataclass(parameter.default):  # options that several commands share
+            names += [field.name for field in dataclasses.fields(parameter.default)]
+        elif parameter.kind is not parameter.POSITIONAL_ONLY:
+            names.append(parameter.name)
     valid = [f"--{name.replace('_', '-')}" for name in (*names, "help")]
     for index, word in enumerate(arguments):
         if word == "--":  # all that follows is positional

@@ -2,10 +2,26 @@
 
 import json
 import math
+import os
+import sys
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, TextIO
 
 import polyspan as ps
+
+_json_output: TextIO | None = None  # the original standard output, once it is reserved
+
+
+def reserve_stdout_for_json() -> None:
+    """Send all other output to standard error, for as long as the process lives.
+
+    Moving the file descriptor, and not just `sys.stdout`, also catches a simulator's C code and
+    its child processes. It is never moved back, since they may print at exit too.
+    """
+    global _json_output
+    if sys.stdout is sys.__stdout__:  # or else a program that called `main` is capturing it
+        _json_output = os.fdopen(os.dup(1), "w", encoding="utf-8")
+        os.dup2(2, 1)
 
 
 def outcome(trial: "ps.Trial") -> str:
@@ -36,7 +52,7 @@ def print_json(report: Mapping[str, Any] | list[Any]) -> None:
             return [plain(item) for item in value]
         return None if isinstance(value, float) and not math.isfinite(value) else value
 
-    print(json.dumps(plain(report), indent=2))
+    print(json.dumps(plain(report), indent=2), file=_json_output, flush=True)
 
 
 def note_other_task(policy: "ps.Policy", target: "ps.Task") -> None:

@@ -59,6 +59,8 @@ def run_episodes(
 ) -> list[Episode]:
     """Run one episode for each seed, at the policy's point or at its own column of `points`.
 
+    With fewer columns than seeds, each column stands for an equal block of consecutive seeds.
+
     Episodes run in groups of `num_envs`, and a group waits for its longest episode: restarting
     each environment as soon as it is free would favour short episodes.
 
@@ -79,6 +81,8 @@ def run_episodes(
     episodes: list[Episode] = []
     try:
         check_spaces(policy, envs)
+        if points is not None and len(seeds) > size:  # a block may then span two groups
+            points = np.repeat(points, len(seeds) // points.shape[1], axis=1)
         for first in range(0, len(seeds), size):
             group = _Group(envs, seeds[first : first + size], options)
             try:
@@ -111,7 +115,7 @@ class _Group:
         actions = np.zeros((envs.action_space.width, envs.num_envs))
         active = np.zeros(envs.num_envs, bool)
         resting = envs.observation_space.nearest_zero  # what the policy sees of ended episodes
-        observations, noise, clock = self.first, None, 0
+        observations, carry, noise, clock = self.first, policy.step.start(count), None, 0
         self._apply_stop_if(observations, self.running)
         while self.running.any() and clock < options.cut_at:
             check_episode_length(envs, clock)
@@ -121,7 +125,8 @@ class _Group:
             if rngs:
                 noise = block[clock % NOISE_BLOCK]
             seen = np.where(self.running, observations, resting)
-            actions[:, :count] = excite(policy.flat_actions(members, seen, noise))
+            carry, chosen = policy.flat_step(members, carry, seen, noise)
+            actions[:, :count] = excite(chosen)
             active[:count] = self.running
             observations = self._step(actions, active)
             clock += 1
@@ -133,13 +138,14 @@ class _Group:
         observations, rewards = step.observations[:, :count], step.rewards[:count]
         if self.options.record:
             self.steps.append(np.vstack([actions[:, :count], rewards, observations]))
-        sound = running & ~step.broken()[:count]
-        self.totals += np.where(sound, rewards, 0)
         self.lengths += running
-        self.broken |= running & ~sound
-        self.terminated |= sound & step.terminated[:count]
-        self.running = sound & ~(step.terminated | step.truncated)[:count]
-        self._apply_stop_if(observations, sound)
+        if (broken := step.broken()[:count] & running).any():
+            self.broken |= broken
+            running = running & ~broken
+        np.add(self.totals, rewards, out=self.totals, where=running)
+        self.terminated |= running & step.terminated[:count]
+        self.running = running & ~(step.terminated | step.truncated)[:count]
+        self._apply_stop_if(observations, running)
         return observations
 
     def _apply_stop_if(self, observations: Array, which: Array) -> None:

@@ -1,8 +1,10 @@
 """`record`: run a policy, and keep what the system did."""
 
+import tempfile
 import warnings
-from collections.abc import Sequence
-from typing import Annotated
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Annotated, Any
 
 from polyspan.envs.episodes import Episode, StopIf, run_episodes
 from polyspan.envs.tasks import Environment, task
@@ -11,7 +13,7 @@ from polyspan.policy.policy import Policy, as_policy
 from polyspan.recordings.recording import Recording
 from polyspan.seeds import reset_seeds
 from polyspan.settings import Bounds, Episodes, Fraction, Seed, checked
-from polyspan.storage import PathLike
+from polyspan.storage import PathLike, is_vacant
 
 BUILT_IN_ENVS = 64
 
@@ -26,6 +28,7 @@ def record(
     sample: bool | None = None,
     stop_if: StopIf | None = None,
     max_steps: int | None = None,
+    out: PathLike | None = None,
 ) -> list[Recording]:
     """Run `policy` on `env` for exactly `episodes` episodes, and return a `Recording` of each.
 
@@ -42,6 +45,7 @@ def record(
         sample: Draw the actions, and do not take the likeliest. The default is the task's own.
         stop_if: A function of the observation. When it returns true, the episode ends at once.
         max_steps: End each episode after so many steps.
+        out: A new folder, in which each recording is saved as a CSV file as soon as it ends.
     """
     policy, target = as_policy(policy), task(env)
     episodes = checked("episodes", episodes, Episodes)
@@ -52,29 +56,45 @@ def record(
         raise InputError(f"stop_if must be a function of the observation, not {stop_if!r:.80}")
     if sample is None:
         sample = target.family is not None and target.family.sampled
-    results: list[Episode] = []
+    how: dict[str, Any] = {"cut_at": cut_at, "stop_if": stop_if, "excitation": excitation}
+    kept = _Kept(policy, str(target), None if out is None else new_folder(out))
     try:
         with target.open(min(episodes, BUILT_IN_ENVS) if target.family else 1) as envs:
-            results = run_episodes(
-                envs,
-                policy,
-                seeds,
-                sample=sample,
-                cut_at=cut_at,
-                record=True,
-                stop_if=stop_if,
-                excitation=excitation,
-            )
-        for number, episode in enumerate(results, 1):
-            if episode.fault:
-                message = f"Episode {number} ended early: {target} gave {episode.fault}."
-                warnings.warn(message, stacklevel=2)
-    except BaseException as error:  # closing the environment can fail too
-        vars(error)["recordings"] = _recordings(getattr(error, "episodes", results), policy)
+            for first in range(0, episodes, envs.num_envs):
+                group = seeds[first : first + envs.num_envs]
+                kept.add(run_episodes(envs, policy, group, sample=sample, record=True, **how))
+    except BaseException as error:
+        vars(error)["recordings"] = kept.recordings
+        kept.add(vars(error).pop("episodes", ()))
         raise
-    return _recordings(results, policy)
+    return kept.recordings
 
 
-def _recordings(episodes: Sequence[Episode], policy: Policy) -> list[Recording]:
-    found = (Recording.from_episode(e, policy, f"episode {n}") for n, e in enumerate(episodes, 1))
-    return [recording for recording in found if recording]
+class _Kept:
+    """The recordings so far, each of which is saved as soon as it is added."""
+
+    def __init__(self, policy: Policy, env: str, folder: Path | None) -> None:
+        self.policy, self.env, self.folder, self.count = policy, env, folder, 0
+        self.recordings: list[Recording] = []
+
+    def add(self, episodes: Iterable[Episode]) -> None:
+        for episode in episodes:
+            self.count += 1
+            name = f"episode-{self.count:03}"
+            if recording := Recording.from_episode(episode, self.policy, name):
+                self.recordings.append(recording)
+                if self.folder:
+                    recording.save(self.folder / f"{name}.csv")
+            if episode.fault and episode.finished:
+                message = f"Episode {self.count} ended early: {self.env} gave {episode.fault}."
+                warnings.warn(message, stacklevel=3)
+
+
+def new_folder(path: PathLike) -> Path:
+    """Refuse a folder that is in use or cannot be written before the system moves, not after."""
+    folder = Path(path).expanduser()
+    if not is_vacant(folder):
+        raise InputError(f"{folder} already exists; choose a new or empty folder")
+    folder.mkdir(parents=True, exist_ok=True)
+    tempfile.TemporaryFile(dir=folder).close()
+    return folder

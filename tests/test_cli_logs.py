@@ -1,0 +1,59 @@
+"""The commands `record` and `calibrate`, and `--json` beside a simulator that prints."""
+
+import json
+
+import numpy as np
+import pytest
+from policies import built
+
+import polyspan as ps
+
+TALKER = """
+import atexit, ctypes, os, subprocess, sys
+import gymnasium as gym
+
+def talk(when):
+    print("python", when)
+    os.write(1, f"descriptor {when}\\n".encode())
+    subprocess.run(f"echo child {when}", shell=True)
+    if os.name == "posix":
+        ctypes.CDLL(None).puts(f"c {when}".encode())  # buffered until the process ends
+
+talk("importing")
+atexit.register(talk, "exiting")
+
+class Talker(gym.Env):
+    observation_space = action_space = gym.spaces.Box(-1, 1, (1,))
+
+    def reset(self, *, seed=None, options=None):
+        return [0.0], {}
+
+    def step(self, action):
+        talk("running")
+        return [0.5], 3.0, True, False, {}
+"""
+
+
+@pytest.mark.parametrize("command", ["evaluate", "record --out logs"])
+def test_json_parses_whatever_the_simulator_prints(python, tmp_path, command):
+    (tmp_path / "talker.py").write_text(TALKER)
+    built(ps.Space.box([-1], 1), ps.Space.box([-1], 1)).save(tmp_path / "p")
+    words = f"{command} p talker:Talker --episodes 1 --JSON".split()
+    done = python("-m", "polyspan", *words, cwd=tmp_path)
+    report = json.loads(done.stdout)
+    assert (report["mean"] if command == "evaluate" else report["episodes"][0]["return"]) == 3
+    for who in ("python", "descriptor", "child"):
+        assert all(f"{who} {when}" in done.stderr for when in ("importing", "running", "exiting"))
+
+
+def test_record_writes_what_the_function_returns(python, tmp_path):
+    with ps.task("Pendulum-v1").open(1) as envs:
+        policy = built(envs.observation_space, envs.action_space)
+    policy.save(tmp_path / "p")
+    words = "record p Pendulum-v1 --scale mass=2 --episodes 2 --excitation 0.1 --out logs"
+    done = python("-m", "polyspan", *words.split(), cwd=tmp_path)
+    assert done.returncode == 0, done.stderr
+    expected = ps.record(policy, ps.task("Pendulum-v1", mass=2), 2, excitation=0.1)
+    for file, log in zip(sorted((tmp_path / "logs").iterdir()), expected, strict=True):
+        assert np.array_equal(ps.Recording.load(file).observations, log.observations)
+        assert file.name in done.stdout
