@@ -1,0 +1,50 @@
+"""The report of a calibration: one HTML page that needs no script, font or other file."""
+
+import math
+
+import jinja2
+
+from polyspan.calibration import report_charts
+from polyspan.calibration.findings import VERDICTS, Findings
+
+ALL_SHOWN = 12  # with more parameters than this, those that kept their stock value are folded away
+
+
+def render(findings: Findings) -> str:
+    environment = jinja2.Environment(
+        loader=jinja2.PackageLoader("polyspan.calibration", "."),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    environment.filters |= {"percent": _percent, "number": _number}
+    few = len(findings.values) <= ALL_SHOWN
+    notable = {*findings.moved, *findings.at_bound}
+    width = len(findings.noise) or sum(trace.recorded.shape[1] for trace in findings.traces[:1])
+    sensors = getattr(findings, "sensors", ()) or [str(index) for index in range(width)]
+    sensors = [f"observation {name}" if name.isdigit() else name for name in sensors]
+    return environment.get_template("report.html").render(
+        fit=findings,
+        sentence=VERDICTS[findings.verdict],
+        shown=[name for name in findings.values if few or name in notable],
+        folded=[name for name in findings.values if not (few or name in notable)],
+        sensors=sensors,
+        sections=[report_charts.section(trace, sensors) for trace in findings.traces],
+    )
+
+
+def _percent(share: float) -> str:
+    if not math.isfinite(share):
+        return "not finite"
+    if share < 1e-4:
+        return "under 0.01%"
+    return f"{share:,.0%}" if share >= 0.1 else f"{100 * share:.2g}%"
+
+
+def _number(value: float, interval: tuple[float, float] | None = None) -> str:
+    """Four digits, or as many as it takes to tell the ends of a narrow `interval` apart."""
+    digits, width = 4, abs(interval[1] - interval[0]) if interval else 0
+    if 0 < width < abs(value) < math.inf:
+        digits = min(7, max(4, math.ceil(math.log10(abs(value) / width)) + 1))
+    return f"{value + 0:.{digits}g}".replace("-", "−")
