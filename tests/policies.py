@@ -43,3 +43,68 @@ def built(
         rng.standard_normal((size, 16), np.float32),
         history_length=history,
     )
+
+
+def leaf(kind, low, high, dtype="int64"):
+    return ps.Space.leaf(kind, low, high, dtype)
+
+
+def parts(kind, *spaces, **named):
+    return ps.Space.container(kind, named or dict(enumerate(spaces)))
+
+
+box, INF, FLOAT32 = ps.Space.box, np.inf, np.finfo(np.float32).max
+LEAVES = {
+    "matrix": box(np.full((2, 3), -1), 3),
+    "scalar": box(-INF, INF, np.float64),
+    "half_open": box([0.1, -INF], [INF, -7.3]),
+    "tenths": box([-0.1, 0.3], [0.1, 0.7], np.float64),
+    "bytes": box([0, 0], 255, np.uint8),
+    "integers": box([-3], 3, np.int64),
+    "flags": box([0, 0], 1, bool),
+    "constant": box([2], 2, np.float16),
+    "halves": box([-1, -1], 1, np.float16),
+    "largest": box([-FLOAT32], FLOAT32),
+    "largest_double": box([np.finfo(float).min], np.finfo(float).max, np.float64),
+    "one_value": leaf("Discrete", 0, 0),
+    "from_minus_one": leaf("Discrete", -1, 1),
+    "uneven": leaf("MultiDiscrete", [[1, -2], [0, 4]], [[2, 2], [2, 4]]),
+    "binary": leaf("MultiBinary", [0, 0, 0], 1, "int8"),
+}
+# Every kind of space that float32 can hold.
+SPACES = {
+    **LEAVES,
+    "gigahertz": box([2.4e9], 2.5e9, np.float64),
+    "offset": box([1e3] * 3, 1e3 + 100),
+    "nested": parts("Tuple", ps.Space.discrete(3), parts("Dict", **LEAVES), box([0], 9)),
+    "with_empty": parts("Tuple", box(np.zeros(0), 1), box([0, 0], 1)),
+}
+
+
+def episodes(space, steps=40, count=3):
+    """Flat observations (steps, width, count) that lie in the space, in its dtypes."""
+    rng, ranges = np.random.default_rng(0), Decoder(space)
+    low, high = space.bounds
+    shape = (space.width, steps * count)
+    continuous = ranges.centre + ranges.scale * rng.normal(0, 0.7, shape)
+    first, last = np.where(space.continuous[:, None], 0, space.bounds)
+    discrete = rng.integers(first, last + 1, shape)
+    columns = np.where(space.continuous[:, None], continuous, discrete).clip(low, high)
+    columns = space.columns(space.unflatten(columns))[0]
+    return columns.reshape(space.width, steps, count).swapaxes(0, 1)
+
+
+def acted(policy, observations):
+    """The flat actions (steps, width, count) of a controller in those episodes."""
+    controller, space = policy.start(), policy.observation_space
+    actions = (controller.act(space.unflatten(columns)) for columns in observations)
+    return np.array([policy.action_space.columns(action)[0] for action in actions])
+
+
+def assert_same_actions(policy, found, expected):
+    """Within 1e-5 of each action's range, which counts as 2 where there is none."""
+    ranges = 2 * policy.decoder.scale
+    assert found.shape == expected.shape
+    assert (np.abs(found - expected) <= 1e-5 * ranges).all()
+    low, high = policy.action_space.bounds
+    assert ((low <= found) & (found <= high)).all()

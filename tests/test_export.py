@@ -10,10 +10,13 @@ import onnxruntime
 import pytest
 from gymnasium import spaces
 from gymnasium.vector.utils import batch_space
+from policies import SPACES as FLOAT32_SPACES
+from policies import acted, assert_same_actions, built, episodes
 from probes import add_to, random_policy
 from test_user_envs import LEAVES, Anything
 
 import polyspan as ps
+from polyspan.policy.export import check_ending, stored_trial, write_policy
 from polyspan.policy.normaliser import Moments
 
 DOMAINS = [ps.Simplex(1), ps.Simplex(4), ps.Curve(3), ps.Vertices(3), ps.Cube(2), ps.Cube(3)]
@@ -127,6 +130,8 @@ def test_a_missing_extra_is_named(tmp_path, monkeypatch):
     monkeypatch.setitem(sys.modules, "onnx", None)
     with pytest.raises(ps.MissingExtraError, match=r"\[onnx\]"):
         ps.export(random_policy("CartPole-v1"), tmp_path / "m.onnx")
+    with pytest.raises(ps.MissingExtraError):
+        check_ending("m.onnx")
 
 
 def test_the_sample_action_is_not_saturated(tmp_path):
@@ -135,3 +140,88 @@ def test_the_sample_action_is_not_saturated(tmp_path):
     layers = (*hidden, last._replace(weight=20 * last.weight))
     eager = replace(policy, actor=policy.actor._replace(layers=layers))
     assert abs(ps.export(eager, tmp_path / "m.onnx").sample_outputs["action"].item()) < 2
+
+
+def run_episodes(model, contract, observations):
+    """Flat observations (steps, width, count) to flat actions, as the contract says to."""
+    parts, count, actions = (
+        ps.Space.container("Dict", contract.observations),
+        observations.shape[2],
+        [],
+    )
+    state = {"state": np.zeros((count, contract.state_size), "f")} if contract.state_size else {}
+    point = {"point": np.float32(contract.point)} if contract.subspace else {}
+    for columns in observations:
+        inputs = {
+            name: value.astype(contract.dtype(contract.observations[name]))
+            for name, value in parts.unflatten(columns).items()
+        }
+        outputs = model.run(None, inputs | state | point)
+        if state:
+            state = {"state": outputs.pop()}
+        actions.append(np.hstack([part.reshape(count, -1).astype(float) for part in outputs]).T)
+    return np.array(actions)
+
+
+@pytest.mark.parametrize("name", ["matrix", "half_open", "uneven", "nested"])
+@pytest.mark.parametrize("subspace", [False, True])
+def test_a_model_takes_and_returns_the_history(tmp_path, name, subspace):
+    space = FLOAT32_SPACES[name]
+    policy, observations = built(space, space, history=3), episodes(space)
+    contract = ps.export(policy, tmp_path / "m.onnx", subspace=subspace)
+    model, stored = opened(tmp_path / "m.onnx"), contract.to_json()
+    found = run_episodes(model, contract, observations)
+    assert_same_actions(policy, found, acted(policy, observations))
+    assert_alike(model.run(None, contract.sample_inputs), contract.sample_outputs)
+    state = {"shape": ["batch", policy.step.carry_size], "dtype": "float32"}
+    assert stored["inputs"]["state"] == stored["outputs"]["next_state"] == state
+    assert stored["history_length"] == 3 and "zeros when an episode starts" in str(contract)
+
+
+@pytest.mark.parametrize("name", FLOAT32_SPACES)
+def test_a_fixed_batch_and_float32_throughout(tmp_path, name):
+    space = FLOAT32_SPACES[name]
+    policy, observations = built(space, space, history=len(name) % 2), episodes(space)
+    contract = ps.export(policy, tmp_path / "m.onnx", batch=3, float32=True)
+    graph = onnx.shape_inference.infer_shapes(onnx.load(tmp_path / "m.onnx")).graph
+    for value in (*graph.input, *graph.value_info, *graph.output):
+        tensor = value.type.tensor_type
+        assert tensor.elem_type == onnx.TensorProto.FLOAT
+        assert all(axis.HasField("dim_value") for axis in tensor.shape.dim)
+    model = opened(tmp_path / "m.onnx")
+    found = run_episodes(model, contract, observations)
+    rounded = np.array([space.columns(space.unflatten(each))[0] for each in found])  # to float16
+    assert_same_actions(policy, rounded, acted(policy, observations))
+    assert len(model.run(None, contract.sample_inputs)) == len(contract.sample_outputs)
+
+
+def format_in(path):
+    data = path.read_bytes()
+    return "h" if data.startswith(b"/*") else "safetensors" if data[8:9] == b"{" else "onnx"
+
+
+@pytest.mark.parametrize("ending", ["safetensors", "onnx", "h", "ONNX"])
+def test_the_ending_picks_the_format(tmp_path, ending):
+    plain = built(FLOAT32_SPACES["matrix"], FLOAT32_SPACES["matrix"])
+    path = tmp_path / f"p.{ending}"
+    for write, trial in ((ps.export, None), (write_policy, 0), (write_policy, 7)):
+        check_ending(path, plain)
+        write(replace(plain, origin={"trial": trial}), path)
+        assert (format_in(path), stored_trial(path)) == (ending.lower(), trial)
+
+
+def test_other_endings_are_refused_and_no_ending_gets_the_usual_format(tmp_path):
+    policy = built(FLOAT32_SPACES["matrix"], FLOAT32_SPACES["matrix"])
+    for write in (ps.export, write_policy, lambda _, path: check_ending(path)):
+        with pytest.raises(ps.InputError, match=r"ending '\.c'.*\.safetensors.*\.onnx.*\.h"):
+            write(policy, tmp_path / "q.c")
+    for name in ("q.onnx", "q.h"):
+        with pytest.raises(ps.InputError, match=r"ps\.export"):
+            policy.save(tmp_path / name)
+    for name, options in (("q.h", {"batch": 1}), ("q.onnx", {"batch": 0})):
+        with pytest.raises(ps.InputError, match="batch"):
+            ps.export(policy, tmp_path / name, **options)
+    assert not list(tmp_path.iterdir())
+    for write, usual in ((ps.export, "onnx"), (write_policy, "safetensors")):
+        write(policy, tmp_path / "mass-1.5")
+        assert format_in(tmp_path / "mass-1.5") == usual

@@ -22,6 +22,7 @@ from polyspan.policy.network import ACTIVATIONS, Actor, Layer, forward
 from polyspan.policy.normaliser import Normaliser
 from polyspan.policy.spaces import Space
 from polyspan.policy.step import PolicyStep
+from polyspan.redaction import scrubbed
 from polyspan.settings import Bounds, checked, choose
 from polyspan.storage import PathLike
 
@@ -200,7 +201,7 @@ class Policy:
             "observation_space": self.observation_space.to_json(),
             "action_space": self.action_space.to_json(),
             "domain": DOMAINS.table(self.domain),
-            "origin": self.origin,
+            "origin": scrubbed(self.origin),
         }
         # Version 1 is written wherever it can be, so that older releases open the file.
         if self.history_length or _stretches_large_bounds(self):
@@ -250,7 +251,7 @@ def load(path: PathLike) -> Policy:
             domain,
             domain.checked(tensors["point"]),
             tensors["probes"],
-            dict(description["origin"]),
+            scrubbed(dict(description["origin"])),
         )
         if description["format"] > 1:
             length = checked("history_length", description["history_length"], Length)

@@ -12,6 +12,10 @@ from polyspan.errors import import_extra
 OPSET, IR_VERSION = 11, 6  # of 2019, which old and small runtimes can read
 
 
+def require_onnx() -> Any:
+    return import_extra("onnx", "onnx")
+
+
 @dataclass(frozen=True, eq=False)
 class Tensor:
     """A value in a graph. Numbers that meet it become constants of its dtype."""
@@ -36,6 +40,12 @@ class Tensor:
     def clip(self, low: Any, high: Any) -> "Tensor":
         return self.apply("Max", low).apply("Min", high)
 
+    def equals(self, integers: Any) -> "Tensor":
+        """As float32, 1 where this holds the given integer, and 0 where it holds another."""
+        if self.dtype == np.float32:  # by arithmetic, so that the graph needs no other dtype
+            return (1 - (self - integers).apply("Abs")).apply("Relu")
+        return self.apply("Equal", integers, result=bool).astype(np.float32)
+
     def __add__(self, other: Any) -> "Tensor":
         return self.apply("Add", other)
 
@@ -56,7 +66,7 @@ class Tensor:
 
 class Graph:
     def __init__(self) -> None:
-        self.onnx = import_extra("onnx", "onnx")
+        self.onnx = require_onnx()
         self.proto = self.onnx.GraphProto(name="policy")
 
     def input(self, name: str, dtype: Any, shape: Sequence[int | str]) -> Tensor:

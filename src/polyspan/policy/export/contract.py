@@ -1,0 +1,183 @@
+"""What a program that runs an exported policy has to know about it."""
+
+import sys
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from polyspan.arrays import Array
+from polyspan.policy.domains import DOMAINS, Domain
+from polyspan.policy.policy import Policy
+from polyspan.policy.spaces import LEAVES, Space
+from polyspan.redaction import scrubbed
+
+FORMAT = 1
+POINT, STATE, NEXT_STATE = "point", "state", "next_state"
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Contract:
+    """Each part of an observation or an action is a tensor whose first axis is the batch."""
+
+    observations: Mapping[str, Space]
+    actions: Mapping[str, Space]
+    subspace: bool  # whether the point is an input too
+    batch: int | None  # its size, if that is fixed
+    float32: bool  # whether every tensor is float32, whatever its space
+    history_length: int
+    state_size: int  # how many numbers the history of one environment has
+    domain: Domain
+    point: Array
+    env: str
+    wrappers: tuple[str, ...]  # of the training environment, innermost first
+    sample_inputs: Mapping[str, Array]
+    sample_outputs: Mapping[str, Array]  # what the policy answers
+    trial: int | None  # its number, if a search handed the policy out
+
+    @classmethod
+    def of(cls, policy: Policy, subspace: bool, batch: int | None, float32: bool) -> "Contract":
+        inputs, outputs = _sample(policy, batch or 1, float32)
+        inputs |= {POINT: policy.point.astype(np.float32)} if subspace else {}
+        env = scrubbed(policy.origin).get("env", {})
+        trial = policy.origin.get("trial")
+        return cls(
+            observations=_named(policy.observation_space, "observation"),
+            actions=_named(policy.action_space, "action"),
+            subspace=subspace,
+            batch=batch,
+            float32=float32,
+            history_length=policy.history_length,
+            state_size=policy.step.carry_size,
+            domain=policy.domain,
+            point=policy.point,
+            env=env.get("name", "an unknown environment"),
+            wrappers=tuple(env.get("wrappers", ())),
+            sample_inputs=inputs,
+            sample_outputs=outputs,
+            trial=trial if type(trial) is int else None,
+        )
+
+    def dtype(self, leaf: Space) -> str:
+        return "float32" if self.float32 else leaf.dtype
+
+    def shape(self, *axes: int) -> list[int | str]:
+        return [self.batch or "batch", *axes]
+
+    def to_json(self) -> dict[str, Any]:
+        def ports(leaves: Mapping[str, Space], state: str) -> dict[str, Any]:
+            tensors = {
+                name: leaf.to_json() | {"shape": self.shape(*leaf.shape), "dtype": self.dtype(leaf)}
+                for name, leaf in leaves.items()
+            }
+            if self.state_size:
+                tensors[state] = {"shape": self.shape(self.state_size), "dtype": "float32"}
+            return tensors
+
+        point = {POINT: {"shape": [self.domain.size], "dtype": "float32"}} if self.subspace else {}
+        return {
+            "format": FORMAT,
+            "inputs": ports(self.observations, STATE) | point,
+            "outputs": ports(self.actions, NEXT_STATE),
+            "history_length": self.history_length,
+            "domain": DOMAINS.table(self.domain),
+            "point": self.point.tolist(),
+            "env": self.env,
+            "wrappers": list(self.wrappers),
+            "trial": self.trial,
+            "sample": {
+                "inputs": {name: value.tolist() for name, value in self.sample_inputs.items()},
+                "outputs": {name: value.tolist() for name, value in self.sample_outputs.items()},
+            },
+        }
+
+    def lines(self) -> list[str]:
+        """The contract for people."""
+        fixed = "" if self.subspace else f", the point {_shown(self.point.round(4))}"
+        return [
+            *self._interface(),
+            f"Trained on {self.env}",
+            f"Inside: the normaliser, the action bounds{fixed}",
+            f"Training wrappers that are not inside: {', '.join(self.wrappers) or 'none'}",
+            "Sample inputs",
+            *(f"  {name} = {_shown(value)}" for name, value in self.sample_inputs.items()),
+            "Sample outputs",
+            *(f"  {name} = {_shown(value)}" for name, value in self.sample_outputs.items()),
+        ]
+
+    def _interface(self) -> list[str]:
+        def port(name: str, dtype: str, axes: tuple[int, ...], meaning: object) -> str:
+            return f"  {name}: {dtype}[{', '.join(map(str, self.shape(*axes)))}], {meaning}"
+
+        inputs, outputs = (
+            [port(name, self.dtype(leaf), leaf.shape, leaf) for name, leaf in leaves.items()]
+            for leaves in (self.observations, self.actions)
+        )
+        if self.state_size:
+            meaning = f"zeros when an episode starts, and then the last step's {NEXT_STATE}"
+            inputs.append(port(STATE, "float32", (self.state_size,), meaning))
+            meaning = f"the last {self.history_length} observations and actions"
+            outputs.append(port(NEXT_STATE, "float32", (self.state_size,), meaning))
+        if self.subspace:
+            meaning = f"in {self.domain}, for the whole batch"
+            inputs.append(f"  {POINT}: float32[{self.domain.size}], {meaning}")
+        return ["Inputs", *inputs, "Outputs (the likeliest action)", *outputs]
+
+    def __repr__(self) -> str:
+        return "\n".join(self.lines())
+
+
+def _named(space: Space, name: str) -> dict[str, Space]:
+    """The leaves in their order, under names like `observation.arm.0`."""
+    if space.kind in LEAVES:
+        return {name: space}
+    leaves: dict[str, Space] = {}
+    for key, part in zip(space.keys, space.parts, strict=True):
+        for inner, leaf in _named(part, f"{name}.{key}").items():
+            while inner in leaves:  # a key may itself hold a dot
+                inner += "_"
+            leaves[inner] = leaf
+    return leaves
+
+
+def _sample(policy: Policy, rows: int, float32: bool) -> tuple[dict[str, Array], dict[str, Array]]:
+    """The inputs and the outputs of an episode's first step, each repeated in so many rows."""
+
+    def tensors(space: Space, value: Any, name: str) -> dict[str, Array]:
+        leaves = Space.container("Dict", _named(space, name))
+        parts = leaves.unflatten(space.columns(value)[0].repeat(rows, axis=1))
+        return {key: part.astype(np.float32) if float32 else part for key, part in parts.items()}
+
+    column = _sample_observation(policy)
+    observation = policy.observation_space.unflatten(column.astype("f") if float32 else column)
+    action, state = policy.predict(observation)
+    inputs = tensors(policy.observation_space, observation, "observation")
+    outputs = tensors(policy.action_space, action, "action")
+    if policy.history_length:
+        outputs[NEXT_STATE] = state.repeat(rows, axis=0)
+        inputs[STATE] = np.zeros_like(outputs[NEXT_STATE])
+    return inputs, outputs
+
+
+def _sample_observation(policy: Policy) -> Array:
+    """One whose action lies inside its bounds if any does, since a clipped action hides errors.
+
+    The first candidate differs in each number, so that swapped numbers change the action.
+    """
+    space, count = policy.observation_space, policy.encoder.num_continuous
+    mean, scale = policy.normaliser.mean[:count], policy.normaliser.scale[:count]
+    deviations = np.divide(1, scale, out=np.zeros(scale.shape), where=scale != 0)
+    inputs = np.column_stack([np.sin(np.arange(1, count + 1)), policy.probes[:count]])
+    columns = space.bounds[1].repeat(inputs.shape[1], axis=1)
+    columns[space.continuous] = mean + inputs * deviations
+    columns = columns.clip(*space.bounds)
+    _, actions = policy.flat_step(policy.member, policy.step.start(inputs.shape[1]), columns, None)
+    low, high = policy.action_space.bounds
+    inside = ((low < actions) & (actions < high))[policy.action_space.continuous]
+    return columns[:, [inside.sum(axis=0).argmax()]]
+
+
+def _shown(array: Array) -> str:
+    text = np.array2string(array, sys.maxsize, separator=",", threshold=200, formatter={"all": str})
+    return " ".join(text.replace(",", ", ").split())
