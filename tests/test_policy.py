@@ -1,14 +1,16 @@
 """Acting, mixing, the action distribution and the normaliser."""
 
+import gymnasium
 import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from policies import built
 from probes import add_to, random_policy
 from scipy import special, stats
 
 import polyspan as ps
-from polyspan.policy.coding import Decoder
+from polyspan.policy.coding import Decoder, Encoder
 from polyspan.policy.distribution import Distribution
 from polyspan.policy.normaliser import Moments
 from polyspan.policy.spaces import Space
@@ -93,6 +95,70 @@ def test_features_in_tiny_units_are_kept():
 def test_a_sample_of_zero_is_mid_range_or_else_nearest_to_zero():
     space = Space.box([100, -1000, 5, -np.inf], [300, np.inf, np.inf, 100])
     assert Decoder(space)(np, np.zeros((4, 1)))[:, 0].tolist() == [200, 0, 5, 0]
+
+
+@given(st.floats(-300, 300), st.sampled_from([(2.4, 2.5), (-2.5, -2.4), (0, 3), (-3, 3)]))
+def test_finite_bounds_of_any_size_are_stretched_to(exponent, shape):
+    low, high = np.array(shape) * 10 ** (exponent if shape[0] * shape[1] > 0 else exponent / 9)
+    actions = Decoder(Space.box([low], [high], np.float64))(np, np.array([[-1, 0.5, 1]]))
+    np.testing.assert_allclose((actions[0] - low) / (high - low), [0, 0.75, 1], atol=1e-9)
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64", "int32", "int64", "uint32", "uint64"])
+def test_the_limit_of_a_number_type_is_no_bound(dtype):
+    limits = np.finfo(dtype) if "float" in dtype else np.iinfo(dtype)
+    for declared in (dtype, np.float64):
+        decoder = Decoder(Space.box([limits.min, 0], [limits.max, limits.max], declared))
+        assert decoder(np, np.full((2, 1), 3.0)).tolist() == [[3], [3]]
+    assert Decoder(Space.box([2**30], [2**31])).distribution.bounded == (True,)
+
+
+class Tuner(gymnasium.Env):
+    """Pays most for the action that lies four fifths of the way between the bounds."""
+
+    observation_space = gymnasium.spaces.Box(-1, 1, (1,))
+
+    def __init__(self, low=2.4e9, high=2.5e9):
+        self.action_space = gymnasium.spaces.Box(low, high, (1,), np.float64)
+
+    def reset(self, *, seed=None, options=None):
+        return np.zeros(1, np.float32), {}
+
+    def step(self, action):
+        share = (action - self.action_space.low) / (self.action_space.high - self.action_space.low)
+        return np.zeros(1, np.float32), -abs(share.item() - 0.8), True, False, {}
+
+
+class Fractions(Tuner):
+    observation_space = gymnasium.spaces.Box(0, 1, (1,), np.int64)
+
+    def reset(self, *, seed=None, options=None):
+        return np.array([0.7]), {}
+
+
+@pytest.mark.slow
+def test_gigahertz_are_learned_as_small_bounds_are():
+    shares = []
+    for low, high in ((2.4e9, 2.5e9), (2.4, 2.5)):
+        env = ps.task(Tuner, kwargs={"low": low, "high": high})
+        policy = ps.train(env, method="single", steps=20_000, progress=False)
+        shares.append((policy.act([0.0]).item() - low) / (high - low))
+    assert shares[0] == pytest.approx(shares[1], abs=0.01) and shares[0] > 0.6
+
+
+@pytest.mark.slow
+def test_training_refuses_fractions_in_an_integer_box():
+    with pytest.raises(ps.PolyspanError, match=r"0\.7.*float32"):
+        ps.train(Fractions, method="single", steps=600, progress=False)
+
+
+def test_a_new_encoder_refuses_fractions_in_an_integer_box_and_a_policy_still_takes_them():
+    space = Space.container("Tuple", {0: Space.box([0], 1), 1: Space.box([-3], 3, np.int64)})
+    assert Encoder(space)(np.array([[0.5], [-2]])).tolist() == [[0.5], [-2]]
+    with pytest.raises(ps.InputError, match=r"fraction -1\.5.*float32"):
+        Encoder(space)(np.array([[0.5], [-1.5]]))
+    policy = built(space, Space.box([-np.inf], np.inf))
+    assert len({policy.act(([0.5], [x])).item() for x in (0, 0.5, 1)}) == 3
 
 
 def test_act_is_deterministic_and_a_batch_acts_like_its_rows():

@@ -2,13 +2,17 @@
 
 import json
 import os
+import pickle
 import subprocess
 import venv
+import zipfile
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 import pytest
 import safetensors.numpy
+from policies import SPACES, acted, built, episodes
 from probes import random_policy
 
 import polyspan as ps
@@ -41,6 +45,69 @@ def test_a_stored_file_of_format_1_acts_as_it_did():
     recorded = json.loads((SAMPLES / "policy-1.json").read_text())
     actions = ps.load(SAMPLES / "policy-1.safetensors").act(recorded["observations"])
     np.testing.assert_allclose(actions, recorded["actions"], atol=1e-5)
+
+
+def test_a_stored_file_of_format_2_acts_as_it_did():
+    recorded = json.loads((SAMPLES / "policy-2.json").read_text())
+    controller = ps.load(SAMPLES / "policy-2.safetensors").start()
+    actions = [controller.act(observation) for observation in recorded["observations"]]
+    np.testing.assert_allclose(actions, recorded["actions"], rtol=1e-5, atol=1e-5)
+
+
+@pytest.mark.parametrize(
+    ("actions", "history", "version"),
+    [("matrix", 0, 1), ("largest", 0, 1), ("matrix", 2, 2), ("gigahertz", 0, 2)],
+)
+def test_version_2_is_written_only_where_version_1_would_act_differently(
+    tmp_path, actions, history, version
+):
+    policy = built(SPACES["matrix"], SPACES[actions], history=history)
+    policy.save(tmp_path / "p")
+    assert file.read(tmp_path / "p")[0]["format"] == version
+    seen = episodes(SPACES["matrix"], steps=5)
+    np.testing.assert_array_equal(acted(ps.load(tmp_path / "p"), seen), acted(policy, seen))
+
+
+def test_large_bounds_in_a_file_of_format_1_keep_their_meaning(tmp_path):
+    recorded = json.loads((SAMPLES / "policy-1-large.json").read_text())
+    old = ps.load(SAMPLES / "policy-1-large.safetensors")
+    old.at(old.point).save(tmp_path / "again")
+    assert file.read(tmp_path / "again")[0]["format"] == 1
+    for policy in (old, ps.load(tmp_path / "again")):
+        actions = policy.act(recorded["observations"])
+        np.testing.assert_allclose(actions, recorded["actions"], rtol=0, atol=1e-5)
+    longer = built(old.observation_space, old.action_space, history=1)
+    replace(longer, large_bounds=False).save(tmp_path / "longer")
+    assert ps.load(tmp_path / "longer").decoder.distribution == old.decoder.distribution
+
+
+@pytest.mark.parametrize("ending", ["safetensors", "onnx", "h"])
+def test_a_text_argument_in_an_older_file_is_not_passed_on(tmp_path, ending):
+    stored, path = SAMPLES / "policy-1-large.safetensors", tmp_path / f"p.{ending}"
+    origin = file.read(stored)[0]["origin"]
+    assert json.dumps(origin).count("FAKE-key") == 5
+    assert "FAKE-key" not in str(ps.load(stored).origin)
+    for policy in (stored, replace(ps.load(stored), origin=origin)):
+        contract = ps.export(policy, path)
+        assert b"FAKE-key" not in path.read_bytes() and "FAKE-key" not in str(contract)
+        assert b"Tuner-v0 (band=2" in path.read_bytes()
+
+
+def test_the_files_of_other_libraries_and_exports_are_named_with_a_remedy(saved, tmp_path):
+    with zipfile.ZipFile(tmp_path / "sb3.zip", "w") as archive:
+        archive.writestr("policy.pth", "")
+    (tmp_path / "agent.pkl").write_bytes(pickle.dumps({"weights": [1.0]}))
+    for name in ("m.onnx", "model", "legs.h"):
+        ps.export(saved, tmp_path / name)
+    for names, cause in (
+        (("sb3.zip", "agent.pkl"), "Stable-Baselines3"),
+        (("m.onnx", "model"), "an ONNX model"),
+        (("legs.h",), "a C header"),
+    ):
+        for name in names:
+            with pytest.raises(ps.InputError, match=f"{name} is .*{cause}.*polyspan train"):
+                ps.load(tmp_path / name)
+    assert ps.load(saved.rename(tmp_path / "misnamed.onnx")).domain == ps.Simplex(3)
 
 
 def test_loading_and_acting_need_only_numpy_and_safetensors(python, saved):
@@ -139,9 +206,9 @@ BLIND = {
 WRONG_SPACES = {
     "a huge box": leaf("Box", [0], [1], [10**6, 10**6]),
     "a box beyond any index": leaf("Box", [0], [1], [10**30]),
-    "a huge choice": leaf("Discrete", [0], [10**15]),
-    "an endless choice": leaf("Discrete", ["inf"], ["inf"]),
-    "huge choices that cancel": leaf("MultiDiscrete", [0, 0], [10**12, 1 - 10**12]),
+    "a huge Discrete": leaf("Discrete", [0], [10**15]),
+    "an endless Discrete": leaf("Discrete", ["inf"], ["inf"]),
+    "huge discrete sizes that cancel": leaf("MultiDiscrete", [0, 0], [10**12, 1 - 10**12]),
     "a huge dtype": leaf("Box", [0], [1]) | {"dtype": "(1000000,1000)f8"},
     "a wide box deep down": nested(leaf("Box", [0] * 10**5, [1] * 10**5), 200),
 }
@@ -162,6 +229,8 @@ FORGERIES = {
     "no layers": signed(
         {"log_std": np.zeros((1, 3))}, layers=0, action_space=leaf("Box", [0] * 3, [1] * 3)
     ),
+    "a long history": signed(format=2, history_length=10**15, large_bounds=True),
+    "a negative history": signed(format=2, history_length=-1, large_bounds=True),
     "many anchors": signed(domain={"name": "curve", "anchors": 10**12}),
     "a long activation": signed(activation="tanh" * 10**5),
     "huge empty weights": signed({"layers.0.weight": np.zeros((2**40, 0, 3), np.float32)}),

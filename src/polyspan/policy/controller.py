@@ -6,6 +6,8 @@ from typing import Any
 import numpy as np
 
 from polyspan.arrays import Array
+from polyspan.errors import InputError
+from polyspan.formats import reading
 
 # (carry, observation, sample, rng) → (carry, action), where a carry of None starts an episode.
 Advance = Callable[[Array | None, Any, bool, np.random.Generator | None], tuple[Array, Any]]
@@ -30,3 +32,17 @@ class Controller:
     def reset(self) -> None:
         """Forget the episode so far. Call this before each new one."""
         self._carry = None
+
+
+def carry_of(state: Any, episode_start: Any, size: int) -> Array:
+    """The state (envs, size) of `Policy.predict` as a carry, with zeros where an episode starts."""
+    with reading(f"the state must be None, or the array (envs, {size}) that `predict` gave"):
+        rows = np.asarray(state, np.float32)
+        if rows.ndim != 2 or rows.shape[1] != size:
+            raise ValueError(f"it has the shape {rows.shape}")
+        if not np.isfinite(rows).all():
+            raise ValueError("it is not finite")
+    starts = np.asarray(False if episode_start is None else episode_start, bool).ravel()
+    if len(starts) not in (1, len(rows)):
+        raise InputError(f"episode_start has {len(starts)} flags for {len(rows)} environments")
+    return np.where(starts, np.float32(0), rows.T)

@@ -14,7 +14,7 @@ from polyspan.errors import InputError
 from polyspan.formats import reading
 from polyspan.policy import file
 from polyspan.policy.coding import Decoder, Encoder
-from polyspan.policy.controller import Controller
+from polyspan.policy.controller import Controller, carry_of
 from polyspan.policy.domains import DOMAINS, Domain
 from polyspan.policy.endings import FORMATS, POLICY
 from polyspan.policy.history import History
@@ -83,7 +83,7 @@ class Policy:
         """
         if not self.history_length:
             return self.act(observation, sample=not deterministic), state
-        carry = None if state is None else self._carry_of(state, episode_start)
+        carry = None if state is None else carry_of(state, episode_start, self.step.carry_size)
         carry, action = self._advance(carry, observation, not deterministic, None)
         return action, np.ascontiguousarray(carry.T, np.float32)
 
@@ -103,10 +103,6 @@ class Policy:
         features = self.normaliser(np, self.encoder(observations))
         carry, decision = self.step(np, network, carry, features, noise)
         return carry, self.decoder(np, decision.samples)
-
-    def flat_actions(self, members: Actor, observations: Array, noise: Array | None) -> Array:
-        carry = self.step.start(observations.shape[1])
-        return self.flat_step(members, carry, observations, noise)[1]
 
     def _advance(
         self, carry: Array | None, observation: Any, sample: bool, rng: np.random.Generator | None
@@ -129,17 +125,6 @@ class Policy:
         carry, flat = self.flat_step(self.member, carry, columns, noise)
         actions = self.action_space.unflatten(flat)
         return carry, actions if batched else self.action_space.items(actions)[0]
-
-    def _carry_of(self, state: Any, episode_start: Any) -> Array:
-        size = self.step.carry_size
-        with reading(f"the state must be None, or the array (envs, {size}) that `predict` gave"):
-            rows = np.asarray(state, np.float32)
-            if rows.ndim != 2 or rows.shape[1] != size or not np.isfinite(rows).all():
-                raise ValueError(f"it has the shape {rows.shape}, or is not finite")
-        starts = np.asarray(False if episode_start is None else episode_start, bool).ravel()
-        if len(starts) not in (1, len(rows)):
-            raise InputError(f"episode_start has {len(starts)} flags for {len(rows)} environments")
-        return np.where(starts, np.float32(0), rows.T)
 
     def members(self, points: Array) -> Actor:
         """The weights at each column of `points`."""
