@@ -89,7 +89,10 @@ def _times(
     others: dict[str, Array], count: int, name: str, options: ReadOptions
 ) -> tuple[Array, float | None]:
     """The time of each row, and the simulator's step on the same scale if that is known."""
-    if (times := others.get("time", others.get("step"))) is None or np.isnan(times).all():
+    times = others.get("time", others.get("step", np.array([])))
+    # A column named "step" or "index" that does not count upwards has some other meaning.
+    is_clock = "time" in others or 2 * np.count_nonzero(np.diff(times) > 0) >= count - 1
+    if not is_clock or np.isnan(times).all():
         return np.arange(count, dtype=float), None
     if count > 2 and np.isnan(times[-1]):  # a last observation often comes without its time
         times[-1] = 2 * times[-2] - times[-3]

@@ -41,6 +41,7 @@ def split(rows: Rows) -> list[dict[str, Any]]:
     faster = _is_faster(rows, interval, intervals)
     parts, gaps = [], []
     for number, episode in enumerate(episodes, 1):
+        rows.times[episode] = timing.refined(rows.times[episode], interval)
         runs = _runs(rows, episode, rows.dt if faster and rows.dt else interval, interval)
         gaps += _gap_rows(episode, runs)
         for index, run in enumerate(runs, 1):
@@ -57,7 +58,18 @@ def split(rows: Rows) -> list[dict[str, Any]]:
             "The steps around them are used.",
             stacklevel=1,
         )
+    if parts and "time" in rows.others and rows.dt is None:
+        _check_rate(rows.table, max((part["actions"] for part in parts), key=len), interval)
     return parts
+
+
+def _check_rate(table: LogTable, actions: Array, interval: float) -> None:
+    if (held := timing.rows_per_action(actions)) > 1:
+        warnings.warn(
+            f"{table.path}: each row is taken as one step, but the actions change only every "
+            f"{held} rows. If a step takes that long, give the option dt={held * interval:.3g}.",
+            stacklevel=1,
+        )
 
 
 def _gap_rows(episode: Array, runs: list[Array]) -> list[int]:
@@ -83,7 +95,8 @@ def _episodes(rows: Rows) -> Iterator[Array]:
         starts[after[after < len(starts)]] = True
     for episode in np.split(order, np.flatnonzero(starts[1:]) + 1):
         times = rows.times[episode]
-        restarts = np.flatnonzero((np.diff(times) < 0) & (times[1:] < times[1:2]))
+        at_start = (times[1:] <= times[0]) | (times[1:] < times[1:2])
+        restarts = np.flatnonzero((np.diff(times) < 0) & at_start)
         yield from np.split(episode, restarts + 1)
 
 
@@ -108,12 +121,14 @@ def _runs(rows: Rows, episode: Array, step: float, interval: float) -> list[Arra
     if not places.size:
         return []
     times = rows.times[episode]
+    apart = np.diff(times[places])
     if step > interval:  # resampling bridges what is shorter than a step
-        apart = np.diff(times[places])
-        breaks = (apart > max(step, timing.GAP * interval) * 1.001) | (apart < -interval)
+        breaks = apart > max(step, timing.GAP * interval) * 1.001
     else:
-        breaks = timing.gaps(times[places], interval)
-        breaks |= (np.diff(places) > 1) & (np.diff(times[places]) > 1.25 * interval)
+        breaks = timing.missing_rows(times[places], interval) > 0
+        breaks |= (np.diff(places) > 1) & (apart > 1.25 * interval)  # a row with a value missing
+        breaks |= apart == 0  # a row that was logged twice
+    breaks |= apart < -interval / 2
     runs = []
     for run in np.split(places, np.flatnonzero(breaks) + 1):
         last = run[-1] + 1

@@ -39,7 +39,7 @@ class TextTable(LogTable):
         self.names = layout.header or [str(position) for position in range(layout.width)]
 
     def read(self, columns: Sequence[int], *, labels: int | None, time: int | None) -> Array:
-        blocks, all_lines, codes = [], [], {"": math.nan}
+        blocks, all_lines, codes = [], [], {"": math.nan, "nan": math.nan}
         for cells, lines in self._blocks():
             texts = {column: cells[column :: self.layout.width] for column in columns}
             self.decimal = self.decimal or _mark_of([texts[c] for c in columns if c != labels])

@@ -9,34 +9,59 @@ import numpy as np
 from polyspan.arrays import Array
 
 GAP = 1.5  # intervals between two rows, above which something is missing
+NEAR_ROWS = 7  # on each side of a long interval, which show whether it is a gap or jitter
 SAME_RATE = 0.05  # a log whose rate is this close to the simulator's has one step in each row
 SAME_CLOCK = 0.002  # how far the clocks of a logger and a controller may drift apart
 
 
 def usual_interval(intervals: Array) -> float | None:
     """The mean time from one row to the next, without gaps and restarts."""
-    forward = intervals[intervals > 0]
+    forward = np.flatnonzero(intervals > 0)
     if not forward.size:
         return None
-    middle = np.quantile(forward, 0.5, method="lower")
-    # Equal stamps count, since a coarse clock gives them to rows that are evenly spaced.
+    middle = np.quantile(intervals[forward], 0.5, method="lower")
+    # A coarse clock gives equal stamps to evenly spaced rows. They count, between its first
+    # tick and its last.
+    if forward.size > 2 and not intervals.all():
+        intervals = intervals[forward[0] + 1 : forward[-1] + 1]
     return float(intervals[(intervals >= 0) & (intervals < 1.75 * middle)].mean())
 
 
-def gaps(times: Array, interval: float) -> Array:
-    """For each row but the last, whether rows are missing after it.
+def refined(times: Array, interval: float) -> Array:
+    """If a coarse clock gives many rows the same stamp, the times at which they were logged."""
+    rows, new = np.arange(len(times)), np.append(True, np.diff(times) != 0)
+    if new.mean() > 0.9:
+        return times
+    later = rows - np.maximum.accumulate(rows * new)  # than the first row with that stamp
+    if (starts := np.flatnonzero(new)).size > 1:  # the log began part of the way through a stamp
+        later[: starts[1]] += np.diff(starts).max() - starts[1]
+    return times + interval * later
 
-    A row that is stamped late is no gap if the next rows are on time again.
+
+def missing_rows(times: Array, interval: float) -> Array:
+    """For each row but the last, how many rows are missing after it.
+
+    A row that is stamped late is no gap if the next rows are on time again. So each long interval
+    is judged by how much later than those before it the rows after it are.
     """
-    found = np.diff(times) > GAP * interval
-    if (rows := np.flatnonzero(found)[:, None]).size:
-        lateness = times - interval * np.arange(len(times))
-        before, after = (
-            np.median(lateness.take(rows + near, mode="clip"), axis=1)
-            for near in ([-2, -1, 0], [1, 2, 3])
-        )
-        found[rows[:, 0]] = after - before > (GAP - 1) * interval
-    return found | (np.diff(times) < -interval / 2)
+    missing, long = np.zeros(len(times) - 1), np.diff(times) > GAP * interval
+    lateness = times / interval - np.arange(len(times))
+    stretch = np.append(0, long.cumsum())  # rows with no long interval between them
+
+    def usual_lateness(rows: Array, direction: int) -> Array:
+        near = (rows[:, None] + direction * np.arange(NEAR_ROWS)).clip(0, len(times) - 1)
+        apart = stretch[near] != stretch[rows, None]
+        return np.nanmedian(np.where(apart, np.nan, lateness[near]), axis=1)
+
+    if (rows := np.flatnonzero(long)).size:
+        missing[rows] = np.rint(usual_lateness(rows + 1, 1) - usual_lateness(rows, -1)).clip(0)
+    return missing
+
+
+def rows_per_action(actions: Array) -> int:
+    """For how many rows each action is held, if they change often enough to tell; or else 1."""
+    changes = np.flatnonzero((np.diff(actions, axis=0) != 0).any(axis=1))
+    return int(np.gcd.reduce(np.diff(changes))) if len(changes) > 20 else 1
 
 
 def step_times(times: Array, actions: Array, interval: float, dt: float) -> tuple[Array, Array]:
@@ -46,8 +71,7 @@ def step_times(times: Array, actions: Array, interval: float, dt: float) -> tupl
     is rows: each step then begins exactly on a row, and on one at which the actions change.
     """
     times = times - times[0]
-    skipped = np.where(gaps(times, interval), np.rint(np.diff(times) / interval), 1)
-    ticks = np.append(0, skipped.clip(1).cumsum())
+    ticks = np.append(0, np.cumsum(1 + missing_rows(times, interval)))
     slope, offset = np.polyfit(ticks, times, 1)
     jitter, rows = np.abs(times - slope * ticks - offset).max(), max(1, round(dt / slope))
     if jitter > slope or abs(rows * slope / dt - 1) > SAME_CLOCK + 2 * jitter / times[-1]:
