@@ -72,11 +72,13 @@ def camera_of(batch: VecEnv) -> Camera:
         return _of_env(batch.envs[0])
     if isinstance(batch, GymnasiumVecEnv):
         return _rendering(batch.env, lambda frames: frames[0] if frames is not None else None)
-    from polyspan.envs.mujoco.simulator import Locomotion
+    from polyspan.envs.mujoco.simulator import RobotVecEnv
 
-    assert isinstance(batch, Locomotion)
+    assert isinstance(batch, RobotVecEnv)
     physics = batch.physics
-    return _sketching(physics.model, lambda: {"qpos": physics.states[0, : batch.nq]}, batch.dt)
+    return _sketching(
+        physics.model, lambda: {"qpos": physics.states[0, : physics.model.nq]}, physics.layout.dt
+    )
 
 
 def _takes_mode(source: Any) -> bool:

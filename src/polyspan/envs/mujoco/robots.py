@@ -4,7 +4,7 @@ import math
 
 from polyspan.envs.family import Variant, scaled
 from polyspan.envs.faults import DeadSensors
-from polyspan.envs.mujoco.robot import Robot
+from polyspan.envs.mujoco.locomotion import Locomotion
 
 WORLDS = scaled("gravity", 0.5, 0.75, 1.25, 1.5) | scaled("friction", 0.5, 0.75, 1.25, 1.5)
 UPRIGHT_PARTS = {"foot": ("foot*",), "shin": ("leg*",), "thigh": ("thigh*",), "torso": ("torso*",)}
@@ -15,9 +15,9 @@ ANT_SENSORS = 27  # positions and velocities; the contact forces come after them
 ANT_FAILURES = (19, 4, 10, 11, 26, 2, 25, 6, 16)
 
 
-class HalfCheetah(Robot):
+class HalfCheetah(Locomotion):
     id = "HalfCheetah-v5"
-    xml = "half_cheetah.xml"
+    asset = "half_cheetah.xml"
     parts = {
         "foot": ("?foot",),
         "shin": ("?shin",),
@@ -29,13 +29,14 @@ class HalfCheetah(Robot):
         name: variant for part in parts for name, variant in scaled(part, 0.75, 1.25).items()
     } | WORLDS
     substeps = 5
-    start_noise = 0.1
+    start_spread = 0.1
     normal_start_velocity = True
+    has_springs = True
 
 
-class Ant(Robot):
+class Ant(Locomotion):
     id = "Ant-v5"
-    xml = "ant.xml"
+    asset = "ant.xml"
     parts = {
         "shin": ("*_ankle_geom",),
         "thigh": ("*_leg_geom",),
@@ -55,31 +56,29 @@ class Ant(Robot):
         for percent in range(5, 40, 5)
     }
     substeps = 5
-    start_noise = 0.1
+    start_spread = 0.1
     normal_start_velocity = True
     hidden = 2
     healthy = ((2, 0.2, 1.0),)  # height
 
 
-class Hopper(Robot):
+class Hopper(Locomotion):
     id = "Hopper-v5"
-    xml = "hopper.xml"
+    asset = "hopper.xml"
     parts = UPRIGHT_PARTS
     weights = UPRIGHT_WEIGHTS
-    variants = {}
     substeps = 4
-    start_noise = 5e-3
+    start_spread = 5e-3
     max_seen_velocity = 10.0
     healthy = ((1, 0.7, math.inf), (2, -0.2, 0.2), (slice(3, None), -100.0, 100.0))  # height, tilt
 
 
-class Walker2d(Robot):
+class Walker2d(Locomotion):
     id = "Walker2d-v5"
-    xml = "walker2d_v5.xml"
+    asset = "walker2d_v5.xml"
     parts = UPRIGHT_PARTS
     weights = UPRIGHT_WEIGHTS
-    variants = {}
     substeps = 4
-    start_noise = 5e-3
+    start_spread = 5e-3
     max_seen_velocity = 10.0
     healthy = ((1, 0.8, 2.0), (2, -1.0, 1.0))  # height, tilt

@@ -1,99 +1,80 @@
-"""The starts, observations, rewards and ends that all the locomotion tasks share."""
+"""Many environments of one robot, stepped together."""
 
 from collections.abc import Mapping, Sequence
+from functools import cached_property
 
+import mujoco
 import numpy as np
 
 from polyspan.arrays import Array
-from polyspan.envs.mujoco.model import compile_model
-from polyspan.envs.mujoco.physics import Physics
-from polyspan.envs.mujoco.robot import Robot
+from polyspan.envs.mujoco.data import RobotData
+from polyspan.envs.mujoco.engine import Engine
 from polyspan.envs.vec_env import Simulator, Snapshot
-from polyspan.policy.spaces import Space
 
 
-class Locomotion(Simulator):
-    limit = 1000
+class RobotVecEnv(Simulator):
+    def __init__(self, engine: Engine, values: Mapping[str, Array], num_envs: int) -> None:
+        """Each of `values` is a number, or an array (num_envs,)."""
+        super().__init__(num_envs)
+        self.engine, self.limit = engine, engine.robot.limit
+        self.observation_space, self.action_space = engine.observation_space, engine.action_space
+        shared = not any(np.ndim(value) for value in values.values())
+        self.physics = engine.physics(values if shared else {}, num_envs)
+        self.weights = {term: np.full(num_envs, w) for term, w in engine.weights(values).items()}
+        self.latest: RobotData | None = None  # the data of the last step, while it is current
+        if not shared:
+            table = {name: np.broadcast_to(value, num_envs) for name, value in values.items()}
+            for env in range(num_envs):
+                self.set_system(env, {name: column[env] for name, column in table.items()})
 
-    def __init__(self, robot: Robot, factors: Mapping[str, Array], lanes: int) -> None:
-        super().__init__(lanes)
-        systems = np.column_stack(list(factors.values())).tolist()
-        models = [compile_model(robot, dict(zip(factors, each, strict=True))) for each in systems]
-        model = models[0]
-        self.robot, self.nq, self.nv = robot, model.nq, model.nv
-        self.dt = model.opt.timestep * robot.substeps
-        self.weights = {term: weight * factors[term] for term, weight in robot.weights.items()}
-        self.feels_contacts = "contact_cost" in self.weights
-        self.physics = Physics(models, lanes, self.feels_contacts)
-        self.x = np.zeros(lanes)
+    def set_system(self, index: int, values: Mapping[str, float]) -> None:
+        editor = self.engine.editor
+        editor.apply(self._working_model, values)
+        self.physics.set_model(index, self._working_model, editor.stock)
+        for term, weight in self.engine.weights(values).items():
+            self.weights[term][index] = weight
 
-        self.low, self.high = np.full((2, self.nq + self.nv), [[-np.inf], [np.inf]])
-        for where, low, high in robot.healthy:
-            self.low[where], self.high[where] = low, high
-
-        self.sensors = self.nq + self.nv - robot.hidden
-        self.width = self.sensors + 6 * (model.nbody - 1) * self.feels_contacts
-        self.observation_space = Space.box(np.full(self.width, -np.inf), np.inf, np.float64)
-        self.action_space = Space.box(*model.actuator_ctrlrange.T)
-
-    def start(self, lanes: Array, rngs: Sequence[np.random.Generator]) -> Array:
-        physics, spread = self.physics, self.robot.start_noise
-        physics.clear(lanes)
-        for lane, rng in zip(lanes.tolist(), rngs, strict=True):
-            state = physics.states[lane]
-            state[: self.nq] += rng.uniform(-spread, spread, self.nq)
-            if self.robot.normal_start_velocity:
-                state[self.nq :] = spread * rng.standard_normal(self.nv)
-            else:
-                state[self.nq :] = rng.uniform(-spread, spread, self.nv)
-        states = physics.states[lanes]
-        self.x[lanes] = states[:, 0]
-        return self._observe(states)
+    def start(self, envs: Array, rngs: Sequence[np.random.Generator]) -> Array:
+        self.engine.start(self.physics, envs, rngs)
+        self.latest = None
+        weights = {term: each[envs] for term, each in self.weights.items()}
+        return self.engine.observe(self.physics.read(weights, envs))
 
     def advance(self, actions: Array, active: Array) -> tuple[Array, Array, Array]:
-        physics, weights = self.physics, self.weights
-        physics.controls[:] = actions.T
-        unstable = physics.step(active, self.robot.substeps)
-        moved = active if unstable is None else active & ~unstable
-        observations = self._observe(physics.states)
-
-        # Sums run along rows, where their rounding cannot depend on the number of lanes.
-        x = np.where(moved, physics.x, self.x)
-        rewards = (x - self.x) * (weights["forward_reward"] / self.dt)
-        rewards -= weights["control_cost"] * np.square(physics.controls).sum(axis=1)
-        self.x = x
-        if self.feels_contacts:
-            forces = physics.contact_forces(moved).clip(-1.0, 1.0)
-            observations[self.sensors :] = forces.T
-            rewards -= weights["contact_cost"] * np.square(forces).sum(axis=1)
-        if self.robot.healthy:
-            healthy = ((self.low < physics.states) & (physics.states < self.high)).all(axis=1)
-            rewards += weights["healthy_reward"] * healthy
-            terminated = ~healthy
-        else:
-            terminated = np.zeros(self.num_envs, bool)
-
-        if unstable is not None:
-            rewards[unstable] = np.nan
-        return observations, rewards, terminated
+        before = self.latest or self.physics.read(self.weights)
+        self.latest, rewards = self.engine.step(self.physics, before, actions, active)
+        return self.engine.observe(self.latest), rewards, self.latest.terminated
 
     def snapshot(self) -> Snapshot:
-        own = {"physics.integration": self.physics.integration.copy(), "x": self.x.copy()}
-        return super().snapshot() | own
+        """MuJoCo's integration state is all that a step depends on, its warm start included."""
+        return super().snapshot() | {"physics.integration": self.physics.rows.copy()}
 
     def restore(self, snapshot: Snapshot) -> None:
         super().restore(snapshot)
-        self.physics.integration, self.x[:] = snapshot["physics.integration"], snapshot["x"]
+        self.physics.rows[:], self.latest = snapshot["physics.integration"], None
+        self.physics.forward()
 
     def close(self) -> None:
+        self.latest = None
         vars(self).pop("physics", None)  # its threads end with the last reference to it
 
-    def _observe(self, states: Array) -> Array:
-        """Observations whose contact forces, if the task has them, are still zero."""
-        observations = np.zeros((self.width, len(states)))
-        observations[: self.sensors] = states[:, self.robot.hidden :].T
-        fastest = self.robot.max_seen_velocity
-        if fastest < np.inf:
-            velocities = observations[self.sensors - self.nv : self.sensors]
-            velocities.clip(-fastest, fastest, out=velocities)
-        return observations
+    @cached_property
+    def _working_model(self) -> mujoco.MjModel:
+        return self.engine.editor.changed(self.engine.model, {})
+
+
+class LocomotionVecEnv(RobotVecEnv):
+    """It also stores the `x` from which the next step's progress is measured.
+
+    For a free body, that comes from its frame, which lags the state by part of a step.
+    """
+
+    def snapshot(self) -> Snapshot:
+        frames = self.physics.derived.get("xpos")
+        x = self.physics.states[:, 0] if frames is None else frames[:, 1, 0]
+        return super().snapshot() | {"x": x.copy()}
+
+    def restore(self, snapshot: Snapshot) -> None:
+        super().restore(snapshot)
+        if (frames := self.physics.derived.get("xpos")) is not None:
+            frames[:, 1, 0] = snapshot["x"]
