@@ -30,7 +30,7 @@ def open_task(
         raise InputError("every system must have the same number of faults")
 
     if task.family:
-        middle = {name: each.number(each.at(0.5)) for name, each in task.ranges.items()}
+        middle = {name: each.middle for name, each in task.ranges.items()}
         physics = task.physics if systems is task.systems else task.physics_at(middle)
         envs = task.family.open(physics, task.variant, num_envs)
     else:
@@ -76,7 +76,7 @@ def _open_gymnasium(
 
     first = systems[0]
     plain = not (first.factors or first.draws_from_rng or _ranges(first, "kwarg"))
-    if plain and all(_same_instances(first, system) for system in systems):
+    if first.is_object or (plain and all(_same_instances(first, each) for each in systems)):
         return open_envs([first.source], first.kwargs, num_envs, steps, workers)
     return open_envs([_factory_of(system) for system in systems], {}, num_envs, steps, workers)
 

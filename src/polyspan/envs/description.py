@@ -1,6 +1,7 @@
 """What a task consists of, and the numbers in it that can be set or given a range."""
 
 import numbers
+import sys
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -122,6 +123,13 @@ class Description:
         return {n: each.value for n, each in self.settings.items() if isinstance(each.value, Range)}
 
     @property
+    def is_object(self) -> bool:
+        """Whether the source is an environment that is already made, perhaps a real machine."""
+        gymnasium = sys.modules.get("gymnasium")
+        made = (gymnasium.Env, gymnasium.vector.VectorEnv) if gymnasium else ()
+        return isinstance(self.source, made)
+
+    @property
     def draws_from_rng(self) -> bool:
         """Whether the source is a function of `rng`."""
         return not self.family and needs_rng(resolved(self.source), self.kwargs)
@@ -157,6 +165,16 @@ class Description:
             faults=tuple(faults),
             systems=(),
         )
+
+    def nominal(self) -> Self:
+        """This task with each range at the value that changes least, or else at its middle."""
+        values = {}
+        for name, each in self.ranges.items():
+            kind, key, _, index = self.settings[name]
+            usual = self.faults[index].harmless.get(key) if kind == "fault" else None
+            usual = self._parameters[key].stock if kind == "factor" else usual
+            values[name] = each.middle if usual is None else min(max(usual, each.low), each.high)
+        return self.at(values)
 
     def physics_at(self, values: Mapping[str, Array]) -> dict[str, Any]:
         """`physics` with `values` for these ranges. They are unchecked, and may be JAX arrays."""

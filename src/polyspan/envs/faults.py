@@ -33,6 +33,7 @@ class Fault:
 
     noisy: ClassVar[bool] = False  # whether `sense` needs its noise
     range_names: ClassVar[Mapping[str, str]] = {}  # a setting's name in `Task.ranges`, if another
+    harmless: ClassVar[Mapping[str, float]] = {}  # the value of a setting that changes nothing
 
     def __post_init__(self) -> None:
         for name, hint in _hints(type(self)).items():
@@ -129,7 +130,7 @@ class NoisySensors(SensorFault):
     """Normal noise of standard deviation `std`, in the sensors' units, is added at each step."""
 
     noisy = True
-    range_names = {"std": "noise"}
+    range_names, harmless = {"std": "noise"}, {"std": 0}
     std: Annotated[PerPosition, Bounds(0)]
     sensors: Positions = None
 
@@ -141,7 +142,7 @@ class NoisySensors(SensorFault):
 class BiasedSensors(SensorFault):
     """The sensors read `offset` too much."""
 
-    range_names = {"offset": "bias"}
+    range_names, harmless = {"offset": "bias"}, {"offset": 0}
     offset: PerPosition
     sensors: Positions = None
 
@@ -154,7 +155,7 @@ class DroppedSensors(SensorFault):
     """At each step, each of the sensors reads zero with this `probability`."""
 
     noisy = True
-    range_names = {"probability": "dropout"}
+    range_names, harmless = {"probability": "dropout"}, {"probability": 0}
     probability: Annotated[PerPosition, Bounds(0, 1)]
     sensors: Positions = None
 
@@ -172,7 +173,7 @@ class WeakActuators(Fault):
     A negative gain is a reversed motor.
     """
 
-    range_names = {"gain": "gain"}
+    range_names, harmless = {"gain": "gain"}, {"gain": 1}
     gain: PerPosition
     actuators: Positions = None
 
@@ -200,7 +201,7 @@ class DeadActuators(Fault):
 class DelayedActuators(Fault):
     """Actions arrive `steps` late. Until the first arrives, every actuator is at zero."""
 
-    range_names = {"steps": "delay"}
+    range_names, harmless = {"steps": "delay"}, {"steps": 0}
     steps: Annotated[int | Range, Bounds(0, 1000)] = 1
 
     @property
@@ -250,8 +251,9 @@ def _projection(count: int, width: int) -> Array:
 
 def _by_row(value: Any, positions: Positions, width: int, others: float = 0.0) -> Array:
     """A setting that broadcasts over (width, num_envs), with `others` outside `positions`."""
-    if isinstance(value, int | float | tuple):
-        return _column(value, positions, width, others)
+    if isinstance(value, (int, float, tuple)):
+        for_all = positions is None and not isinstance(value, tuple)
+        return value if for_all else _column(value, positions, width, others)
     if value.ndim < 2:
         value = value.reshape(1, -1)
     if positions is None:

@@ -40,6 +40,11 @@ class Range(Checked):
             values = self.low + (self.high - self.low) * shares
         return xp.minimum(values, self.high)
 
+    @property
+    def middle(self) -> float:
+        """The median of the values that are drawn."""
+        return self.number(self.at(0.5))
+
     def number(self, value: float) -> float:
         """`value` as a Python number: the nearest `int` if the range is `whole`."""
         return round(float(value)) if self.whole else float(value)
