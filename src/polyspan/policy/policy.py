@@ -60,7 +60,7 @@ class Policy:
         """
         if self.history_length:
             raise InputError(
-                f"this policy sees its last {self.history_length} steps, which `act` does not "
+                f"this policy has a history of length {self.history_length}, which `act` does not "
                 "keep; use `controller = policy.start()` for each episode, then `controller.act`"
             )
         return self._advance(None, observation, sample, rng)[1]
@@ -94,11 +94,13 @@ class Policy:
 
         Each of the `members` acts in an equal block of the environments.
         """
+        # A call of `dot` costs less than one of `matmul`, but it takes no stack of matrices.
+        product: Any = np.ndarray.dot if observations.shape[1] == 1 else np.matmul
 
         def network(inputs: Array) -> Array:
             if noise is None:  # the likeliest action needs no standard deviations
-                return forward(np, members.layers, self.activation, inputs)
-            return members.outputs(np, self.activation, inputs)
+                return forward(np, members.layers, self.activation, inputs, None, product)
+            return members.outputs(np, self.activation, inputs, None, product)
 
         features = self.normaliser(np, self.encoder(observations))
         carry, decision = self.step(np, network, carry, features, noise)
@@ -124,7 +126,9 @@ class Policy:
             noise = self.decoder.distribution.noise(rng, 1, columns.shape[1])[0]
         carry, flat = self.flat_step(self.member, carry, columns, noise)
         actions = self.action_space.unflatten(flat)
-        return carry, actions if batched else self.action_space.items(actions)[0]
+        if batched:
+            return carry, actions
+        return carry, (actions if self.action_space.shape else self.action_space.items(actions))[0]
 
     def members(self, points: Array) -> Actor:
         """The weights at each column of `points`."""

@@ -117,7 +117,7 @@ class Contract:
         if self.state_size:
             meaning = f"zeros when an episode starts, and then the last step's {NEXT_STATE}"
             inputs.append(port(STATE, "float32", (self.state_size,), meaning))
-            meaning = f"the last {self.history_length} observations and actions"
+            meaning = f"a history of length {self.history_length}"
             outputs.append(port(NEXT_STATE, "float32", (self.state_size,), meaning))
         if self.subspace:
             meaning = f"in {self.domain}, for the whole batch"

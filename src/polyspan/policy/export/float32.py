@@ -40,7 +40,7 @@ def check_float32(policy: Policy, subspace: bool, tolerance: float = TOLERANCE) 
     for error, what in (_action_error(policy), _observation_error(policy, points)):
         if error > tolerance:
             raise InputError(
-                f"float32 cannot hold {what}: rounding would move the action by {error:.1g} of its "
+                f"float32 cannot hold {what}: rounding would move the action by {error:.2g} of its "
                 f"range, and the tolerance is {tolerance:g}. Subtract the offset in the "
                 "environment, export to ONNX with float64, or export with a larger tolerance"
             )

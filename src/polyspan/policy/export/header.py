@@ -53,7 +53,7 @@ class HeaderContract(Contract):
             lines += [f"  point[{self.domain.size}]: in {self.domain}"]
         if self.state_size:
             lines += [
-                f"  state: the last {self.history_length} steps, which each call updates. "
+                f"  state: a history of length {self.history_length}, which each call updates. "
                 f"Call {self.prefix}_reset(state) before each episode"
             ]
         state = f", and {FLOAT_BYTES * self.state_size:,} for each state" * bool(self.state_size)
