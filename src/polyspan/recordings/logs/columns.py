@@ -132,7 +132,8 @@ def _matching(table: LogTable, role: str, key: Any) -> list[int]:
         if found := found or _beginning_with(names, re.escape(plain)):
             return found
         key = int(plain) if re.fullmatch(r"-?\d{1,9}", plain) else key
-    if isinstance(key, Integral) and not isinstance(key, bool) and abs(key + 0.5) < len(names):
+    is_position = isinstance(key, Integral) and not isinstance(key, bool)
+    if is_position and -len(names) <= int(key) < len(names):
         return [int(key) % len(names)]
     has = listed(table.names) if table.has_header else f"no header, so use 0 to {len(names) - 1}"
     raise InputError(f"{table.path} has no column {key!r:.40} for the {role}; it has {has}")

@@ -84,11 +84,10 @@ def step_times(times: Array, actions: Array, interval: float, dt: float) -> tupl
 
 def values_at(times: Array, values: Array, moments: Array, continuous: Array) -> Array:
     """Rows at `moments`: interpolated where a column is continuous, or else the nearest."""
-    position = np.interp(moments, times, np.arange(len(times)))[:, None]
-    below = position.astype(int)
-    low, high = values[below[:, 0]], values.take(below[:, 0] + 1, axis=0, mode="clip")
-    share = np.where(continuous, position - below, np.rint(position - below))
-    return low + share * (high - low)
+    share, rows = np.modf(np.interp(moments, times, np.arange(len(times))))
+    low, high = (values.take(rows.astype(int) + n, axis=0, mode="clip") for n in (0, 1))
+    share = np.reshape(share, (-1, 1))
+    return low + np.where(continuous, share, np.rint(share)) * (high - low)
 
 
 def held_between(times: Array, values: Array, moments: Array, continuous: Array) -> Array:
