@@ -40,7 +40,7 @@ class Encoder:
         self.num_continuous = int(space.continuous.sum())
         self.size = self.num_continuous + int(self.counts.sum())
         self.offsets = self.num_continuous + np.cumsum(self.counts, axis=0) - self.counts
-        self.whole_rows = [] if fractions else np.flatnonzero(integer_boxes(space))
+        self.whole_rows = np.flatnonzero(integer_boxes(space) & (not fractions))
 
     def __call__(self, observations: Array) -> Array:
         """(width, samples) → (size, samples)"""
@@ -77,7 +77,7 @@ class Decoder:
 
     def __init__(self, space: Space, large_bounds: bool = True) -> None:
         self.low, self.high = low, high = space.bounds
-        self.large_bounds = large_bounds
+        self.space, self.large_bounds = space, large_bounds
         if large_bounds:
             unbounded = _is_open(high, low) | _is_open(-low, -high)
         else:
@@ -94,6 +94,11 @@ class Decoder:
         self.distribution = Distribution(
             tuple(bounded[continuous].tolist()), tuple(int(n) for n in discrete_sizes(space))
         )
+
+    @property
+    def stretches_large_bounds(self) -> bool:
+        """Whether some action would be decoded otherwise without `large_bounds`."""
+        return self.distribution != Decoder(self.space, large_bounds=False).distribution
 
     def __call__(self, xp: Namespace, samples: Array) -> Array:
         """(width, samples) in the network's units → (width, samples) in the space's"""

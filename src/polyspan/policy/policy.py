@@ -13,6 +13,7 @@ from polyspan.arrays import Array
 from polyspan.errors import InputError
 from polyspan.formats import reading
 from polyspan.policy import file
+from polyspan.policy.checks import check_numbers, check_shapes
 from polyspan.policy.coding import Decoder, Encoder
 from polyspan.policy.controller import Controller, carry_of
 from polyspan.policy.domains import DOMAINS, Domain
@@ -193,7 +194,7 @@ class Policy:
             "origin": scrubbed(self.origin),
         }
         # Version 1 is written wherever it can be, so that older releases open the file.
-        if self.history_length or _stretches_large_bounds(self):
+        if self.history_length or self.decoder.stretches_large_bounds:
             description |= {"format": 2, "history_length": self.history_length}
             description |= {"large_bounds": self.large_bounds}
         file.write(path, description, tensors)
@@ -246,10 +247,10 @@ def load(path: PathLike) -> Policy:
             length = checked("history_length", description["history_length"], Length)
             large_bounds = checked("large_bounds", description["large_bounds"], bool)
             policy = replace(policy, history_length=length, large_bounds=large_bounds)
-        elif _stretches_large_bounds(policy):
+        elif policy.decoder.stretches_large_bounds:
             policy = replace(policy, large_bounds=False)
-        _check_shapes(policy)
-        _check_numbers(tensors)
+        check_shapes(policy.actor, domain.anchors, policy.step, policy.normaliser, policy.probes)
+        check_numbers(tensors)
     return policy
 
 
@@ -262,33 +263,3 @@ def as_policy(given: Policy | PathLike) -> Policy:
     raise InputError(
         f"expected a Policy, a policy file or a run folder, not {type(given).__name__}{hint}"
     )
-
-
-def _stretches_large_bounds(policy: Policy) -> bool:
-    """Whether the policy would act differently by the rule of a version 1 file."""
-    only_small = Decoder(policy.action_space, large_bounds=False)
-    return policy.decoder.distribution != only_small.distribution
-
-
-def _check_shapes(policy: Policy) -> None:
-    distribution, inputs = policy.decoder.distribution, policy.step.input_size
-    mean, scale, clip = policy.normaliser
-    fits = inputs > 0 and distribution.size > 0 and len(policy.actor.layers) > 0
-    fits &= mean.shape == scale.shape == (policy.encoder.size, 1) and clip.shape == ()
-    fits &= policy.probes.ndim == 2 and len(policy.probes) == inputs
-    expected = [(policy.actor.log_std, (distribution.num_continuous,))]
-    for weight, bias in policy.actor.layers:
-        outputs = bias.shape[-1]
-        expected += [(weight, (outputs, inputs)), (bias, (outputs,))]
-        inputs = outputs
-    for array, shape in expected:
-        fits &= array.shape in ((1, *shape), (policy.domain.anchors, *shape))
-    if not fits or inputs != distribution.size:
-        raise ValueError("the shapes of its arrays do not fit its spaces")
-
-
-def _check_numbers(tensors: Mapping[str, Array]) -> None:
-    for name, array in tensors.items():
-        allowed = array >= 0 if name == "normaliser.clip" else np.isfinite(array)
-        if array.dtype.kind not in "fiu" or not allowed.all():
-            raise ValueError(f"{name} does not hold finite real numbers")
