@@ -1,7 +1,11 @@
 """`Search`, `adapt` and `evaluate`."""
 
+import builtins
+import errno
+import json
 import warnings
 from dataclasses import dataclass, replace
+from pathlib import Path
 
 import gymnasium as gym
 import numpy as np
@@ -9,6 +13,9 @@ import pytest
 from probes import Cue, Kept, Steady, random_policy
 
 import polyspan as ps
+from polyspan.cli.adapt import adapt as adapt_command
+from polyspan.cli.options import Changes
+from polyspan.seeds import reset_seeds
 
 pytestmark = pytest.mark.filterwarnings("ignore::polyspan.SearchWarning")
 
@@ -53,8 +60,10 @@ def test_repeated_points_are_compared_within_their_starts_and_one_failure_bars_a
     def score(trial):
         return luck[trial.repeat] + trial.point.argmax()
 
-    assert searched(ensemble, score).best.point.argmax() == 2
-    barred = searched(ensemble, lambda t: None if t.number == 5 else score(t), 6)
+    assert searched(ensemble, score, shared_starts=True).best.point.argmax() == 2
+    barred = searched(
+        ensemble, lambda t: None if t.number == 5 else score(t), 6, shared_starts=True
+    )
     assert barred.best.point.argmax() == 1
 
 
@@ -128,8 +137,6 @@ def test_evaluation_does_not_depend_on_how_many_run_at_once(sample):
 
 
 def test_evaluate_and_adapt_return_what_act_earns():
-    from polyspan.seeds import reset_seeds
-
     policy, env = random_policy("Pendulum-v1"), gym.make("Pendulum-v1", g=5.0)
 
     def earned(member, purpose):
@@ -143,7 +150,7 @@ def test_evaluate_and_adapt_return_what_act_earns():
     assert ps.evaluate(policy, moon, 1, seed=4).mean == pytest.approx(
         earned(policy, "evaluation"), rel=1e-3
     )
-    found = ps.adapt(policy, moon, 4, seed=4)
+    found = ps.adapt(policy, moon, 4, seed=4, strategy="grid")
     expected = [earned(trial.policy, "adaptation") for trial in found.trials]
     assert [trial.value for trial in found.trials] == pytest.approx(expected, rel=1e-3)
     np.testing.assert_array_equal(found.point, found.trials[np.argmax(expected)].point)
@@ -177,15 +184,20 @@ def test_a_partial_round_of_repeats_favours_no_member(members):
     ensemble, rng = random_policy(Cue, ps.Vertices(members)), np.random.default_rng(0)
     for episodes in range(members, 3 * members):
         worth, luck = rng.normal(size=members), rng.normal(0, 10, 3)
-        search = searched(ensemble, lambda t, w=worth, n=luck: w @ t.point + n[t.repeat], episodes)
+        search = searched(
+            ensemble,
+            lambda t, w=worth, n=luck: w @ t.point + n[t.repeat],
+            episodes,
+            shared_starts=True,
+        )
         assert search.best.point.argmax() == worth.argmax()
 
 
 def test_a_clean_slope_is_not_taken_for_noise(line):
-    assert not searched(line, lambda trial: 1000 * trial.point[1], 5).notes
+    assert not searched(line, lambda trial: 1000 * trial.point[1], 7).notes
 
 
-def test_trials_share_their_start_where_one_seed_serves_all_lanes():
+def test_trials_share_their_start_where_one_seed_serves_all_envs():
     policy = random_policy("CartPole-v1")
     alike = replace(policy, actor=policy.members(np.full((3, 3), 1 / 3)))
     vector = gym.make_vec("CartPole-v1", 4, vectorization_mode="vector_entry_point")
@@ -203,5 +215,127 @@ def test_the_unadapted_point_displaces_no_corner():
 def test_a_lead_that_is_tiny_beside_the_training_returns_is_not_clear():
     policy = replace(random_policy("Pendulum-v1"), origin={"training_return": -1e9})
     with pytest.warns(ps.SearchWarning, match="lead over the unadapted policy is small") as caught:
-        assert ps.adapt(policy, "Pendulum-v1").chosen
+        assert ps.adapt(policy, "Pendulum-v1", strategy="grid").chosen
     assert caught[0].filename == __file__
+
+
+@pytest.mark.parametrize(("values", "winner"), [([10, 0, -1000], 1), ([0, 10, 0, -1010, -1000], 2)])
+def test_starts_that_are_not_shared_are_not_paired(values, winner):
+    ensemble = random_policy(Cue, ps.Vertices(winner + 1))
+    search = searched(ensemble, lambda trial: values[trial.number], len(values))
+    assert search.best.point.argmax() == winner
+
+
+def test_the_note_on_a_gain_is_about_the_winner(line):
+    class Second(ps.Grid):
+        def choose(self, trials):
+            return trials[1]
+
+    search = searched(line, lambda trial: 100 * trial.point[1], 10, strategy=Second())
+    assert search.best.point[1] == 0 and "may be luck" in search.notes[-1]
+
+
+def test_a_search_says_what_its_choice_rests_on(line):
+    assert ps.Search(line).basis == "no trials"
+    assert searched(line, lambda _: 0, 2, shared_starts=True).basis == "two trials, from one start"
+    assert searched(line, lambda trial: trial.point[1], 12).basis == (
+        "12 trials, from 12 starts; the chosen member ran in one trial"
+    )
+    assert ps.adapt(line, Steady(), 2).basis == "two trials, from one start"
+
+
+def test_a_task_has_its_own_mode_of_acting():
+    pytest.importorskip("minigrid")
+    policy = random_policy("Maze-v0")
+    assert not ps.evaluate(policy, "Maze-v0", 1).deterministic
+    assert not ps.adapt(policy, "Maze-v0", 1).deterministic
+    assert ps.evaluate(policy, "Maze-v0", 1, sample=False).deterministic
+
+
+class Failing(Steady):
+    """It pays for the action 1, and raises `error` in the episode numbered `at`, from 0."""
+
+    def __init__(self, at=None, error="RuntimeError", turn=None):
+        super().__init__()
+        self.at, self.error, self.turn = at, getattr(builtins, error), turn
+
+    def step(self, action):
+        if len(self.seeds) - 1 == self.at and self.age == 2:
+            raise self.error("the sensor timed out")
+        observation, _, *rest = super().step(action)
+        fresh = self.seeds[-1] in reset_seeds(0, "evaluation", 9)
+        return observation, float(action) * (-1 if self.turn and fresh else 1), *rest
+
+
+@pytest.fixture(scope="module")
+def switch():
+    """Its first anchor always takes the action 0, and its second the action 1."""
+    policy = random_policy(Steady, ps.Vertices(2))
+    *hidden, last = policy.actor.layers
+    last = last._replace(weight=0 * last.weight, bias=np.eye(2, dtype=np.float32))
+    return replace(policy, actor=policy.actor._replace(layers=(*hidden, last)))
+
+
+@pytest.mark.parametrize("strategy", ["bayes", "grid"])
+@pytest.mark.parametrize("error", [TimeoutError, KeyboardInterrupt])
+def test_an_exception_carries_the_trials_and_the_best_policy_so_far(switch, strategy, error):
+    with pytest.raises(error) as caught:
+        ps.adapt(switch, Failing(9, error.__name__), 10, strategy=strategy)
+    assert [t.value for t in caught.value.trials] == [5 * t.point[1] for t in caught.value.trials]
+    assert len(caught.value.trials) == 9 and caught.value.policy.point[1] == 1
+    with pytest.raises(error) as caught:
+        ps.adapt(switch, Failing(0, error.__name__), 10, strategy=strategy)
+    assert caught.value.trials == () and caught.value.policy is switch
+
+
+@pytest.fixture
+def command(switch, tmp_path, monkeypatch):
+    """`polyspan adapt` on `Failing`, in this process."""
+    monkeypatch.chdir(tmp_path)
+    switch.save("p.safetensors")
+
+    def run(failing, **options):
+        monkeypatch.setattr(Changes, "for_testing", lambda *_: ps.task(failing))
+        adapt_command(Path("p.safetensors"), **{"out": Path("a.safetensors")} | options)
+
+    return run
+
+
+@pytest.mark.parametrize(("turn", "kept"), [(False, "chosen"), (True, "unadapted")])
+def test_the_command_saves_the_policy_that_scored_better(command, capsys, turn, kept):
+    command(Failing(turn=turn), score=3, json=True, plot=Path("a.svg"))
+    report = json.loads(capsys.readouterr().out)
+    assert report["chosen"] and report["kept"] == kept and "ten trials" in report["basis"]
+    assert ps.load("a.safetensors").point.tolist() == report["point"] == [turn, not turn]
+    assert "start 1" in Path("a.svg").read_text("utf-8")
+    command(Failing(turn=turn), score=3, out=Path("b.safetensors"))
+    text = capsys.readouterr().out
+    assert f"The {kept} policy is in b" in text and "rests on ten trials" in text
+
+
+@pytest.mark.parametrize(("at", "error"), [(9, KeyboardInterrupt), (12, RuntimeError)])
+def test_the_command_shows_and_keeps_the_work_before_an_error(command, capsys, at, error):
+    with pytest.raises(error):
+        command(Failing(at, error.__name__), score=5, json=True)
+    report = json.loads(capsys.readouterr().out)
+    assert len(report["trials"]) == min(at, 10) and "timed out" in report["error"]
+    assert ps.load("a.safetensors").point[1] == 1
+
+
+def test_an_output_that_cannot_be_written_is_refused_before_the_first_trial(command, monkeypatch):
+    def full(_):
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    machine = Failing()
+    with pytest.raises(ps.InputError, match="ending"):
+        command(machine, out=Path("a.txt"))
+    monkeypatch.setattr("os.fsync", full)
+    with pytest.raises(OSError, match=r"No space.*a\.safetensors"):
+        command(machine)
+    assert not machine.seeds and [path.name for path in Path().iterdir()] == ["p.safetensors"]
+
+
+def test_the_ending_of_the_output_picks_its_format(command):
+    onnx = pytest.importorskip("onnx")
+    command(Failing(), out=Path("a.onnx"))
+    onnx.checker.check_model("a.onnx")

@@ -1,6 +1,8 @@
 """`Monitor`: alarms, and searching again in service."""
 
+import json
 import re
+import shutil
 from pathlib import Path
 
 import numpy as np
@@ -73,6 +75,64 @@ def test_the_policy_stays_if_every_trial_fails_and_a_result_needs_its_trial():
         assert monitor.policy is monitor.policy
         monitor.tell(failed=True)
     assert monitor.policy is POLICY and "stays as it was" in monitor.search.notes[-1]
+
+
+def serve(monitor, returns, episodes):
+    for _ in range(episodes):
+        monitor.tell(returns(monitor.policy.point))
+
+
+def test_a_choice_that_has_become_worse_than_the_unadapted_policy_is_dropped():
+    monitor, rng = ps.Monitor(POLICY, trials=6), np.random.default_rng(0)
+    serve(monitor, lambda point: 100, 50)
+    serve(monitor, lambda point: 10 * point[0], 50)
+    assert monitor.settled.point[0] > 0.5
+    serve(monitor, lambda point: rng.normal(-100 - point[0]), 20)
+    assert len(monitor.alarms) == 2 and monitor.settled is POLICY
+
+
+def test_a_later_search_remembers_a_veto():
+    monitor = ps.Monitor(POLICY, trials=6)
+    serve(monitor, lambda point: 100, 50)
+    serve(monitor, lambda point: 0, 5)
+    refused = monitor.search.ask()
+    monitor.search.veto(refused)
+    serve(monitor, lambda point: 0, 50)
+    serve(monitor, lambda point: point @ refused.point - 9, 20)
+    assert len(monitor.alarms) == 2 and len(monitor.search.trials) == 6
+    assert not any(np.array_equal(t.point, refused.point) for t in monitor.search.trials)
+
+
+def test_saving_and_loading_at_every_episode_changes_nothing(tmp_path):
+    kept, stored = (ps.Monitor(POLICY, trials=5, learning=8, quiet=20, minimise=True) for _ in "ab")
+    for episode in range(45):
+        point = stored.policy.point
+        stored.save(tmp_path)
+        stored = ps.Monitor.load(tmp_path)
+        assert kept.state == stored.state and kept.policy.point.tolist() == point.tolist()
+        cost = np.nan if episode == 3 else 9 * (episode > 19) - point[0] + np.sin(episode) / 99
+        assert kept.tell(cost) == stored.tell(cost)
+    assert kept.alarms == stored.alarms != [] and stored.settled.point[0] > 0.5
+    with pytest.raises(ps.InputError, match="another monitor"):
+        kept.save(tmp_path)
+
+
+def test_the_stored_sample_goes_on_with_its_search_and_a_damaged_one_is_refused(tmp_path):
+    folder = shutil.copytree(SAMPLE.parent / "monitor-1", tmp_path / "monitor")
+    monitor = ps.Monitor.load(folder)
+    assert (monitor.state, monitor.alarms, monitor.episodes) == ("searching", [34], 36)
+    serve(monitor, lambda point: 0, 3)
+    assert monitor.state == "learning"
+    record = json.loads((folder / "monitor.json").read_text("utf-8"))
+    for change, message in (({"format": 9}, "upgrade"), ({"detector": {}}, "lacks 'baseline'")):
+        (folder / "monitor.json").write_text(json.dumps(record | change), "utf-8")
+        with pytest.raises(ps.InputError, match=message):
+            ps.Monitor.load(folder)
+
+
+def test_an_unknown_strategy_is_refused_even_with_no_trials():
+    with pytest.raises(ps.InputError, match="gird"):
+        ps.Monitor(POLICY, strategy="gird")
 
 
 @pytest.mark.slow

@@ -1,5 +1,7 @@
 """The `bayes` and `cautious` strategies, on returns whose truth is known."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 from hypothesis import given
@@ -7,7 +9,9 @@ from hypothesis import strategies as st
 from probes import Cue, random_policy
 
 import polyspan as ps
-from polyspan.adaptation.strategies.belief import Belief
+from polyspan.adaptation.strategies.kernel import kernel
+from polyspan.adaptation.strategies.posterior import gains
+from polyspan.adaptation.strategies.prior import returns_table
 
 pytestmark = pytest.mark.filterwarnings("ignore::polyspan.SearchWarning")
 DOMAINS = [ps.Simplex(1), ps.Simplex(2), ps.Simplex(5), ps.Vertices(3), ps.Curve(3), ps.Cube(3)]
@@ -26,39 +30,110 @@ def searched(policy, score, episodes, **options):
 
 
 @pytest.mark.parametrize("corner", range(3))
-def test_five_exact_trials_find_the_best_corner(corner):
-    assert searched(TRIANGLE, lambda trial: trial.point[corner], 5).best.point[corner] == 1
+def test_five_exact_trials_go_most_of_the_way_to_the_best_corner(corner):
+    assert searched(TRIANGLE, lambda trial: trial.point[corner], 5).best.point[corner] > 0.75
 
 
-def test_ten_trials_come_closer_to_a_peak_than_a_grid_of_ten():
-    def misses(strategy):
-        peaks = np.linspace(0.05, 0.95, 12)
-        for peak in peaks:
-            found = searched(
-                TRIANGLE,
-                lambda t, peak=peak: -np.square(t.point - [peak, 1 - peak, 0]).sum(),
-                10,
-                strategy=strategy,
-                shared_starts=True,
-            )
-            yield np.square(found.best.point - [peak, 1 - peak, 0]).sum()
+def outcomes(policy, draw_means, episodes, shared, searches, *, unit=1, noise=1, **options):
+    """The true gain of each search's choice, and that of the best anchor.
 
-    assert sum(misses("bayes")) < sum(misses("grid"))
+    Half of an episode's variance is the luck of its start, and half is the member's own.
+    """
+    rng, found = np.random.default_rng(episodes), []
+    for _ in range(searches):
+        means, luck = draw_means(rng), rng.normal(size=episodes)
+
+        def score(trial, means=means, luck=luck):
+            start = trial.repeat if shared else trial.number
+            return unit * (means @ trial.point + noise * (luck[start] + rng.normal()) / 2**0.5)
+
+        best = searched(policy, score, episodes, shared_starts=shared, **options).best
+        found.append((means @ (best.point - policy.point), means.max() - means @ policy.point))
+    return np.transpose(found)
 
 
-def test_noise_seldom_moves_the_choice_and_a_real_slope_still_pays():
-    rng = np.random.default_rng(0)
+@pytest.mark.parametrize("shared", [False, True])
+@pytest.mark.parametrize("episodes", [2, 3, 5, 10])
+def test_members_that_are_a_little_worse_are_seldom_chosen(episodes, shared):
+    policy = random_policy(Cue, ps.Vertices(4))
+    got, _ = outcomes(policy, lambda _: np.array([0, -1, -1, -1]), episodes, shared, 80)
+    assert np.mean(got < 0) <= 0.05
 
-    def choices(slope, strategy):
-        def score(trial):
-            return slope * trial.point[0] + rng.normal()
 
-        return [searched(TRIANGLE, score, 8, strategy=strategy).best.point[0] for _ in range(60)]
+@pytest.mark.parametrize("shared", [False, True])
+@pytest.mark.parametrize(("episodes", "lead"), [(5, 5), (10, 3)])
+def test_a_clear_lead_is_mostly_taken(episodes, lead, shared):
+    got, best = outcomes(
+        TRIANGLE, lambda rng: lead * rng.permutation([1, 0, -1]), episodes, shared, 40
+    )
+    assert got.sum() > best.sum() / 2
 
-    assert np.mean(np.less(choices(0, "bayes"), 1 / 3)) < 0.15
-    assert np.mean(np.less(choices(0, "grid"), 1 / 3)) > 0.3
-    sloped = choices(4, "bayes")
-    assert np.mean(np.less(sloped, 1 / 3)) < 0.1 and np.mean(sloped) > 0.55
+
+def test_a_long_search_finds_a_lead_that_is_smaller_than_the_noise():
+    got, _ = outcomes(LINE, lambda _: np.array([-0.7, 0.7]), 200, False, 3)
+    assert got.min() > 0.35
+
+
+# Sixteen anchors, each grown for a system that has two parameters. The first is the stock system.
+SYSTEMS = np.vstack([[0, 0], np.random.default_rng(0).uniform(-1, 1, (15, 2))])
+GROWN = random_policy(Cue, ps.Simplex(16)).at(np.eye(16)[0])
+
+
+def anchor_returns(system):
+    return 10 + 50 * np.exp(-np.square(SYSTEMS - system).sum(axis=1) / 0.32)
+
+
+TABLE = np.array([anchor_returns(system) for system in SYSTEMS])
+
+
+def with_table(table):
+    return replace(GROWN, origin={"returns": np.asarray(table).tolist()})
+
+
+def test_the_first_return_tells_which_training_system_it_is():
+    table = np.full((16, 16), 0.0)
+    table[:, 0] = 100 + 100 * np.arange(16)
+    table[np.arange(1, 16), np.arange(1, 16)] = table[1:, 0] + 800
+    for row, minimise in ((2, False), (9, True), (14, False)):
+        sign = -1 if minimise else 1
+        search = searched(
+            with_table(table), lambda t, r=sign * table[row]: r @ t.point, 5, minimise=minimise
+        )
+        assert search.best.point[row] == 1
+
+
+@pytest.mark.parametrize("unit", [1, 0.01])
+def test_the_table_of_training_returns_finds_more_among_sixteen_anchors(unit):
+    def share(policy):
+        def draw(rng):
+            return anchor_returns(SYSTEMS[rng.integers(1, 16)] + rng.normal(0, 0.1, 2))
+
+        got, best = outcomes(policy, draw, 8, False, 20, unit=unit)
+        return got.sum() / best.sum()
+
+    assert share(with_table(TABLE)) > max(0.6, share(GROWN))
+
+
+@pytest.mark.parametrize("shared", [False, True])
+@pytest.mark.parametrize("episodes", [2, 5])
+def test_a_misleading_table_does_no_harm(episodes, shared):
+    promising = with_table(10 + 50 * np.eye(16)[1:])
+    got, _ = outcomes(promising, lambda _: 5 + 5 * np.eye(16)[0], episodes, shared, 40, noise=5)
+    assert np.mean(got < 0) <= 0.05
+
+
+def test_a_table_may_have_gaps_and_short_rows_but_no_text():
+    gaps = replace(TRIANGLE, origin={"returns": [[1, None, 3], [None] * 3, [5, 4]]})
+    np.testing.assert_array_equal(returns_table(gaps), [[1, 1, 3], [5, 4, 4]])
+    for table in ([["a", 1, 2]], [[1, 2, 3, 4]], 7):
+        with pytest.raises(ps.InputError, match="rows of at most 3 numbers"):
+            ps.Search(replace(TRIANGLE, origin={"returns": table}))
+
+
+def test_anchors_that_act_alike_share_what_is_learned():
+    twins = replace(TRIANGLE, actor=TRIANGLE.members(np.eye(3)[:, [0, 1, 1]]))
+    similarity = kernel(twins, np.eye(3))
+    assert similarity[1, 2] > 3 * similarity[0, 1]
 
 
 def test_the_luck_of_a_shared_start_picks_no_winner():
@@ -68,12 +143,12 @@ def test_the_luck_of_a_shared_start_picks_no_winner():
 
 
 @given(st.floats(1e-6, 1e6), st.floats(-1e3, 1e3), st.integers(0, 99))
-def test_the_unit_of_the_returns_changes_no_belief(scale, shift, seed):
+def test_the_unit_of_the_returns_changes_no_posterior(scale, shift, seed):
     values = np.random.default_rng(seed).normal(size=6)
     means = []
     for told in (values, (values + shift) * scale):
         trials = searched(LINE, lambda t, told=told: told[t.number], 6, strategy="grid").trials
-        means.append(Belief(np.transpose([trial.point for trial in trials]), trials).mean)
+        means.append(gains(np.transpose([trial.point for trial in trials]), trials).mean)
     np.testing.assert_allclose(*means, atol=1e-6)
 
 
@@ -150,23 +225,10 @@ def test_adapt_finds_out_whether_an_environment_heeds_its_seed(seeded):
     assert told[-1] is seeded
 
 
-@pytest.mark.parametrize(("episodes", "rematches"), [(5, 0), (7, 2), (10, 4)])
-def test_a_member_that_suits_only_the_first_start_loses_the_rematch(episodes, rematches):
-    search = ps.Search(TRIANGLE, episodes, shared_starts=True)
-    home = search.policy.point
-    while not search.done:
-        trial = search.ask()
-        lean = trial.point[0] - home[0]
-        search.tell(trial, (-2 * abs(lean) if trial.repeat else lean) + 10 * trial.repeat)
-    assert sum(trial.repeat > 0 for trial in search.trials) == rematches
-    assert np.array_equal(search.best.point, home) == bool(rematches)
+def test_a_member_that_suits_only_the_first_start_is_not_kept():
+    def score(trial):
+        lean = trial.point[0] - TRIANGLE.point[0]
+        return (-2 * abs(lean) if trial.repeat else lean) + 10 * trial.repeat
 
-
-def test_without_scipy_a_search_is_refused_before_its_first_trial(monkeypatch):
-    monkeypatch.setattr("polyspan.adaptation.strategies.bayes.find_spec", lambda name: None)
-    policy = TRIANGLE
-    with pytest.raises(ps.MissingExtraError, match="pip install scipy"):
-        ps.Monitor(policy, trials=5)
-    assert ps.Monitor(policy).state == "learning"
-    with pytest.raises(ps.InputError, match="gird"):
-        ps.Monitor(policy, strategy="gird")
+    for episodes in (5, 7, 10):
+        assert searched(TRIANGLE, score, episodes, shared_starts=True).best is TRIANGLE

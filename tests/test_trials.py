@@ -96,7 +96,7 @@ def test_vetoing_every_member_is_a_clear_error(strategy):
 
 
 def test_a_correction_changes_the_winner_and_the_verdict():
-    search = ps.Search(POLICY, 2, shared_starts=True)
+    search = ps.Search(POLICY, 2, strategy="grid", shared_starts=True)
     for value in (-100, -900):
         search.tell(search.ask(), value)
     assert search.best is POLICY and "No member" in search.notes[-1]
@@ -180,7 +180,7 @@ def test_the_last_trial_of_an_unknown_strategy_can_be_told(trial, last, gain):
 @pytest.mark.parametrize(
     ("changes", "message"),
     [
-        ({"format": 2}, "^(?!.*does not describe).*format version 2.*upgrade polyspan"),
+        ({"format": 9}, "^(?!.*does not describe).*format version 9.*upgrade polyspan"),
         ({"policy_sha256": "0"}, "not the policy that the search began with"),
         ({"trials": [{}]}, "lacks 'value'"),
         ({"trials": []}, "0 trials"),
@@ -211,6 +211,18 @@ def test_the_stored_sample_opens_and_goes_on():
     assert len(search.trials) == 5 and search.best is search.history[3].policy
 
 
+def test_a_stored_bayes_search_goes_on_with_todays_defaults_or_its_own_settings(tmp_path):
+    folder = shutil.copytree(SAMPLES / "trials-1", tmp_path / "rig")
+    edited(folder, strategy={"name": "bayes", "confidence": 0.5, "shared_confidence": 0.6})
+    edited(folder, episodes=8)
+    while not ps.Search.load(folder).done:
+        with ps.Search.open(folder) as search:
+            assert search.strategy == ps.Bayes(confidence=0.5)
+            search.tell(search.ask(), -999)
+    assert len(search.trials) == 8
+    assert ps.Search.load(SAMPLES / "trials-2").basis == "three trials, from two starts"
+
+
 def test_the_commands_run_a_whole_search(trial):
     first = trial("ask", "rig", "--json")
     assert first == trial("ask", "rig", "--json") and first["trial"] == 0
@@ -226,6 +238,8 @@ def test_the_commands_run_a_whole_search(trial):
     report = trial("best", "rig", "--out", "best.safetensors", "--json")
     assert [row["return"] for row in report["trials"]] == [-1500, None, -900, None]
     assert ps.load("best.safetensors").point.tolist() == asked["point"] == report["point"]
+    assert report["basis"].startswith("three trials, from three starts")
+    assert report["basis"] in trial("best", "rig")
     rows = [line.split() for line in trial("best", "rig").splitlines()[1:5]]
     assert [row[1] for row in rows] == ["-1500", "vetoed", "-900", "failed"] and rows[2][
         -1

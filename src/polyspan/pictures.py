@@ -13,6 +13,7 @@ from polyspan.policy.history import History
 from polyspan.storage import write_atomically
 
 FAINT, STRONG, ACCENT = "#9ecae1", "#08519c", "#d94801"
+START_COLOURS, START_MARKERS = (STRONG, "#1b9e77", "#7570b3", "#e6ab02", "0.4"), "os^Dv"
 FORMATS = ("png", "svg", "pdf")
 
 
@@ -49,46 +50,54 @@ def draw_returns(history: History, window: int, title: str, path: Path) -> None:
 
 
 def draw_trials(
-    points: Sequence[Array], values: Sequence[float | None], best: int, title: str, path: Path
+    points: Sequence[Array],
+    values: Sequence[float | None],
+    shared_starts: Sequence[int] | None,
+    chosen: int,
+    title: str,
+    path: Path,
 ) -> None:
-    """Return against point. A failure's value is None."""
-    size = len(points[0])
+    """Return against member, with a marker for each shared start. A failure's value is None."""
+    members = list(dict.fromkeys(map(tuple, points)))
+    size = len(members[0])
     on_a_line = size <= 2
-    figure, axes = _figure(title, "point" if on_a_line else "point (the anchors' weights)")
-    places = np.array(points)[:, -1] if on_a_line else np.arange(len(points))
+    figure, axes = _figure(title, "point" if on_a_line else "member, by its anchors' weights")
+    place_of = {point: point[-1] if on_a_line else i for i, point in enumerate(members)}
+    places = np.array([place_of[tuple(point)] for point in points])
     returns = np.array(values, float)
-    axes.plot(places, returns, "o", color=STRONG, label="trial")
-    axes.plot(
-        places[0], returns[0], "s", color="0.3", markersize=12, fillstyle="none", label="unadapted"
-    )
-    axes.plot(
-        places[best],
-        returns[best],
-        "o",
-        color=ACCENT,
-        markersize=16,
-        fillstyle="none",
-        label="chosen",
-    )
+
+    axes.axvline(places[0], color="0.85", linewidth=16, zorder=0)
+    axes.axvline(places[chosen], color=ACCENT, linewidth=1, linestyle="--", zorder=1)
+    labels = {places[0]: "unadapted", places[chosen]: "chosen" if chosen else "unadapted, chosen"}
+    for place, label in labels.items():
+        axes.text(place, 1.01, label, ha="center", transform=axes.get_xaxis_transform())
+
+    last = len(START_MARKERS) - 1
+    starts = np.minimum(shared_starts or [0] * len(points), last)
+    for start in np.unique(starts):
+        label = f"start {start}" + " or later" * (start == last)
+        label = label if shared_starts else "trial, from a start of its own"
+        style = {"color": START_COLOURS[start], "label": label}
+        axes.plot(places[starts == start], returns[starts == start], START_MARKERS[start], **style)
     if (failed := np.isnan(returns)).any():
-        bottom = axes.get_xaxis_transform()
-        axes.plot(
-            places[failed],
-            [0.03] * failed.sum(),
-            "x",
-            color=ACCENT,
-            transform=bottom,
-            label="failed",
-        )
-    if not on_a_line and len(points) <= 16 and size <= 8:
-        axes.set_xticks(
-            places, ["\n".join(f"{z:.2f}" for z in point) for point in points], fontsize=8
-        )
-        figure.subplots_adjust(bottom=0.1 + 0.035 * size)
+        style = {"color": "red", "transform": axes.get_xaxis_transform(), "label": "failed"}
+        axes.plot(places[failed], [0.03] * failed.sum(), "x", **style)
+
+    if not on_a_line and len(members) <= 12:
+        axes.set_xticks(range(len(members)), [*map(_weights, members)], fontsize=8)
+        figure.subplots_adjust(bottom=0.2)
     elif not on_a_line:
-        axes.set_xlabel("trial")
-    axes.margins(0.06, 0.1)
-    _save(figure, axes, path)
+        axes.set_xlabel("member, in the order of their first trials")
+        axes.xaxis.get_major_locator().set_params(integer=True)
+    axes.margins(0.1)
+    figure.subplots_adjust(top=0.8)
+    _save(figure, axes, path, legend_height=1.05)
+
+
+def _weights(point: Sequence[float]) -> str:
+    """The three largest, a line for each."""
+    largest = sorted(np.argsort(-np.abs(point), kind="stable")[:3])
+    return "\n".join(f"#{i}: {point[i]:.2f}" for i in largest if round(point[i], 2))
 
 
 def check_format(path: Path) -> str:
@@ -109,8 +118,9 @@ def _figure(title: str, across: str) -> tuple[Any, Any]:
     return figure, axes
 
 
-def _save(figure: Any, axes: Any, path: Path) -> None:
-    axes.legend(loc="lower right", bbox_to_anchor=(1, 0.99), ncols=4, frameon=False)
+def _save(figure: Any, axes: Any, path: Path, legend_height: float = 0.99) -> None:
+    style = {"ncols": 6, "frameon": False, "columnspacing": 1, "handletextpad": 0.4}
+    axes.legend(loc="lower right", bbox_to_anchor=(1, legend_height), **style)
     picture = io.BytesIO()
     figure.savefig(picture, format=check_format(path), dpi=110)
     write_atomically(path, picture.getvalue())

@@ -2,6 +2,10 @@
 
 import bisect
 import math
+from collections.abc import Mapping
+from typing import Any
+
+from polyspan.settings import Weight, checked
 
 MOST_KEPT = 200  # the baseline then stands still, so that slow wear cannot drag it along
 LOWEST_RANK = 0.01  # caps what one episode can add, however bad it is
@@ -35,6 +39,20 @@ class DropDetector:
             if not self.evidence:
                 self.baseline, self._suspects = sorted(self.baseline + self._suspects), []
         return self.evidence >= self.threshold
+
+    def to_record(self) -> dict[str, Any]:
+        """The state as JSON, in which a failure is null."""
+        lists = {"baseline": self.baseline, "suspects": self._suspects}
+        stored = {name: [None if x == -math.inf else x for x in lists[name]] for name in lists}
+        return {"evidence": self.evidence, **stored}
+
+    def restore(self, record: Mapping[str, Any]) -> None:
+        def returns(name: str) -> list[float]:
+            stored = checked(name, record[name], tuple[float | None, ...])
+            return [-math.inf if value is None else value for value in stored]
+
+        self.baseline, self._suspects = sorted(returns("baseline")), returns("suspects")
+        self.evidence = checked("evidence", record["evidence"], Weight)
 
     def _rank(self, value: float) -> float:
         """Ties count half, so a constant return ranks in the middle."""

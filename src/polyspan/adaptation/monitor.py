@@ -1,17 +1,24 @@
 """Adapting while in service: watch the returns, and search again when they drop."""
 
 import math
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, Self
 
+import numpy as np
+
+from polyspan.adaptation import records
 from polyspan.adaptation.drops import DropDetector
+from polyspan.adaptation.folder import Folder, Record
 from polyspan.adaptation.search import MAX_TRIALS, Search
 from polyspan.adaptation.strategies import DEFAULT_STRATEGY, STRATEGIES, Strategy
+from polyspan.adaptation.strategies.base import distinct, points_of
 from polyspan.adaptation.trial import result_of
 from polyspan.errors import InputError, SimulationError
 from polyspan.policy.policy import Policy, as_policy
 from polyspan.seeds import reset_seeds
 from polyspan.settings import Bounds, Seed, Weight, checked
 from polyspan.storage import PathLike
+
+FORMAT = 1
 
 
 class Monitor:
@@ -41,20 +48,21 @@ class Monitor:
         minimise: bool = False,
         seed: int = 0,
     ) -> None:
-        self.settled = as_policy(policy)  # what runs outside a search
+        self.unadapted = as_policy(policy)
+        self.settled = self.unadapted  # what runs outside a search
         self.trials: int = checked("trials", trials, Annotated[int, Bounds(0, MAX_TRIALS)])
-        unused = not self.trials and strategy == DEFAULT_STRATEGY  # so it needs no SciPy
-        self.strategy, self.minimise = strategy if unused else STRATEGIES.make(strategy), minimise
+        self.strategy, self.minimise = STRATEGIES.make(strategy), bool(minimise)
         self.seed: int = checked("seed", seed, Seed)
         self.episodes = 0  # told so far
         self.alarms: list[int] = []  # how many episodes had been told at each
         self.search: Search | None = None  # the latest
-        self._watch = (
-            checked("learning", learning, Annotated[int, Bounds(5, 100_000)]),
-            checked("quiet", quiet, Annotated[int, Bounds(10)]),
-            checked("margin", margin, Weight),
-        )
-        self._detector = DropDetector(*self._watch)
+        self._watch = {
+            "learning": checked("learning", learning, Annotated[int, Bounds(5, 100_000)]),
+            "quiet": checked("quiet", quiet, Annotated[int, Bounds(10)]),
+            "margin": checked("margin", margin, Weight),
+        }
+        self._detector = DropDetector(**self._watch)
+        self._stored: set[bytes] = set()  # hashes of the records that this monitor has grown from
 
     @property
     def state(self) -> Literal["learning", "watching", "searching"]:
@@ -79,13 +87,59 @@ class Monitor:
         if not self._detector.dropped(-math.inf if result is None else sign * result):
             return False
         self.alarms.append(self.episodes)
-        self._detector = DropDetector(*self._watch)
+        self._detector = DropDetector(**self._watch)
         if self.trials:
-            seed = reset_seeds(self.seed, "service", len(self.alarms))[-1]
-            self.search = Search(
-                self.settled, self.trials, strategy=self.strategy, seed=seed, minimise=self.minimise
-            )
+            self.search = self._new_search()
         return True
+
+    def save(self, path: PathLike) -> None:
+        """Keep the monitor in a folder: a new one, or one that holds an earlier state of it."""
+        names = ("trials", "minimise", "seed")
+        record = {
+            "settings": {name: getattr(self, name) for name in names} | self._watch,
+            "strategy": records.strategy_table(self.strategy),
+            "episodes": self.episodes,
+            "alarms": self.alarms,
+            "point": self.settled.point.tolist(),
+            "detector": self._detector.to_record(),
+            "search": self.search and self.search.to_record(),
+        }
+        with (folder := Folder(path, "monitor", FORMAT)).writing(new=True):
+            self._stored.add(folder.write(self.unadapted, record, self._stored))
+
+    @classmethod
+    def load(cls, path: PathLike, *, strategy: str | Strategy | None = None) -> Self:
+        """Open a saved monitor. Nothing is imported, so pass a `strategy` of your own again."""
+        given = STRATEGIES.make(strategy) if strategy else None
+
+        def parse(policy: Policy, record: Record) -> Self:
+            used = given or records.stored_strategy(record["strategy"])
+            monitor = cls(policy, strategy=used, **record["settings"])
+            monitor.episodes = checked("episodes", record["episodes"], records.Count)
+            monitor.alarms = list(checked("alarms", record["alarms"], tuple[records.Count, ...]))
+            monitor.settled = policy.at(record["point"])
+            monitor._detector.restore(record["detector"])
+            if record["search"] is not None:
+                monitor.search = Search.from_record(policy, record["search"], used)
+            return monitor
+
+        monitor, stored = Folder(path, "monitor", FORMAT).read(parse)
+        if monitor.trials and isinstance(monitor.strategy, records.Absent):
+            monitor.strategy.propose()  # refuses now, and not at the next alarm
+        monitor._stored.add(stored)
+        return monitor
+
+    def _new_search(self) -> Search:
+        """The last choice runs second, and must beat the unadapted policy again to stay."""
+        seed = reset_seeds(self.seed, "service", len(self.alarms))[-1]
+        search = Search(
+            self.unadapted, self.trials, strategy=self.strategy, seed=seed, minimise=self.minimise
+        )
+        if not np.array_equal(self.settled.point, self.unadapted.point):
+            search.queue(self.settled.point[:, None])
+        if self.search and (vetoed := [trial for trial in self.search.history if trial.vetoed]):
+            search.queue(distinct(points_of(vetoed)), vetoed=True)
+        return search
 
     def _running(self) -> Search | None:
         return self.search if self.search and not self.search.done else None

@@ -1,14 +1,14 @@
 """`adapt` and `evaluate`: the episodes are run for you."""
 
 import math
-from dataclasses import dataclass, replace
+from contextlib import suppress
+from dataclasses import dataclass
 from typing import Annotated
 
 import numpy as np
 
-from polyspan.adaptation.search import Search
+from polyspan.adaptation.search_run import Adaptation, SearchRun
 from polyspan.adaptation.strategies import DEFAULT_STRATEGY, Strategy
-from polyspan.adaptation.trial import Trial
 from polyspan.arrays import Array
 from polyspan.envs.episodes import run_episodes
 from polyspan.envs.tasks import Environment, Task, task
@@ -19,23 +19,9 @@ from polyspan.seeds import reset_seeds
 from polyspan.settings import Bounds, Episodes, Seed, checked
 from polyspan.storage import PathLike
 
-BUILT_IN_LANES = 256
+__all__ = ["Adaptation", "Score", "adapt", "evaluate", "open_for", "samples"]
 
-
-@dataclass(frozen=True, eq=False)
-class Adaptation:
-    """The trials' returns chose the winner, so they flatter it: score it with `evaluate`."""
-
-    policy: Policy
-    trials: tuple[Trial, ...]
-    chosen: int  # the number of the winning trial
-    steps: int
-    deterministic: bool
-    notes: tuple[str, ...]  # the warnings that were given
-
-    @property
-    def point(self) -> Array:
-        return self.policy.point
+BUILT_IN_LANES = 256  # the most environments of a built-in task that are opened by default
 
 
 @dataclass(frozen=True, eq=False)
@@ -68,11 +54,15 @@ def adapt(
     *,
     seed: int = 0,
     strategy: str | Strategy = DEFAULT_STRATEGY,
-    sample: bool = False,
+    sample: bool | None = None,
     minimise: bool = False,
     num_envs: int | None = None,
 ) -> Adaptation:
     """Find the member of `policy` that does best on `env`, in exactly `episodes` episodes.
+
+    Any exception, Ctrl-C included, leaves with the finished trials as `.trials`, the best policy so
+    far as `.policy`, and the whole result so far as `.adaptation`. If no trial has succeeded, the
+    last two are the unadapted policy and None.
 
     Args:
         policy: A policy, a policy file or a run folder.
@@ -80,46 +70,31 @@ def adapt(
         episodes: The number of trials. The first is the unadapted policy.
         seed: Fixes the start state, which the trials share.
         strategy: A name or a `Strategy`.
-        sample: Draw the actions, and do not take the likeliest.
+        sample: Draw the actions, and do not take the likeliest. By default only the maze and other
+            tasks that ask for it do.
         minimise: Look for the lowest sum of rewards.
         num_envs: How many instances to open. For your own environment the default is one.
     """
     target = task(env)
-    search = Search(
-        policy,
-        episodes,
-        strategy=strategy,
-        seed=seed,
-        minimise=minimise,
-        shared_starts=target.family is not None,  # a user's environment must show it
+    sample = samples(target, sample)
+    run = SearchRun(
+        policy, target, episodes, strategy=strategy, seed=seed, minimise=minimise, sample=sample
     )
-    # From an easy start all returns may be near zero, and a tiny lead would look large.
-    search.typical = abs(search.policy.origin.get("training_return", 0))
-    seeds, steps, failure = reset_seeds(search.seed, "adaptation", search.episodes), 0, ""
-    begun: list[tuple[int, bytes]] = []
-    with open_for(target, search.episodes, num_envs) as batch:
-        while not search.done:
-            trials = search.ask_all()
-            points = np.transpose([trial.point for trial in trials])
-            starts = [seeds[trial.repeat] for trial in trials]
-            results = run_episodes(batch, search.policy, starts, points=points, sample=sample)
-            for trial, episode in zip(trials, results, strict=True):
-                begun.append((trial.repeat, episode.start))
-                if not target.family and trial is trials[-1]:
-                    search.shared_starts = _heeds_its_seed(begun)
-                search.tell(trial, episode.total)
-                steps += episode.length
-                if episode.fault:
-                    failure = f"Trial {trial.number} failed: {target} gave {episode.fault}."
-                    search.note(failure)
-        steps += batch.unseen_steps
     try:
-        best = search.best
-    except SimulationError as error:
-        raise SimulationError(f"{error}. {failure}") from None
-    chosen = next(trial.number for trial in search.trials if trial.policy is best)
-    best = replace(best, origin={**best.origin, "adapted_to": str(target)})
-    return Adaptation(best, search.trials, chosen, steps, not sample, tuple(search.notes))
+        with open_for(target, run.search.episodes, num_envs) as envs:
+            while not run.search.done:
+                points, seeds = run.ask()
+                run.tell(run_episodes(envs, run.search.policy, seeds, points=points, sample=sample))
+            run.steps += envs.unseen_steps
+        return run.result()
+    except BaseException as error:
+        carried = vars(error)
+        run.tell(carried.pop("episodes", ()))
+        carried |= {"trials": run.search.trials, "policy": run.search.policy, "adaptation": None}
+        with suppress(SimulationError):  # which says that no trial has succeeded
+            found = run.result()
+            carried |= {"policy": found.policy, "adaptation": found}
+        raise
 
 
 def evaluate(
@@ -128,7 +103,7 @@ def evaluate(
     episodes: int = 20,
     *,
     seed: int = 0,
-    sample: bool = False,
+    sample: bool | None = None,
     num_envs: int | None = None,
 ) -> Score:
     """Score `policy` on exactly `episodes` episodes, none of which training or adapting saw.
@@ -138,8 +113,9 @@ def evaluate(
     policy, target = as_policy(policy), task(env)
     episodes = checked("episodes", episodes, Episodes)
     seeds = reset_seeds(checked("seed", seed, Seed), "evaluation", episodes)
-    with open_for(target, episodes, num_envs) as batch:
-        results = run_episodes(batch, policy, seeds, sample=sample)
+    sample = samples(target, sample)
+    with open_for(target, episodes, num_envs) as envs:
+        results = run_episodes(envs, policy, seeds, sample=sample)
     for number, episode in enumerate(results):
         if episode.fault:
             raise SimulationError(f"{target} gave {episode.fault} of episode {number}")
@@ -147,16 +123,14 @@ def evaluate(
     return Score(np.array(returns), np.array(lengths), not sample)
 
 
-def _heeds_its_seed(begun: list[tuple[int, bytes]]) -> bool:
-    """Whether equal seeds gave equal first observations, and others gave others.
-
-    A start that never changes shows nothing: the luck may then come later in the episode.
-    """
-    repeats, starts = map(set, zip(*begun, strict=True))
-    return len(starts) > 1 and len(set(begun)) == len(repeats) < len(begun)
+def samples(target: Task, sample: bool | None) -> bool:
+    """Whether to draw the actions: as asked, or else in the task's own mode."""
+    if sample is None:
+        return bool(target.family and target.family.sampled)
+    return bool(sample)
 
 
 def open_for(target: Task, episodes: int, num_envs: int | None = None) -> VecEnv:
-    """A batch for so many episodes. A user's environment gets one lane, unless more are asked."""
-    lanes = checked("num_envs", num_envs, Annotated[int, Bounds(1, 65_536)] | None)
-    return target.open(min(episodes, lanes or (BUILT_IN_LANES if target.family else 1)))
+    """Environments for so many episodes. A user's is opened once, unless more are asked for."""
+    num_envs = checked("num_envs", num_envs, Annotated[int, Bounds(1, 65_536)] | None)
+    return target.open(min(episodes, num_envs or (BUILT_IN_LANES if target.family else 1)))

@@ -13,11 +13,13 @@ from typing import Annotated, Any, Self
 
 import numpy as np
 
-from polyspan.adaptation.folder import Absent, Snapshot, TrialFolder
-from polyspan.adaptation.gains import is_clear
+from polyspan.adaptation import evidence, records
+from polyspan.adaptation.folder import Folder, Record
 from polyspan.adaptation.strategies import DEFAULT_STRATEGY, STRATEGIES, Strategy
 from polyspan.adaptation.strategies.base import allowed, sound
+from polyspan.adaptation.strategies.prior import returns_table
 from polyspan.adaptation.trial import Trial, result_of
+from polyspan.arrays import Array
 from polyspan.errors import InputError, SimulationError
 from polyspan.policy.policy import Policy, as_policy
 from polyspan.seeds import stream
@@ -26,8 +28,7 @@ from polyspan.storage import PathLike
 
 MAX_TRIALS = 4096
 BARELY_DIFFERENT = 0.01  # in `Policy.behaviour_distance`
-NO_GAIN = "No member did clearly better than the unadapted policy."
-UNSURE = "The chosen member's lead over the unadapted policy is small, or may be luck."
+STORED = {"minimise": bool, "shared_starts": bool, "typical": float}  # attributes, with their types
 
 
 class SearchWarning(UserWarning):
@@ -65,7 +66,8 @@ class Search:
         self.typical = 0.0  # the size of a return, if the caller knows it
         self._trials, self._told = [Trial(0, self.policy, 0)], 0
         self._handed_out = 0  # trials go out in order, and a strategy may propose ahead
-        self._stored: set[bytes] = set()  # the stored states that this search has grown from
+        self._stored: set[bytes] = set()  # hashes of the records that this search has grown from
+        returns_table(self.policy)  # refuses a malformed one before any trial is spent
         if self.policy.domain.anchors == 1:
             self.note("This policy has one member, so a search cannot change it.")
         elif (distance := self.policy.behaviour_distance()) < BARELY_DIFFERENT:
@@ -101,6 +103,17 @@ class Search:
         """Every trial that can run now, for callers who run several at once."""
         return self._hand_out(self.episodes)
 
+    def queue(self, points: Array, *, vetoed: bool = False) -> None:
+        """Try these columns before the strategy proposes more, while trials last; or veto them."""
+        room = self.episodes - sum(not trial.vetoed for trial in self._trials)
+        repeats = Counter(trial.point.tobytes() for trial in self._trials)
+        for point in points.T if vetoed else allowed(points, self._trials).T[:room]:
+            member, key = self.policy.at(point), point.tobytes()
+            self._trials.append(Trial(len(self._trials), member, repeats[key]))
+            repeats[key] += 1
+            if vetoed:
+                self.veto(self._trials[-1])
+
     def tell(self, trial: Trial, value: Any = None, *, failed: bool = False) -> None:
         """Record a trial's return (or cost), or that it failed, as a NaN or an infinity did."""
         if self._current(trial).told:
@@ -122,6 +135,11 @@ class Search:
                 self._trials[other.number] = replace(other, vetoed=True)
 
     @property
+    def basis(self) -> str:
+        """What the choice rests on, such as "two trials, from one start"."""
+        return evidence.basis(self.trials, self._known_winner(), self.shared_starts)
+
+    @property
     def best(self) -> Policy:
         """The policy at the best point so far. One that ever failed or was vetoed never wins."""
         if not self.history:
@@ -134,43 +152,49 @@ class Search:
 
     def save(self, path: PathLike) -> None:
         """Keep the search in a folder: a new one, or one that holds an earlier state of it."""
-        folder = TrialFolder(path)
-        with folder.writing(new=True):
-            self._write(folder)
+        with (folder := _folder(path)).writing(new=True):
+            self._stored.add(folder.write(self.policy, self.to_record(), self._stored))
 
     @classmethod
     def load(cls, path: PathLike, *, strategy: str | Strategy | None = None) -> Self:
         """Open a saved search. Nothing is imported, so pass a `strategy` of your own again."""
-        stored, stamp = TrialFolder(path).read()
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore", SearchWarning)  # given when the search began
-            search = cls(
-                stored.policy,
-                stored.episodes,
-                strategy=strategy or stored.strategy,
-                seed=stored.seed,
-                minimise=stored.minimise,
-                shared_starts=stored.shared_starts,
-            )
-        search.notes, search.typical = list(stored.notes), stored.typical
-        search._trials, search._handed_out = list(stored.trials), stored.handed_out
-        search._told, search._stored = len(search.trials), {stamp}
+        given = STRATEGIES.make(strategy) if strategy else None
+        search, stored = _folder(path).read(lambda *both: cls.from_record(*both, given))
+        search._stored.add(stored)
         return search
 
     @classmethod
     @contextmanager
     def open(cls, path: PathLike, *, strategy: str | Strategy | None = None) -> Iterator[Self]:
         """Load, and save if the block ends well. Meanwhile others who would write must wait."""
-        folder = TrialFolder(path)
-        with folder.writing():
+        with (folder := _folder(path)).writing():
             search = cls.load(path, strategy=strategy)
             yield search
-            search._write(folder)
+            search._stored.add(folder.write(search.policy, search.to_record(), search._stored))
 
-    def _write(self, folder: TrialFolder) -> None:
-        settings = {name: getattr(self, name) for name in Snapshot.SETTINGS}
-        state = Snapshot(self.policy, self.strategy, self._trials, self._handed_out, **settings)
-        self._stored.add(folder.write(state, over=self._stored))
+    def to_record(self) -> Record:
+        """All that the search knows besides its policy, as JSON."""
+        return {
+            "format": records.SEARCH_FORMAT,
+            **{name: getattr(self, name) for name in ("episodes", "seed", *STORED, "notes")},
+            "handed_out": self._handed_out,
+            "strategy": records.strategy_table(self.strategy),
+            "trials": [records.trial_row(trial) for trial in self._trials],
+        }
+
+    @classmethod
+    def from_record(cls, policy: Policy, record: Record, strategy: Strategy | None = None) -> Self:
+        strategy = strategy or records.stored_strategy(record["strategy"], record["format"])
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore", SearchWarning)  # given when the search began
+            search = cls(policy, record["episodes"], strategy=strategy, seed=record["seed"])
+        vars(search).update({name: checked(name, record[name], STORED[name]) for name in STORED})
+        search.notes = list(checked("notes", record["notes"], tuple[str, ...]))
+        search._trials = records.stored_trials(record["trials"], policy, search.episodes)
+        within = Annotated[int, Bounds(0, len(search._trials))]
+        search._handed_out = checked("handed_out", record["handed_out"], within)
+        search._told = len(search.trials)
+        return search
 
     def _hand_out(self, most: int) -> list[Trial]:
         if self.done:
@@ -187,11 +211,7 @@ class Search:
         points = self.strategy.propose(self.policy, self._shown(), seen + left, rng)
         if np.ndim(points) != 2 or not np.size(points):
             raise InputError("a strategy must propose a matrix with a column for each point")
-        repeats = Counter(trial.point.tobytes() for trial in self._trials)
-        for point in allowed(np.asarray(points, float), self._trials).T[:left]:
-            member, key = self.policy.at(point), point.tobytes()
-            self._trials.append(Trial(len(self._trials), member, repeats[key]))
-            repeats[key] += 1
+        self.queue(np.asarray(points, float))
 
     def _current(self, trial: Trial) -> Trial:
         """The caller's trial as it stands now."""
@@ -206,8 +226,8 @@ class Search:
         self._told += not self._trials[trial.number].told
         self._trials[trial.number] = replace(trial, value=value, failed=value is None)
         if self.done and self.policy.domain.anchors > 1:
-            self.notes = [note for note in self.notes if note not in (NO_GAIN, UNSURE)]
-            if doubt := self._doubt():
+            self.notes = [n for n in self.notes if n not in (evidence.NO_GAIN, evidence.UNSURE)]
+            if doubt := evidence.doubt(sound(self._shown()), self._known_winner(), self.typical):
                 self.note(doubt)
 
     def _shown(self) -> list[Trial]:
@@ -222,23 +242,21 @@ class Search:
         trials = sound(self._shown())
         return self.strategy.choose(trials) if trials else None
 
-    def _doubt(self) -> str | None:
-        if not (trials := sound(self._shown())):
-            return NO_GAIN
-        # A result must be told even where the strategy is not at hand to choose.
-        choose = (
-            Strategy.choose if isinstance(self.strategy, Absent) else type(self.strategy).choose
-        )
-        winner = choose(self.strategy, trials)
-        if winner is None or np.array_equal(winner.point, self.policy.point):
-            return NO_GAIN
-        return None if is_clear(trials, self.typical) else UNSURE
+    def _known_winner(self) -> Trial | None:
+        """The highest mean stands in for a strategy that is not at hand, so that `tell` works."""
+        if isinstance(self.strategy, records.Absent):
+            return Strategy.choose(self.strategy, sound(self._shown()))
+        return self._winner()
 
     def note(self, text: str) -> None:
         """Warn, and keep the text in `notes`."""
         self.notes.append(text)
         inside = itertools.takewhile(_is_ours, traceback.walk_stack(sys._getframe()))
         warnings.warn(text, SearchWarning, stacklevel=1 + len(list(inside)))
+
+
+def _folder(path: PathLike) -> Folder:
+    return Folder(path, "search", records.SEARCH_FORMAT)
 
 
 def _is_ours(call: tuple[FrameType, int]) -> bool:

@@ -17,7 +17,6 @@ from polyspan.cli.options import (
 )
 from polyspan.cli.printing import outcome, print_json, print_trials
 from polyspan.errors import InputError, SimulationError
-from polyspan.settings import choose
 
 Folder = Annotated[Path, shown_as("FOLDER")]
 
@@ -62,17 +61,21 @@ def ask(folder: Folder, /, out: File = None, strategy: Name = None, json: bool =
 
     Args:
         folder: The search's folder.
-        out: A .safetensors or .onnx file, which each trial replaces. The default is
+        out: A .safetensors, .onnx or .h file, which each trial replaces. The default is
             FOLDER/trial-N.safetensors.
         strategy: Your own strategy again, as module:Object.
         json: Print the result as JSON.
     """
+    from polyspan.policy.export import check_ending, stored_trial, write_policy
+
     with ps.Search.open(folder, strategy=strategy) as search:
         asked = search.ask()
         out = out or folder / f"trial-{asked.number}.safetensors"
-        if out.exists() and not _holds_a_trial(out):
+        check_ending(out, asked.policy)
+        if out.exists() and stored_trial(out) is None:
             raise InputError(f"{out} holds a policy that is not a trial's; choose another name")
-        _write(replace(asked.policy, origin={**asked.policy.origin, "trial": asked.number}), out)
+        origin = {**asked.policy.origin, "trial": asked.number}
+        write_policy(replace(asked.policy, origin=origin), out)
     begin = f", from start {asked.repeat}" if search.shared_starts else ""
     text = f"Trial {asked.number}: run {out} for one episode{begin}."
     _report(search, json, _row(asked) | {"out": str(out)}, text)
@@ -120,10 +123,12 @@ def best(folder: Folder, /, out: File = None, strategy: Name = None, json: bool 
 
     Args:
         folder: The search's folder.
-        out: A new .safetensors or .onnx file for the best policy.
+        out: A new .safetensors, .onnx or .h file for the best policy.
         strategy: Your own strategy again, as module:Object.
         json: Print the result as JSON.
     """
+    from polyspan.policy.export import check_ending, write_policy
+
     search, winner = ps.Search.load(folder, strategy=strategy), None
     with contextlib.nullcontext() if out else contextlib.suppress(SimulationError):
         member = search.best
@@ -131,15 +136,19 @@ def best(folder: Folder, /, out: File = None, strategy: Name = None, json: bool 
     if out:
         if winner is None:
             raise InputError("no trial has been told yet, so there is no best policy to write")
+        check_ending(out, winner.policy)
         check_new(out)
-        _write(winner.policy, out)
+        write_policy(winner.policy, out)
     trials = sorted(search.history + search.pending, key=lambda each: each.number)
     chosen = winner.number if winner else None
     if not json:
         print_trials(trials, chosen, "cost" if search.minimise else "return", search.shared_starts)
     report = {"trials": [*map(_row, trials)], "chosen": chosen, "point": winner and winner.point}
-    lines = [*search.notes, *[f"The chosen policy is in {out}"] * bool(out)]
-    _report(search, json, report | {"out": out and str(out)}, *lines, hint=not out)
+    report |= {"basis": search.basis, "out": out and str(out)}
+    lines = [f"The choice rests on {search.basis}."] * bool(winner) + search.notes
+    _report(
+        search, json, report, *lines, *[f"The chosen policy is in {out}"] * bool(out), hint=not out
+    )
 
 
 STEPS: dict[str, Callable[..., None]] = {step.__name__: step for step in (start, ask, tell, best)}
@@ -175,24 +184,6 @@ def _number(text: str) -> float:
         raise InputError(
             f"the return must be a number such as -1234.5, with no comma or unit, not {text!r}"
         ) from None
-
-
-def _is_onnx(path: Path) -> bool:
-    return choose(path.suffix, (".safetensors", ".onnx"), "file ending") == ".onnx"
-
-
-def _holds_a_trial(path: Path) -> bool:
-    from polyspan.policy.export import stored_contract
-
-    record = stored_contract(path) if _is_onnx(path) else ps.load(path).origin
-    return record.get("trial") is not None
-
-
-def _write(policy: "ps.Policy", path: Path) -> None:
-    if _is_onnx(path):
-        ps.export(policy, path)
-    else:
-        policy.save(path)
 
 
 def _row(trial: "ps.Trial") -> dict[str, Any]:

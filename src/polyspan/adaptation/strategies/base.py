@@ -36,15 +36,17 @@ class Strategy(Checked, ABC):
 
 
 def point_scores(trials: Sequence[Trial]) -> dict[Trial, float]:
-    """Each point's first trial, with the point's mean value once the luck of each start is out.
+    """Each point's first trial, with the point's mean value.
 
-    A later start's luck is how much better its points did there than they did before.
+    Where starts are shared, each later start's luck is taken out first: how much better its points
+    did there than they did before.
     """
     seen: dict[bytes, tuple[Trial, list[float]]] = {}
     by_start = sorted(trials, key=lambda trial: trial.repeat)
     for _, group in itertools.groupby(by_start, lambda trial: trial.repeat):
         told = [(t.value or 0.0, seen.setdefault(t.point.tobytes(), (t, []))[1]) for t in group]
-        luck = fmean([value - fmean(before) for value, before in told if before] or [0])
+        changes = [value - fmean(before) for value, before in told if before]
+        luck = fmean(changes) if changes and trials[0].shared_start else 0
         for value, before in told:
             before.append(value - luck)
     return {first: fmean(values) for first, values in seen.values()}
@@ -68,3 +70,8 @@ def sound(trials: Sequence[Trial]) -> list[Trial]:
 def distinct(points: Array) -> Array:
     """Each column once, in the order in which they first come."""
     return np.transpose(list({point.tobytes(): point for point in points.T}.values()))
+
+
+def points_of(trials: Sequence[Trial]) -> Array:
+    """A column for each trial."""
+    return np.transpose([trial.point for trial in trials])

@@ -1,91 +1,103 @@
-"""The default strategy: each trial goes where it can teach the most."""
+"""The default strategy: challenge the unadapted policy, and leave it only for a proven member."""
 
+import functools
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
-from importlib.util import find_spec
+from statistics import NormalDist
 
 import numpy as np
 
-from polyspan.adaptation.strategies.base import Strategy, allowed, distinct, sound
-from polyspan.adaptation.strategies.belief import Belief
+from polyspan.adaptation.strategies.base import Strategy, allowed, distinct, points_of, sound
+from polyspan.adaptation.strategies.posterior import gains
+from polyspan.adaptation.strategies.prior import prior_of
 from polyspan.adaptation.trial import Trial
 from polyspan.arrays import Array
-from polyspan.errors import MissingExtraError
+from polyspan.policy.domains import Domain
 from polyspan.policy.policy import Policy
 from polyspan.settings import Fraction
 
-ONE_BY_ONE = 32  # trials; later ones come in growing batches, since a belief's cost is cubic
-EXPLORING = 5  # trials that are never spent on a rematch; fewer would leave corners untried
+FULL_RISK_TRIALS = 5  # more trials give luck more chances, so they must allow less risk
+FIRST_OPTIMISM, LAST_OPTIMISM = 3.0, -0.3  # in standard deviations of the gain
+ONE_BY_ONE = 32  # trials; later ones come in growing batches, since the posterior's cost is cubic
+SPREAD = 21  # evenly spread candidates
 
 
 @dataclass(frozen=True)
 class Bayes(Strategy):
-    """Try new points or repeat the promising ones, and leave the unadapted policy only if sure."""
+    """Try the member with the highest bound on its gain, and keep it only if that gain is sure."""
 
-    confidence: Fraction = 0.88  # that the winner is better than the unadapted policy
-    shared_confidence: Fraction = 0.6  # in its place, where the starts are known to be shared
-
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        if not find_spec("scipy"):  # as in the light install: say so now, not after the trials
-            raise MissingExtraError("this search strategy needs SciPy; run: pip install scipy")
+    confidence: Fraction = 0.93  # that the winner is better than the unadapted policy
+    shared_confidence: Fraction = 0.87  # in its place, where the starts are shared
 
     def candidates(self, policy: Policy, trials: Sequence[Trial]) -> Array:
         """The points that may be tried next."""
-        return policy.domain.spread(13 + 2 * policy.domain.anchors)
+        domain, corners = policy.domain, policy.domain.corners()
+        if domain.anchors <= 4:
+            return _spread(domain)
+        # So few points cannot cover many anchors, so add mixes with the best corner that was tried.
+        keys = {corner.tobytes() for corner in corners.T}
+        at_corners = [trial for trial in sound(trials) if trial.point.tobytes() in keys]
+        best = max(at_corners, key=lambda trial: trial.value or 0, default=trials[0]).point
+        return np.hstack([corners, domain.towards(best[:, None], np.array([0.5])), _spread(domain)])
 
     def propose(
         self, policy: Policy, trials: Sequence[Trial], episodes: int, rng: np.random.Generator
     ) -> Array:
-        seen = np.transpose([trial.point for trial in trials])
-        candidates = allowed(distinct(self.candidates(policy, trials)), trials)
-        points = distinct(np.hstack([candidates, seen]))
+        """The challenger is the member whose gain has the highest upper confidence bound.
+
+        The bound tightens as the trials run out, so early trials explore and late ones confirm.
+        The unadapted policy runs whenever the challenger has had more trials than it.
+        """
+        candidates = np.hstack([self.candidates(policy, trials), points_of(trials)])
+        candidates = allowed(distinct(candidates), trials)
         if not (told := [trial for trial in trials if trial.told]):
             return candidates[:, :1]
-        if (again := self._rematch(trials, episodes - len(trials))) is not None:
-            return again[:, None]
-        if episodes - len(trials) <= max(1, len(told) // 4) and (doubt := self._in_doubt(trials)):
-            return doubt.point[:, None]  # only a repeat can tell a lead from noise
-        failed = {trial.point.tobytes() for trial in told if trial.failed}
-        worth = Belief(points, told).worth()[: candidates.shape[1]].round(9)
-        order = np.lexsort((-worth, [point.tobytes() in failed for point in candidates.T]))
-        count = 1 if len(told) < ONE_BY_ONE else len(told) // 2
-        return candidates[:, np.resize(order[: max(1, len(order) // 3)], count)]
+        points = distinct(np.hstack([policy.point[:, None], candidates, points_of(told)]))
+        gain, left = gains(points, told, prior_of(policy, points, told)), episodes - len(trials)
+        optimism = np.interp(left, (1, left + len(told)), (LAST_OPTIMISM, FIRST_OPTIMISM))
+        ranked = points.T[np.argsort(-(gain.mean + optimism * gain.std).round(9), kind="stable")]
+
+        home, counts = policy.point.tobytes(), Counter(trial.point.tobytes() for trial in told)
+        barred = {trial.point.tobytes() for trial in trials if trial.failed or trial.vetoed}
+        challengers = [point for point in ranked if point.tobytes() not in barred | {home}]
+        if left == 1 and home not in barred:  # one trial cannot prove a member that is new
+            challengers = [p for p in challengers if counts[p.tobytes()]] or challengers
+        if not challengers:
+            return candidates[:, :1] if home in barred else policy.point[:, None]
+        batch = []
+        for turn in range(1 if len(told) < ONE_BY_ONE else len(told) // 2):
+            point = challengers[turn % min(len(challengers), 1 + round(2 * max(optimism, 0)))]
+            if home not in barred and counts[point.tobytes()] > counts[home]:
+                point = policy.point
+            counts[point.tobytes()] += 1
+            batch.append(point)
+        return np.transpose(batch)
 
     def choose(self, trials: Sequence[Trial]) -> Trial | None:
-        return self.leaders(trials)[1]
+        """The choice rests on the trials alone, so that a misleading prior cannot sway it."""
+        chances = chances_of_gain(trials)
+        if trials[0].number:  # the unadapted policy failed or was vetoed, so any member is better
+            return next(iter(chances))
+        shared = trials[0].shared_start
+        risk = 1 - (self.shared_confidence if shared else self.confidence)
+        # A few shared starts often all favour one member, so there the risk must fall faster.
+        risk *= min(1, FULL_RISK_TRIALS / len(trials)) ** (2 if shared else 1)
+        return next(t for t, chance in chances.items() if chance > 1 - risk or t is trials[0])
 
-    def leaders(self, trials: Sequence[Trial]) -> tuple[Trial, Trial]:
-        """The likeliest best of some sound trials, and the best that is sure enough to be kept."""
-        belief = Belief(distinct(np.transpose([trial.point for trial in trials])), trials)
-        sure = np.ones(len(belief.mean), bool)
-        if trials[0].number == 0:  # or else the unadapted policy failed, and anything is better
-            needed = self.shared_confidence if trials[0].shared_start else self.confidence
-            sure[1:] = belief.chance_to_beat(0)[1:] > needed
-        likeliest, kept = belief.mean.argmax(), np.where(sure, belief.mean, -np.inf).argmax()
-        firsts = belief.tried.tolist().index
-        return trials[firsts(int(likeliest))], trials[firsts(int(kept))]
 
-    def _rematch(self, trials: Sequence[Trial], left: int) -> Array | None:
-        """The last trials set the best other member against the unadapted one, on new starts.
+def chances_of_gain(trials: Sequence[Trial]) -> dict[Trial, float]:
+    """Each point's first trial, best first, with the probability that it beats `trials[0]`."""
+    firsts: dict[bytes, Trial] = {}
+    for trial in trials:
+        firsts.setdefault(trial.point.tobytes(), trial)
+    members = list(firsts.values())
+    mean, std = gains(points_of(members), trials)
+    leads = mean.round(9) / std.clip(1e-12)
+    order = np.argsort(-mean.round(9), kind="stable")
+    return {members[index]: NormalDist().cdf(leads[index]) for index in order}
 
-        A member can suit one start and no other, as when the start holds a set point.
-        """
-        good, budget = sound(trials), left + sum(trial.told for trial in trials)
-        reserved = 2 * min((budget - EXPLORING) // 2, budget // 4)
-        if left > reserved or not 0 < len(good) < ONE_BY_ONE or good[0].number:
-            return None
-        points = distinct(np.transpose([trial.point for trial in good]))
-        if points.shape[1] < 2:
-            return None
-        belief = Belief(points, good)
-        rival, counts = 1 + belief.mean[1:].argmax(), np.bincount(belief.tried)
-        if counts[rival] == counts[0] and left == 1:  # it would meet nobody on its start
-            return None
-        return points[:, rival if counts[rival] <= counts[0] else 0]
 
-    def _in_doubt(self, trials: Sequence[Trial]) -> Trial | None:
-        if not 0 < len(good := sound(trials)) < ONE_BY_ONE:
-            return None
-        likeliest, kept = self.leaders(good)
-        return None if likeliest is kept else likeliest
+@functools.lru_cache(maxsize=16)
+def _spread(domain: Domain) -> Array:
+    return domain.spread(SPREAD)

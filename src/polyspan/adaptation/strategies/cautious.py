@@ -1,4 +1,4 @@
-"""A search for systems on which a bad trial is dear."""
+"""A search for systems on which a bad trial is costly."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -7,7 +7,7 @@ from typing import Annotated
 import numpy as np
 
 from polyspan.adaptation.strategies.base import sound
-from polyspan.adaptation.strategies.bayes import Bayes
+from polyspan.adaptation.strategies.bayes import Bayes, chances_of_gain
 from polyspan.adaptation.trial import Trial
 from polyspan.arrays import Array
 from polyspan.policy.policy import Policy
@@ -25,7 +25,7 @@ class Cautious(Bayes):
 
     def candidates(self, policy: Policy, trials: Sequence[Trial]) -> Array:
         domain, good = policy.domain, sound(trials)
-        base = (self.leaders(good)[0] if good else trials[0]).point[:, None]
+        base = (next(iter(chances_of_gain(good))) if good else trials[0]).point[:, None]
         ways = domain.towards(base, STRIDES if good else np.linspace(0, 1, 9)[1:])
         points = np.hstack([base, ways])
         from_base = policy.behaviour_distances(base, points)[0]

@@ -1,0 +1,109 @@
+"""A search on an environment: all of `adapt` but the stepping, which its caller does."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+from polyspan.adaptation.search import Search
+from polyspan.adaptation.strategies import DEFAULT_STRATEGY, Bayes, Strategy
+from polyspan.adaptation.strategies.base import points_of
+from polyspan.adaptation.trial import Trial
+from polyspan.arrays import Array
+from polyspan.envs.episodes import Episode
+from polyspan.envs.tasks import Task
+from polyspan.errors import SimulationError
+from polyspan.policy.policy import Policy
+from polyspan.seeds import reset_seeds
+from polyspan.storage import PathLike
+
+
+@dataclass(frozen=True, eq=False)
+class Adaptation:
+    """The trials' returns chose the winner, so they flatter it: score it with `evaluate`."""
+
+    policy: Policy
+    trials: tuple[Trial, ...]
+    chosen: int  # the number of the winning trial
+    steps: int
+    deterministic: bool
+    notes: tuple[str, ...]  # the warnings that were given
+    basis: str  # what the choice rests on, such as "two trials, from one start"
+    shared_starts: bool  # whether trials with the same `repeat` began in the same state
+
+    @property
+    def point(self) -> Array:
+        return self.policy.point
+
+
+class SearchRun:
+    """Until `search.done`: `ask`, run those episodes, and `tell` them. Then take the `result`."""
+
+    def __init__(
+        self,
+        policy: Policy | PathLike,
+        target: Task,
+        episodes: int,
+        *,
+        strategy: str | Strategy = DEFAULT_STRATEGY,
+        seed: int = 0,
+        minimise: bool = False,
+        sample: bool = False,
+    ) -> None:
+        self.search = search = Search(
+            policy, episodes, strategy=strategy, seed=seed, minimise=minimise, shared_starts=True
+        )
+        # From an easy start all returns may be near zero, and a tiny lead would look large.
+        search.typical = abs(search.policy.origin.get("training_return") or 0)
+        self.target, self.sample, self.steps = target, sample, 0
+        self._seeds = reset_seeds(search.seed, "adaptation", search.episodes)
+        self._starts: set[tuple[int, bytes]] = set()  # each `repeat`, with its first observations
+        self._failure = ""
+
+    def ask(self) -> tuple[Array, list[int]]:
+        """The points of the trials that can run now, as columns, and a seed for each."""
+        trials, shared = self.search.ask_all(), self.search.shared_starts
+        return points_of(trials), [self._seeds[t.repeat if shared else t.number] for t in trials]
+
+    def tell(self, episodes: Sequence[Episode]) -> None:
+        """The episodes in the order of `ask`. Those that did not finish are left out."""
+        ran = [
+            pair for pair in zip(self.search.pending, episodes, strict=False) if pair[1].finished
+        ]
+        self.steps += sum(episode.length for episode in episodes)
+        self._starts |= {(trial.repeat, episode.start) for trial, episode in ran}
+        if not self.target.family and self.search.shared_starts:
+            self.search.shared_starts = self._starts_follow_seeds()
+        for trial, episode in ran:
+            self.search.tell(trial, episode.total)
+            if episode.fault:
+                self._failure = f"Trial {trial.number} failed: {self.target} gave {episode.fault}."
+                self.search.note(self._failure)
+
+    def result(self) -> Adaptation:
+        """The best member so far. It raises a `SimulationError` if no trial has succeeded."""
+        search = self.search
+        if not search.trials:
+            raise SimulationError("no trial has finished")
+        try:
+            best = search.best
+        except SimulationError as error:
+            raise SimulationError(f"{error}. {self._failure}") from None
+        return Adaptation(
+            replace(best, origin={**best.origin, "adapted_to": str(self.target)}),
+            search.trials,
+            next(trial.number for trial in search.trials if trial.policy is best),
+            self.steps,
+            not self.sample,
+            tuple(search.notes),
+            search.basis,
+            search.shared_starts,
+        )
+
+    def _starts_follow_seeds(self) -> bool:
+        """Whether equal seeds have given equal first observations, and others have given others."""
+        repeats = {repeat for repeat, _ in self._starts}
+        if len(self._starts) > len(repeats):
+            return False
+        # If the first observation never changes, the luck that comes later may be shared or not.
+        # `Bayes` infers how much is. Other strategies would take a yes at its word.
+        varied = len(repeats) < 2 or len({start for _, start in self._starts}) > 1
+        return varied or isinstance(self.search.strategy, Bayes)
