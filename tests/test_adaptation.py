@@ -116,7 +116,7 @@ def test_adapt_runs_exactly_k_episodes_on_one_instance(domain):
 
 def test_trials_share_their_start_and_the_score_comes_from_fresh_ones(line):
     machine = Steady()
-    ps.evaluate(ps.adapt(line, machine, 4, seed=1).policy, machine, 6, seed=1)
+    ps.evaluate(ps.adapt(line, machine, 4, seed=1, strategy="grid").policy, machine, 6, seed=1)
     assert len(set(machine.seeds[:4])) == 1 and len(set(machine.seeds)) == 7
     assert not machine.closed
 

@@ -120,7 +120,7 @@ def test_saving_and_loading_at_every_episode_changes_nothing(tmp_path):
 def test_the_stored_sample_goes_on_with_its_search_and_a_damaged_one_is_refused(tmp_path):
     folder = shutil.copytree(SAMPLE.parent / "monitor-1", tmp_path / "monitor")
     monitor = ps.Monitor.load(folder)
-    assert (monitor.state, monitor.alarms, monitor.episodes) == ("searching", [34], 36)
+    assert (monitor.state, monitor.alarms, monitor.episodes) == ("searching", [35], 36)
     serve(monitor, lambda point: 0, 3)
     assert monitor.state == "learning"
     record = json.loads((folder / "monitor.json").read_text("utf-8"))

@@ -74,7 +74,7 @@ def draw_trials(
 
     last = len(START_MARKERS) - 1
     starts = np.minimum(shared_starts or [0] * len(points), last)
-    for start in np.unique(starts):
+    for start in np.unique(starts).tolist():
         label = f"start {start}" + " or later" * (start == last)
         label = label if shared_starts else "trial, from a start of its own"
         style = {"color": START_COLOURS[start], "label": label}

@@ -17,7 +17,8 @@ from polyspan.policy.domains import Domain
 from polyspan.policy.policy import Policy
 from polyspan.settings import Fraction
 
-FULL_RISK_TRIALS = 5  # more trials give luck more chances, so they must allow less risk
+# More trials give luck more chances, so between these counts the risk that is allowed falls.
+FEW_TRIALS, MANY_TRIALS = 5, 20
 FIRST_OPTIMISM, LAST_OPTIMISM = 3.0, -0.3  # in standard deviations of the gain
 ONE_BY_ONE = 32  # trials; later ones come in growing batches, since the posterior's cost is cubic
 SPREAD = 21  # evenly spread candidates
@@ -82,7 +83,7 @@ class Bayes(Strategy):
         shared = trials[0].shared_start
         risk = 1 - (self.shared_confidence if shared else self.confidence)
         # A few shared starts often all favour one member, so there the risk must fall faster.
-        risk *= min(1, FULL_RISK_TRIALS / len(trials)) ** (2 if shared else 1)
+        risk *= (FEW_TRIALS / np.clip(len(trials), FEW_TRIALS, MANY_TRIALS)) ** (2 if shared else 1)
         return next(t for t, chance in chances.items() if chance > 1 - risk or t is trials[0])
 
 
