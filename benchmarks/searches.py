@@ -73,7 +73,7 @@ TASKS = {
         None,
         64,
         [{"force": 0.15}, {"pole_length": 4}, {"cart_mass": 6}, late(2, 0.05), late(1, 0.2)],
-        [*variants("CartPole-v1"), late(2, 0.02), late(3, 0.01)],
+        [*variants("CartPole-v1"), late(2, 0.02), late(3, 0.01), {"pole_length": 5}, late(4, 0)],
     ),
     "Acrobot": Setup(
         "Acrobot-v1",
@@ -87,7 +87,7 @@ TASKS = {
         None,
         160,
         [{"gravity": 1.5}, {"mass": 2}, {"mass": 0.4}, {"length": 1.3}, late(1, 0.1), late(3, 0)],
-        [*variants("Pendulum-v1"), late(2, 0.05), late(1, 0.02)],
+        [*variants("Pendulum-v1"), late(2, 0.05), late(1, 0.02), {"gravity": 1.7}, weak(0.4)],
     ),
     "Tank": Setup(
         Tank,
@@ -179,7 +179,7 @@ def main():
     parser.add_argument("folder", type=Path)
     parser.add_argument("--tuning", action="store_true")
     parser.add_argument("--seeds", type=int, default=2, help="policies for each task")
-    parser.add_argument("--searches", type=int, default=120, help="for each task and line")
+    parser.add_argument("--searches", type=int, default=200, help="for each task and line")
     options = parser.parse_args()
     warnings.simplefilter("ignore", ps.SearchWarning)
     by_task = {

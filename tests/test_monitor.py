@@ -121,7 +121,7 @@ def test_the_stored_sample_goes_on_with_its_search_and_a_damaged_one_is_refused(
     folder = shutil.copytree(SAMPLE.parent / "monitor-1", tmp_path / "monitor")
     monitor = ps.Monitor.load(folder)
     assert (monitor.state, monitor.alarms, monitor.episodes) == ("searching", [35], 36)
-    serve(monitor, lambda point: 0, 3)
+    serve(monitor, lambda point: 0, 4)
     assert monitor.state == "learning"
     record = json.loads((folder / "monitor.json").read_text("utf-8"))
     for change, message in (({"format": 9}, "upgrade"), ({"detector": {}}, "lacks 'baseline'")):

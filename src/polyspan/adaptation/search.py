@@ -66,6 +66,7 @@ class Search:
         self.typical = 0.0  # the size of a return, if the caller knows it
         self._trials, self._told = [Trial(0, self.policy, 0)], 0
         self._handed_out = 0  # trials go out in order, and a strategy may propose ahead
+        self._chosen: tuple[object, Trial | None] = None, None  # a state, and its winner
         self._stored: set[bytes] = set()  # hashes of the records that this search has grown from
         returns_table(self.policy)  # refuses a malformed one before any trial is spent
         if self.policy.domain.anchors == 1:
@@ -239,8 +240,10 @@ class Search:
         ]
 
     def _winner(self) -> Trial | None:
-        trials = sound(self._shown())
-        return self.strategy.choose(trials) if trials else None
+        if (state := (self.history, self.shared_starts, id(self.strategy))) != self._chosen[0]:
+            trials = sound(self._shown())
+            self._chosen = state, self.strategy.choose(trials) if trials else None
+        return self._chosen[1]
 
     def _known_winner(self) -> Trial | None:
         """The highest mean stands in for a strategy that is not at hand, so that `tell` works."""

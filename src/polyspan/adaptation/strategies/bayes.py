@@ -17,8 +17,10 @@ from polyspan.policy.domains import Domain
 from polyspan.policy.policy import Policy
 from polyspan.settings import Fraction
 
-# More trials give luck more chances, so between these counts the risk that is allowed falls.
-FEW_TRIALS, MANY_TRIALS = 5, 20
+# The risk that a `confidence` allows holds after five trials, and these shares of it after other
+# counts. More trials give luck more chances, and three say little about the size of the noise.
+TRIAL_COUNTS = (3, 5, 10, 20)
+OWN_START_RISKS, SHARED_START_RISKS = (0.5, 1, 0.5, 0.25), (1, 1, 0.25, 0.08)
 FIRST_OPTIMISM, LAST_OPTIMISM = 3.0, -0.3  # in standard deviations of the gain
 ONE_BY_ONE = 32  # trials; later ones come in growing batches, since the posterior's cost is cubic
 SPREAD = 21  # evenly spread candidates
@@ -82,8 +84,8 @@ class Bayes(Strategy):
             return next(iter(chances))
         shared = trials[0].shared_start
         risk = 1 - (self.shared_confidence if shared else self.confidence)
-        # A few shared starts often all favour one member, so there the risk must fall faster.
-        risk *= (FEW_TRIALS / np.clip(len(trials), FEW_TRIALS, MANY_TRIALS)) ** (2 if shared else 1)
+        shares = SHARED_START_RISKS if shared else OWN_START_RISKS
+        risk *= float(np.interp(len(trials), TRIAL_COUNTS, shares))
         return next(t for t, chance in chances.items() if chance > 1 - risk or t is trials[0])
 
 
