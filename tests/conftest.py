@@ -26,17 +26,9 @@ def python(tmp_path_factory):
 
 @pytest.fixture
 def updates(monkeypatch):
-    """Every (model, rollout, actor before the update) that the learner is given."""
-    import jax
-    import numpy as np
+    """The model, the rollout and the state before it, of every iteration."""
+    from probes import spy_on_iterations
 
-    from polyspan.training.learner import Learner
-
-    seen, update = [], Learner.update
-
-    def spy(self, rollout, *rest):
-        seen.append((self.model, *jax.tree.map(np.array, (rollout, self.actor))))
-        update(self, rollout, *rest)
-
-    monkeypatch.setattr(Learner, "update", spy)
+    seen = []
+    spy_on_iterations(monkeypatch, seen.append)
     return seen

@@ -1,12 +1,17 @@
 """Tiny environments whose answers are known, and ways to build policies without training."""
 
+from typing import Any, NamedTuple
+
 import gymnasium as gym
+import jax
 import numpy as np
 from gymnasium import spaces
 
 import polyspan as ps
 from polyspan.policy.coding import Decoder, Encoder
-from polyspan.policy.normaliser import Normaliser, Sums
+from polyspan.policy.normaliser import Normaliser
+from polyspan.training import dispatch
+from polyspan.training.collect.scaling import Moments, Sums
 from polyspan.training.networks import Builder
 
 # One shape for most runs, so that they share their compiled programs.
@@ -79,8 +84,8 @@ class Kept(list):
 def random_policy(env, domain=None, seed=0):
     """A subspace of random weights, whose members act quite differently."""
     domain, rng = domain or ps.Simplex(3), np.random.default_rng(seed)
-    with ps.task(env).open(1) as batch:
-        spaces_ = batch.observation_space, batch.action_space
+    with ps.task(env).open(1) as envs:
+        spaces_ = envs.observation_space, envs.action_space
     features, distribution = Encoder(spaces_[0]).size, Decoder(spaces_[1]).distribution
     builder = Builder(ps.MLP(actor=(8,)), features, distribution, rng)
     actor = builder.actor(domain.anchors)
@@ -95,11 +100,39 @@ def random_policy(env, domain=None, seed=0):
     return ps.Policy(actor, "tanh", normaliser, *spaces_, domain, domain.centre, probes)
 
 
+class Update(NamedTuple):
+    model: Any
+    rollout: Any
+    actor: Any  # before the update, like the learner
+    learner: Any
+    learning_rate: float
+
+
+def spy_on_iterations(monkeypatch, after):
+    """Make training run its iterations one at a time, and call `after` with each `Update`."""
+    for kind in (dispatch.OneByOne, dispatch.InBlocks):
+
+        def spy(self, state, number, spent, until, run=kind.run):
+            new, report = run(self, state, number, spent, 0)
+            model, rate = self.collector.model, report.metrics["learning_rate"]
+            rollout, learner = jax.tree.map(np.array, (report.rollout, state.learner))
+            after(
+                Update(model, rollout, model.method.actor(learner.actor.parameters), learner, rate)
+            )
+            return new, report
+
+        monkeypatch.setattr(kind, "run", spy)
+
+
 def weights(policy):
     parts = [part for layer in policy.actor.layers for part in layer]
     return np.concatenate([part.ravel() for part in (*parts, policy.actor.log_std)])
 
 
-def add_to(moments, inputs):
-    if count := inputs.shape[1]:
-        moments.add(Sums.start(np, inputs).plus(np, inputs, True), count)
+def normaliser_of(*chunks):
+    """The one that training makes from these matrices of features."""
+    moments = Moments.start(len(chunks[0]))
+    for chunk in chunks:
+        if count := chunk.shape[1]:
+            moments = moments.plus(np, Sums.start(np, chunk).plus(np, chunk, True), count)
+    return moments.normaliser(np)

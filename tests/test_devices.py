@@ -7,19 +7,20 @@ import pytest
 from probes import SMALL
 
 import polyspan as ps
-from polyspan.training import learner
+from polyspan.training.learn import learner
 
 ON_THE_SECOND_DEVICE = """
 import jax, polyspan as ps
-from polyspan.training.learner import Learner
+from polyspan.training.dispatch import OneByOne
 
-places, update = set(), Learner.update
+places, run = set(), OneByOne.run
 
-def spy(self, rollout, *rest):
-    update(self, rollout, *rest)
-    places.update(x.device.id for x in jax.tree.leaves((rollout, self.fit, self.critic)))
+def spy(*arguments):
+    state, report = run(*arguments)
+    places.update(x.device.id for x in jax.tree.leaves((report.rollout, state)))
+    return state, report
 
-Learner.update = spy
+OneByOne.run = spy
 with jax.default_device(jax.devices()[1]):
     policy = ps.train("CartPole-v1", method="single", steps=5000, progress=False)
 policy.save("policy.safetensors")
@@ -34,7 +35,7 @@ def test_a_run_keeps_to_the_default_device_and_its_policy_to_none(python, tmp_pa
     assert ps.load(tmp_path / "policy.safetensors").act(np.zeros(4)) in (0, 1)
 
 
-@pytest.mark.parametrize("method", ["span", "lop"])
+@pytest.mark.parametrize("method", ["ensemble", "lop"])
 def test_every_product_asks_for_full_precision(method, monkeypatch):
     """Mixing the weights is a product too."""
     compiled = learner.compiled
@@ -47,6 +48,6 @@ def test_every_product_asks_for_full_precision(method, monkeypatch):
 
     monkeypatch.setattr(learner, "compiled", lowered)
     with pytest.raises(StopIteration) as caught:
-        ps.train("Pendulum-v1", method=method, steps=1200, **SMALL)
+        ps.train("Pendulum-v1", method=method, episodes=20, **SMALL)
     products = re.findall("dot_general.*", caught.value.value)
     assert len(products) > 10 and all("[HIGHEST, HIGHEST]" in each for each in products)

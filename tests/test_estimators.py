@@ -12,20 +12,27 @@ from hypothesis import strategies as st
 import polyspan as ps
 from polyspan.policy.distribution import Distribution
 from polyspan.policy.network import Actor, Layer
-from polyspan.training.advantages import advantages
-from polyspan.training.algorithms.base import Comparison
+from polyspan.policy.step import PolicyStep
+from polyspan.training.algorithms.base import NewPolicy
 from polyspan.training.compiling import product
 from polyspan.training.config import resolve
-from polyspan.training.critic import Critic
-from polyspan.training.descent import shuffle
-from polyspan.training.learner import actor_loss, estimate
-from polyspan.training.ledger import Ledger
+from polyspan.training.iteration import Outcomes
+from polyspan.training.learn.actor import actor_loss
+from polyspan.training.learn.advantages import advantages
+from polyspan.training.learn.critic import Critic
+from polyspan.training.learn.samples import estimate
+from polyspan.training.learn.sgd import shuffle
 from polyspan.training.model import Model
 from polyspan.training.networks import Builder
-from polyspan.training.rollout import Rollout, Samples
+from polyspan.training.run.episodes import EpisodeStatistics, Tally
+from polyspan.training.transitions import Samples, Transitions
 
 COIN = Distribution((), (2,))
 SEEDS = st.integers(0, 2**32)
+
+
+def model_of(algo, method):
+    return Model("tanh", COIN, algo, method, PolicyStep(3, COIN))
 
 
 @given(SEEDS, st.floats(0, 1), st.floats(0, 1))
@@ -34,16 +41,16 @@ def test_gae_is_the_discounted_sum_of_td_errors_within_an_episode(seed, gamma, g
     rewards, values, next_values = rng.normal(size=(3, 9, 2)).astype(np.float32)
     terminated, truncated = rng.random((2, 9, 2)) < 0.2
     valid = rng.random((9, 2)) < 0.9
-    rollout = Rollout(*[None] * 5, rewards, terminated, truncated, valid)
+    rollout = Transitions(*[None] * 5, rewards, terminated, truncated, valid)
     expected = np.zeros((9, 2))
-    for start, lane in np.ndindex(9, 2):
+    for start, env in np.ndindex(9, 2):
         for t in range(start, 9):
-            if not valid[t, lane]:
+            if not valid[t, env]:
                 break
-            later = 0 if terminated[t, lane] else next_values[t, lane]
-            error = rewards[t, lane] + gamma * later - values[t, lane]
-            expected[start, lane] += (gamma * gae_lambda) ** (t - start) * error
-            if terminated[t, lane] or truncated[t, lane]:
+            later = 0 if terminated[t, env] else next_values[t, env]
+            error = rewards[t, env] + gamma * later - values[t, env]
+            expected[start, env] += (gamma * gae_lambda) ** (t - start) * error
+            if terminated[t, env] or truncated[t, env]:
                 break
     got = jax.jit(advantages)(rollout, values, next_values, gamma, gae_lambda)
     np.testing.assert_allclose(got, expected, atol=1e-4)
@@ -75,7 +82,7 @@ def test_reinforce_has_the_exact_gradient_of_a_tabular_task_as_its_mean(gamma):
     last = np.arange(3)[:, None].repeat(32, axis=1) == 2
     # The estimate is linear in the rewards, so weighting them by the chances takes its mean.
     rewards, outputs = pay[states, actions] * chances, logits[states].swapaxes(1, 2)
-    rollout = Rollout(
+    rollout = Transitions(
         inputs,
         inputs,
         np.ones((3, 1, 32)),
@@ -89,9 +96,9 @@ def test_reinforce_has_the_exact_gradient_of_a_tabular_task_as_its_mean(gamma):
 
     changes = {"algo": {"gamma": gamma, "num_envs": 32}}
     algo = resolve(ps.task("CartPole-v1"), changes, preset="textbook").algo
-    model = Model(algo, ps.Single(), "relu", COIN)
+    model = model_of(algo, ps.Single())
     actor = Actor((Layer(logits.T[None], np.zeros((1, 2))),), np.zeros((1, 0)))
-    samples, _ = estimate(model, actor, None, rollout)
+    samples = estimate(model, actor, None, rollout)[0].minibatch()
     gradient = jax.grad(lambda a: actor_loss(model, None, a, samples)[0])(actor)
     exact = jax.grad(objective)(logits)
     assert np.abs(exact).min() > 0.01
@@ -102,7 +109,7 @@ def compared(ratio, advantage):
     """One sample of an action whose chance was 0.4 and is now `ratio` times that."""
     old, new = (jnp.log(jnp.array([[1 - p], [p]])) for p in (0.4, 0.4 * ratio))
     one = jnp.ones(1)
-    return Comparison(
+    return NewPolicy(
         COIN, Samples(None, None, old, one[None], old[1], advantage * one, one, one), new
     )
 
@@ -136,10 +143,10 @@ def test_our_product_has_the_gradient_of_a_product(rows, monkeypatch):
 
 
 def test_rescaling_the_critic_changes_no_value():
-    model, rng = Model(ps.PPO(), ps.Single(), "tanh", COIN), np.random.default_rng(0)
+    model, rng = model_of(ps.PPO(), ps.Single()), np.random.default_rng(0)
     builder = Builder(ps.MLP(), 3, COIN, rng)
     critic = Critic.start(model, builder)
-    fit = critic.fit._replace(parameters=builder.layers((3, 8, 1)))
+    fit = critic.network._replace(parameters=builder.layers((3, 8, 1)))
     critic, inputs, ones = (
         Critic(fit, jnp.array([5.0, 2, 3])),
         rng.normal(size=(3, 4)),
@@ -153,19 +160,24 @@ def test_rescaling_the_critic_changes_no_value():
 
 
 @given(
-    st.integers(1, 9), st.integers(1, 9), st.integers(2, 5), st.sampled_from([ps.Span(), ps.LoP()])
+    st.integers(1, 9),
+    st.integers(1, 9),
+    st.integers(2, 5),
+    st.sampled_from([ps.Ensemble(anchors=2), ps.LoP()]),
 )
-def test_an_epoch_shows_every_sample_and_keeps_it_in_its_group(lanes, steps, minibatches, method):
-    model = Model(ps.PPO(num_envs=lanes, epochs=2, minibatches=minibatches), method, "tanh", COIN)
-    order, groups = shuffle(model, np.random.default_rng(0), lanes * steps), model.groups or 1
+def test_an_epoch_shows_every_sample_and_keeps_it_in_its_group(
+    num_envs, steps, minibatches, method
+):
+    model = model_of(ps.PPO(num_envs=num_envs, epochs=2, minibatches=minibatches), method)
+    order, groups = shuffle(model, np.random.default_rng(0), num_envs * steps), model.groups or 1
     for epoch in np.split(order, 2):
-        assert set(epoch.ravel()) == set(range(lanes * steps))
-    blocks = order.reshape(len(order), groups, -1) // (lanes * steps // groups)
+        assert set(epoch.ravel()) == set(range(num_envs * steps))
+    blocks = order.reshape(len(order), groups, -1) // (num_envs * steps // groups)
     assert (blocks == np.arange(groups)[:, None]).all()
 
 
 @given(SEEDS, st.integers(1, 6))
-def test_the_ledger_lists_whole_episodes_in_order(seed, steps):
+def test_the_statistics_list_whole_episodes_in_order(seed, steps):
     rng = np.random.default_rng(seed)
     rewards, ended, valid = (
         rng.normal(size=(4 * steps, 3)),
@@ -173,19 +185,18 @@ def test_the_ledger_lists_whole_episodes_in_order(seed, steps):
         rng.random((4 * steps, 3)) < 0.9,
     )
     skip = [False, True, False]
-    ledger, open_, expected = Ledger(np.array(skip)), [[], [], []], []
-    eager = Ledger(np.array(skip))
-    for chunk in zip(*(np.split(x, 4) for x in (rewards, ended, valid)), strict=True):
-        ledger.add(*chunk, stressed=np.zeros(3, bool))
-        eager.add(*chunk, stressed=np.zeros(3, bool))
-        eager.recent(1)
-    assert eager.episodes == ledger.episodes  # to the last bit, whenever they were booked
-    for t, lane in zip(*np.nonzero(valid), strict=True):
-        open_[lane].append(rewards[t, lane])
-        if ended[t, lane]:
-            if not skip[lane]:
-                expected.append((sum(open_[lane]), len(open_[lane]), valid[: t + 1].sum()))
-            open_[lane], skip[lane] = [], False
-    assert ledger.steps == valid.sum()
-    got = list(zip(*ledger.episodes[:3], strict=True))
+    open_, expected, outcomes = [[], [], []], [], Outcomes(rewards, ended, ended & False, valid)
+    at_once, in_parts, tally = EpisodeStatistics(), EpisodeStatistics(), Tally.start(np.array(skip))
+    at_once.add(tally, outcomes, 0, False)
+    for first in range(0, 4 * steps, steps):
+        part = Outcomes(*(x[first : first + steps] for x in outcomes))
+        tally = in_parts.add(tally, part, valid[:first].sum(), False)
+    assert in_parts.columns == at_once.columns  # to the last bit
+    for t, env in zip(*np.nonzero(valid), strict=True):
+        open_[env].append(rewards[t, env])
+        if ended[t, env]:
+            if not skip[env]:
+                expected.append((sum(open_[env]), len(open_[env]), valid[: t + 1].sum()))
+            open_[env], skip[env] = [], False
+    got = list(zip(*(at_once.columns[k] for k in ("returns", "lengths", "ended_at")), strict=True))
     np.testing.assert_allclose(got, expected, atol=1e-9)

@@ -10,6 +10,8 @@ from probes import SMALL, Cue
 
 import polyspan as ps
 from polyspan.policy.network import Actor, Layer
+from polyspan.training.learn.actor import actor_loss
+from polyspan.training.learn.samples import estimate
 from polyspan.training.methods.hulls import cosine_penalty
 
 
@@ -47,16 +49,14 @@ def test_points_are_drawn_as_each_method_says():
     assert variance(ps.CoP(anchors=5)) == pytest.approx(4 / (25 * 6), rel=0.03)
 
 
-def test_an_ensemble_member_learns_from_its_own_lanes_only(updates):
-    from polyspan.training.learner import actor_loss, estimate
-
+def test_an_ensemble_member_learns_from_its_own_environments_only(updates):
     ps.train(Cue, method="ensemble", steps=512, **SMALL)
-    assert all((rollout.points == np.eye(4)).all() for _, rollout, _ in updates)
-    model, rollout, actor = updates[1]
-    samples, _ = estimate(
+    assert all((update.rollout.points == np.eye(4)).all() for update in updates)
+    model, rollout, actor, *_ = updates[1]
+    dataset, _ = estimate(
         model, actor, None, rollout._replace(valid=rollout.valid & (np.arange(4) == 2))
     )
-    gradient = jax.grad(lambda a: actor_loss(model, None, a, samples)[0])(actor)
+    gradient = jax.grad(lambda a: actor_loss(model, None, a, dataset.minibatch())[0])(actor)
     assert [bool(w.any()) for w in gradient.layers[0].weight] == [False, False, True, False]
 
 
@@ -72,7 +72,7 @@ def test_skills_become_distinguishable_only_with_their_weight(method):
 
 
 @pytest.mark.parametrize("method", [ps.DIAYN(), ps.DIAYNL2(dimensions=2)])
-def test_a_blind_judge_pays_nothing_on_average(method):
+def test_a_blind_discriminator_pays_nothing_on_average(method):
     points = method.draw(np.random.default_rng(0), 100_000, 0)
     errors = method.error(np.zeros_like(points), points)
     assert method.blind_error == pytest.approx(float(errors.mean()), rel=0.01)

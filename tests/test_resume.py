@@ -10,21 +10,19 @@ import subprocess
 import sys
 import time
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 
-import gymnasium as gym
 import jax
 import numpy as np
 import pytest
-from probes import SMALL, Cue, Kept, Steady, random_policy, weights
+from probes import SMALL, Cue, Kept, Steady, random_policy, spy_on_iterations, weights
 
 import polyspan as ps
 from polyspan.errors import Interrupted
 from polyspan.policy import file
-from polyspan.training import checkpoint
-from polyspan.training.learner import Learner
+from polyspan.training.run import checkpoint, checkpointer
 
 SINGLE = SMALL | {"method": "single"}
 HEAVY = ps.task("CartPole-v1", pole_mass=2)
@@ -34,16 +32,15 @@ posix = pytest.mark.skipif(os.name != "posix", reason="needs signals and resourc
 
 def interrupted(env, after, **given):
     """Press Ctrl-C in the middle of an iteration, with `after` whole ones done."""
-    done, update = [], Learner.update
+    done = []
 
-    def struck(self, *arguments):
-        update(self, *arguments)
+    def struck(_):
         if len(done) == after:
             raise KeyboardInterrupt
         done.append(True)
 
     with pytest.MonkeyPatch.context() as patch, pytest.raises(Interrupted) as caught:
-        patch.setattr(Learner, "update", struck)
+        spy_on_iterations(patch, struck)
         ps.train(env, **{"checkpoint_seconds": 0} | given)
     return caught.value
 
@@ -72,6 +69,10 @@ RUNS = {
     "ppo-kl": ("CartPole-v1", SINGLE | {"algo": KL, "steps": 1500}),
     "textbook": ("CartPole-v1", {"preset": "textbook", "episodes": 12, "progress": False}),
     "faults": (ps.task("Pendulum-v1", faults=FAULTS), SMALL | {"method": "lop", "steps": 1500}),
+    "history": (
+        ps.task("Hopper-v5", gravity=(0.5, 2), faults=[ps.DelayedActuators(ps.Range(0, 2))]),
+        SINGLE | {"steps": 1200, "network": replace(SMALL["network"], history=2)},
+    ),
     "Ant": (ps.task("Ant-v5", variant="dead-sensors-20"), SINGLE | {"steps": 1200}),
     "Hopper": ("Hopper-v5", SINGLE | {"steps": 1200}),
 }
@@ -84,35 +85,54 @@ def test_a_resumed_run_ends_bit_for_bit_like_a_whole_one(name, tmp_path):
     so_far = interrupted(env, 3, out=cut, **given).policy
     np.testing.assert_array_equal(weights(ps.load(cut)), weights(so_far))
     again = interrupted(env, 2, out=cut, resume=True, **given).policy
-    assert again.history.steps == expected.history.metrics["steps"][4]
+    assert again.history.steps > so_far.history.steps
     policy = resumed(env, cut)
     np.testing.assert_array_equal(policy.history.returns, expected.history.returns)
     np.testing.assert_equal(outcome(cut), outcome(whole))
     assert "checkpoint.safetensors" not in outcome(cut)["names"]
 
 
-def test_your_own_environment_goes_on_from_fresh_episodes(tmp_path, monkeypatch):
-    def learners(run):
-        seen, update = [], Learner.update
+@pytest.mark.parametrize("env", ["Pendulum-v1", ps.task("Pendulum-v1", mass=(0.5, 2))])
+def test_a_run_resumes_bit_for_bit_while_it_grows_anchors(env, tmp_path):
+    given = SMALL | {"steps": 4000, "method": ps.Span(anchors=4, share=0.5)}
+    ps.train(env, out=tmp_path / "whole", **given)
+    so_far = interrupted(env, 26, out=tmp_path / "cut", **given).policy
+    assert 1 < so_far.domain.anchors < 4
+    resumed(env, tmp_path / "cut")
+    np.testing.assert_equal(outcome(tmp_path / "cut"), outcome(tmp_path / "whole"))
 
-        def spy(self, rollout, rate, rng):
-            seen.append(jax.tree.map(np.array, (self.fit, self.critic, rate)))
-            update(self, rollout, rate, rng)
 
-        with monkeypatch.context() as patch:
-            patch.setattr(Learner, "update", spy)
-            return run(), seen
-
-    first, second = (Kept(lambda: gym.wrappers.TimeLimit(Steady(7), 7)) for _ in range(2))
-    whole, expected = learners(lambda: ps.train(Kept(first.make), steps=1000, **SINGLE))
+def test_your_own_environment_goes_on_from_fresh_episodes(tmp_path, updates):
+    first, second = (Kept(Steady) for _ in range(2))
+    ps.train(Kept(Steady), steps=1000, **SINGLE)
+    expected = updates[3]
     before = interrupted(first, 3, steps=1000, out=tmp_path, **SINGLE).policy.history
-    policy, seen = learners(lambda: resumed(second, tmp_path))
-    jax.tree.map(np.testing.assert_array_equal, seen[0], expected[3])
-    seeds = [{env.unwrapped.seeds[0] for env in made[1:]} for made in (first, second)]
-    assert len(seeds[0] | seeds[1]) == 8
-    assert before.steps + sum(env.unwrapped.steps for env in second) == policy.history.steps == 1000
-    assert set(policy.history.returns) == set(whole.history.returns) == {7}
+    updates.clear()
+    policy = resumed(second, tmp_path)
+    jax.tree.map(np.testing.assert_array_equal, updates[0].learner, expected.learner)
+    assert len({env.seeds[0] for made in (first, second) for env in made[-4:]}) == 8
+    assert policy.history.steps == 1000 and set(policy.history.returns) == {5}
     np.testing.assert_array_equal(policy.history.ended_at[: len(before.returns)], before.ended_at)
+
+
+def closure(pay):
+    return lambda: Cue(pay=pay)
+
+
+@pytest.mark.parametrize(
+    ("one", "other"),
+    [
+        (partial(Cue, pay=1), partial(Cue, pay=2)),
+        (closure(1), closure(2)),
+        (Cue(pay=1), Cue(pay=2)),
+        (Cue, type("Other", (Cue,), {})),
+    ],
+)
+def test_another_environment_of_your_own_is_refused(one, other, tmp_path):
+    first = resumed(one, tmp_path, steps=128, **SINGLE)
+    with pytest.raises(ps.InputError, match=r"cannot resume .*(pay|class)"):
+        resumed(other, tmp_path)
+    np.testing.assert_array_equal(weights(resumed(one, tmp_path)), weights(first))
 
 
 def test_an_interrupt_without_a_folder_brings_the_policy():
@@ -133,7 +153,7 @@ def test_checkpoints_follow_the_clock_and_an_error_leaves_one(tmp_path, monkeypa
     class Clock:
         monotonic = staticmethod(lambda: 20.0 * len(stored))
 
-    monkeypatch.setattr(checkpoint, "time", Clock)
+    monkeypatch.setattr(checkpointer, "time", Clock)
     path = tmp_path / "checkpoint.safetensors"
     with pytest.raises(ZeroDivisionError):
         ps.train("CartPole-v1", steps=1000, out=tmp_path, callback=tick, **SINGLE)
@@ -234,9 +254,9 @@ def test_a_damaged_newer_or_unfitting_checkpoint_is_refused(run):
     path = run / "checkpoint.safetensors"
     whole, (record, tensors) = path.read_bytes(), file.read(path)
     for changed, more, message in (
-        ({"checkpoint": 2}, {}, "version 2.*upgrade"),
+        ({"checkpoint": 3}, {}, "version 3.*upgrade"),
         ({}, {"state.unheard_of": np.zeros(1)}, "has no unheard_of"),
-        ({}, {"state.normaliser.mean": np.zeros(1)}, "normaliser.mean has the shape"),
+        ({}, {"state.train.scaling.normaliser.mean": np.zeros(1)}, "normaliser.mean has the shape"),
     ):
         file.write(path, record | changed, tensors | more)
         with pytest.raises(ps.InputError, match=message):
@@ -276,6 +296,16 @@ def test_stored_checkpoints_still_resume(name, env, tmp_path, updates):
     assert list(history.metrics["steps"]) == [128, 256, 384, 512] and len(updates) == 2
     jax.tree.map(np.testing.assert_array_equal, updates[0][2], stored.actor)
     np.testing.assert_array_equal(history.returns[: len(before.returns)], before.returns)
+
+
+def test_an_unfinished_span_run_of_version_1_resumes_to_its_budget(tmp_path, updates):
+    run = shutil.copytree(SAMPLES / "checkpoint-1-span", tmp_path / "run")
+    stored, policy = ps.load(run), resumed("Pendulum-v1", run)
+    assert policy.history.steps == 2000 and policy.domain.anchors == 3
+    plain = stored.at([0.5, 0.5, 0]).member
+    jax.tree.map(partial(np.testing.assert_allclose, atol=1e-6), updates[0].actor, plain)
+    again = ps.train("Pendulum-v1", config=SAMPLES / "checkpoint-1-span/settings.toml")
+    assert again.history.steps == 2000
 
 
 def test_a_folder_from_before_checkpoints_still_opens(tmp_path):

@@ -1,27 +1,29 @@
-"""`span`: its stress, its effort and its tempo."""
+"""`span`, `grow`, fine-tuning and the choice of the default point."""
 
 from dataclasses import replace
 
 import gymnasium as gym
+import jax
 import numpy as np
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
-from probes import SMALL, Cue
+from probes import SMALL, Cue, Steady, random_policy, weights
 
 import polyspan as ps
-from polyspan.policy.distribution import Distribution
-from polyspan.training.home import _best
-from polyspan.training.stress import Stress
+from polyspan.training.subspace.default_point import ERROR_RATE
+from polyspan.training.subspace.scoring import clear_winner
 
-PLAIN, STRESSED = [0.5, 0.5, 0], [0, 0, 1]
+QUICK = {"algo": replace(SMALL["algo"], gamma=0.0), "progress": False}
+SEEN = np.random.default_rng(0).normal(size=(20, 3))
 
 
 class Thruster(gym.Env):
-    """A mass that sees a constant, its place and its speed, and is paid for the push it gets."""
+    """A mass that sees a constant, its place and its speed. It keeps the pushes that it gets."""
 
     observation_space = gym.spaces.Box(-np.inf, np.inf, (3,))
     action_space = gym.spaces.Box(-10, 10, (1,))
+
+    def __init__(self):
+        self.pushes = []
 
     def reset(self, *, seed=None, options=None):
         super().reset(seed=seed)
@@ -29,85 +31,191 @@ class Thruster(gym.Env):
         return self.state.copy(), {}
 
     def step(self, action):
-        assert action in self.action_space
+        self.pushes.append(action[0])
         self.state[1:] += 0.1 * self.state[2], 0.1 * action[0]
         self.age += 1
-        return self.state.copy(), float(action[0]), False, self.age == 8, {}
+        return self.state.copy(), -abs(float(action[0])), False, self.age == 8, {}
 
 
-def test_the_anchors_are_one_policy_at_first_and_then_part():
-    metrics = ps.train(Cue, method=ps.Span(tempo=0), steps=4000, **SMALL).history.metrics
-    early = metrics["steps"] < 0.38 * 4000
-    assert metrics["weight_distance"][early].max() < 1e-3 < 0.01 < metrics["weight_distance"][-1]
+class Aim(ps.Equations):
+    """The best action is `gain` times the first observation, less the second."""
+
+    factors = {"gain": "0.4"}
+    observation_space, action_space = ps.Space.box([-1, -1], [1, 1]), ps.Space.box([-1], [1])
+    limit, start_spread = 2, (1.0, 0.0)
+
+    def step(self, xp, state, action, factors):
+        error = action[0] - 0.4 * factors["gain"] * state[0] + state[1]
+        return state, -xp.abs(error), state[0] > 9
 
 
-def test_the_loss_sees_the_raw_sample_and_only_stressed_lanes_get_another(updates):
-    history = ps.train(Thruster, steps=4000, workers=0, **SMALL).history
-    for (_, rollout, _), lanes in ((updates[0], [0, 0, 0, 0]), (updates[-2], [0, 0, 1, 1])):
-        changed = np.abs(rollout.rewards - 10 * rollout.actions[:, 0].clip(-1, 1)) > 1e-4
-        assert changed.any(axis=0).tolist() == lanes
-    late = history.ended_at > 0.5 * 4000
-    assert not history.stressed[history.ended_at < 0.35 * 4000].any()
-    assert history.stressed[late].mean() == pytest.approx(0.5, abs=0.03)
-    plain = history.returns[history.stressed == 0]
-    assert history.metrics["return"][-1] == pytest.approx(plain[-50:].mean())
+class Swinging(Aim):
+    start_spread = (1.0, 0.5)
 
 
-def test_five_lanes_still_report_episodes_that_outlast_many_rollouts():
-    algo = replace(SMALL["algo"], num_envs=5, rollout_steps=8, epochs=1)
-    history = ps.train("Pendulum-v1", steps=5000, **SMALL | {"algo": algo}).history
-    late = history.stressed[history.ended_at > 4000]
-    assert late.any() and not late.all()
+@pytest.fixture(scope="module")
+def aimed():
+    return ps.train(Aim(), method="single", steps=8000, **SMALL | QUICK)
 
 
-def test_the_compiled_collector_stresses_the_same_lanes(updates):
-    ps.train("CartPole-v1", steps=4000, normalise_observations=False, **SMALL)
-    slipped = []
-    for _, rollout, _ in updates[-12:-1]:
-        pushed_right = rollout.next_inputs[:, 1] > rollout.inputs[:, 1]
-        slipped.append(pushed_right != rollout.actions[:, 0])
-    assert np.vstack(slipped).any(axis=0).tolist() == [False, False, True, True]
+@pytest.mark.parametrize("env", ["Pendulum-v1", Cue])
+def test_unadapted_it_is_exactly_the_single_policy_of_nine_tenths_of_the_steps(env):
+    span = ps.train(env, steps=2000, seed=3, **SMALL)
+    single = ps.train(env, steps=1800, seed=3, method="single", **SMALL)
+    jax.tree.map(np.testing.assert_array_equal, span.member, single.member)
+    np.testing.assert_array_equal(span.normaliser.mean, single.normaliser.mean)
+    assert span.history.steps == 2000 and len(span.origin["anchors"]) == 3
+    np.testing.assert_array_equal(span.history.stressed, span.history.ended_at > 1800)
 
 
-def test_the_stressed_anchor_keeps_strength_to_spare():
-    method = ps.Span(effort=0.3, together=0, spread=1)
-    policy = ps.train(Thruster, method=method, steps=8000, workers=0, **SMALL)
-    plain, stressed = (policy.at(point).act([1, 0, 4])[0] for point in (PLAIN, STRESSED))
-    assert plain > 9 and 3 < stressed < plain - 1
+def test_an_environment_object_gets_the_policys_actions_and_nothing_else(updates):
+    machine = Thruster()
+    policy = ps.train(machine, steps=1000, **SMALL)
+    asked = np.concatenate([u.rollout.actions[u.rollout.valid[:, 0]].ravel() for u in updates])
+    np.testing.assert_allclose(machine.pushes, 10 * asked.clip(-1, 1), atol=1e-5)
+    assert policy.domain.anchors == 2 and not policy.history.stressed.any()
 
 
-def test_the_first_two_anchors_scale_the_speed_alone():
+def test_the_first_two_anchors_scale_the_velocity_alone():
     policy = ps.train(Thruster, steps=4000, workers=0, **SMALL)
-    slow, quick = policy.actor.layers[0].weight[:2]
-    gains = quick / ((slow + quick) / 2)
-    np.testing.assert_allclose(gains, np.tile([1, 1, 1.25], (len(gains), 1)), atol=0.03)
-    without = ps.train(Thruster, method=ps.Span(tempo=0), steps=4000, workers=0, **SMALL)
-    seen = np.random.default_rng(0).normal(size=(20, 3))
-    np.testing.assert_allclose(policy.at(PLAIN).act(seen), without.at(PLAIN).act(seen), atol=1e-4)
+    lower, higher = policy.actor.layers[0].weight[:2, :, 1:]
+    gains = higher / ((lower + higher) / 2)
+    np.testing.assert_allclose(gains, np.tile([1, 1.25], (len(gains), 1)), atol=0.03)
 
 
-@given(st.integers(2, 9), st.integers(1, 4), st.floats(0, 1))
-def test_stress_falls_only_on_points_near_a_stressed_anchor(anchors, groups, progress):
-    method = ps.Span(anchors=anchors)
-    points = method.draw(np.random.default_rng(0), groups, progress)
-    levels = method.stress_levels(points.astype(np.float32))
-    assert points.shape == (anchors, groups) and points.sum(axis=0) == pytest.approx(1)
-    assert not levels[: groups // 2].any() and (progress > 0.4 or not levels.any())
-    assert not replace(method, stress=0).stress_levels(points).any()
+def test_with_ranges_the_anchors_go_where_the_policy_does_worst():
+    policy = ps.train(ps.task(Aim(), gain=(0.25, 2.4)), steps=24_000, **SMALL | QUICK)
+    table = np.array(policy.origin["returns"])
+    assert table.shape == (16, 5) and policy.history.steps <= 24_000
+    assert table[table[:, 0].argmin(), 1] > -0.2
+    assert table.max(axis=1).min() > 0.3 * table[:, 0].min()
+    assert ps.evaluate(policy, Aim()).mean > -0.1  # unadapted, it suits the nominal system
 
 
-def test_a_stress_of_zero_changes_no_action_and_slips_are_valid_options():
-    distribution, rng = Distribution((True, False), (3,)), np.random.default_rng(0)
-    stress = Stress.draw(rng, distribution, np.repeat([0, 1], 500))
-    samples = np.tile([[0.5], [7], [2]], 1000)
-    driven = stress.drive(np, distribution, samples, stress.slips(rng, distribution, 1)[0])
-    np.testing.assert_array_equal(driven[:, :500], samples[:, :500])
-    assert np.log(driven[1, 500:] / 7).std() == pytest.approx(0.2, rel=0.15)
-    assert set(driven[2, 500:]) == {0, 1, 2}
+def test_training_then_adapting_raises_the_return_on_changed_physics():
+    policy = ps.train(ps.task(Aim(), gain=(0.25, 2.4)), steps=24_000, **SMALL | QUICK)
+    changed = ps.task(Aim(), gain=2.2)
+    found = ps.adapt(policy, changed, episodes=10)
+    assert (
+        ps.evaluate(found.policy, changed, 100).mean > 0.4 * ps.evaluate(policy, changed, 100).mean
+    )
 
 
-def test_the_first_point_gives_way_only_to_a_clear_lead():
-    starts = np.array([[0.0], [100], [-50], [30]])
-    assert _best(np.add(starts, [0, 1, 0.5])) == 1
-    assert _best(np.add(starts, [[0, 9], [0, -6], [0, 4], [0, -3]])) == 0
-    assert _best(np.add(starts, [np.nan, 1, 2])) == 2
+@pytest.mark.parametrize("domain", [ps.Simplex(3), ps.Vertices(2), ps.Curve(3), ps.Cube(3)])
+def test_growing_leaves_the_old_members_as_they_were(domain):
+    old = random_policy("Pendulum-v1", domain)
+    heavy = ps.task("Pendulum-v1", mass=2)
+    grown = ps.grow(old, heavy, steps=500, algo=SMALL["algo"], progress=False)
+    assert list(grown.point) == [0] * domain.anchors + [1]
+    assert grown.origin["anchors"][-1] == str(heavy) and grown.history.steps <= 500
+    for point in domain.spread(4).T:
+        same = grown.at([*domain.mix(np, point[:, None])[:, 0], 0])
+        np.testing.assert_allclose(same.act(SEEN), old.at(point).act(SEEN), atol=1e-6)
+
+
+def test_a_grown_anchor_suits_its_task_and_mixes_with_the_old_one(aimed, tmp_path):
+    ps.grow(aimed, ps.task(Aim(), gain=2), steps=6000, progress=False).save(
+        tmp_path / "p.safetensors"
+    )
+    grown = ps.load(tmp_path / "p.safetensors")
+    for point, gain in (([1, 0], 1), ([0.5, 0.5], 1.5), ([0, 1], 2)):
+        assert ps.evaluate(grown.at(point), ps.task(Aim(), gain=gain)).mean > -0.1
+    assert ps.evaluate(aimed, ps.task(Aim(), gain=2)).mean < -0.3
+
+
+def test_growing_never_ends_below_where_it_began(aimed):
+    wrecked = ps.grow(aimed, Aim(), steps=4000, algo={"learning_rate": 1}, progress=False)
+    np.testing.assert_array_equal(wrecked.act(SEEN[:, :2]), aimed.act(SEEN[:, :2]))
+
+
+def test_a_sequence_reuses_members_and_forgets_nothing(aimed):
+    tasks = [ps.task(Aim(), gain=gain) for gain in (2, 1, 0.1, 2)]
+    grown = ps.grow(aimed, tasks, steps=6000, reuse=1, progress=False)
+    assert grown.domain.anchors == 3
+    for task, met in zip(tasks, grown.origin["tasks"], strict=True):
+        assert met["task"] == str(task) and ps.evaluate(grown.at(met["point"]), task).mean > -0.1
+
+
+def test_growing_can_add_a_history(aimed):
+    grown = ps.grow(aimed, Aim(), steps=1000, network={"history": 2}, progress=False)
+    controller = grown.at([1, 0]).start()
+    for observation in SEEN[:4, :2]:
+        np.testing.assert_allclose(controller.act(observation), aimed.act(observation), atol=1e-6)
+
+
+def test_an_input_that_was_constant_is_learned_from_once_it_varies(aimed):
+    tuned = ps.train(Swinging(), start=aimed, steps=8000, progress=False)
+    grown = ps.grow(aimed, Swinging(), steps=8000, progress=False)
+    assert min(ps.evaluate(each, Swinging()).mean for each in (tuned, grown)) > -0.15
+    np.testing.assert_array_equal(grown.at([1, 0]).act(SEEN[:, :2]), aimed.act(SEEN[:, :2]))
+
+
+def test_fine_tuning_starts_at_the_point_and_keeps_the_normaliser(updates):
+    start = random_policy(Cue).at([0.2, 0.8, 0])
+    tuned = ps.train(Cue, start=start, steps=3000, algo=SMALL["algo"], progress=False)
+    assert tuned.origin["start"]["point"] == [0.2, 0.8, 0]
+    with pytest.raises(ps.InputError, match=r"network.actor must be .* \(8,\)"):
+        ps.train(Cue, start=start, **SMALL)
+    jax.tree.map(np.testing.assert_array_equal, updates[0].actor, start.member)
+    jax.tree.map(np.testing.assert_array_equal, tuned.normaliser, start.normaliser)
+    assert tuned.domain.anchors == 1 and ps.evaluate(tuned, Cue).mean == 1
+    with pytest.raises(ps.InputError, match="space"):
+        ps.train("CartPole-v1", start=start)
+
+
+def test_fine_tuning_inherits_the_settings_and_lets_the_critic_learn_first(aimed, updates):
+    narrow = replace(aimed, actor=aimed.actor._replace(log_std=np.float32([[-9]])))
+    tuned = ps.train(Aim(), start=narrow, steps=8000, algo={"clip": 0.1}, progress=False)
+    before, after = aimed.origin["settings"], tuned.origin["settings"]
+    assert after["algo"] == before["algo"] | {"clip": 0.1} and after["network"] == before["network"]
+    jax.tree.map(np.testing.assert_array_equal, updates[4].actor, updates[0].actor)
+    assert updates[4].learner.critic.network.adam.count > 0
+    assert updates[0].actor.log_std == pytest.approx(-1.2)
+    other = ps.train(Aim(), start=aimed, steps=64, algo="a2c", progress=False)
+    assert other.origin["settings"]["algo"]["gamma"] == 0
+
+
+@pytest.mark.parametrize("noise", ["normal", "exponential", "binomial"])
+@pytest.mark.parametrize(("starts", "points"), [(5, 2), (5, 9), (8, 9)])
+def test_among_equally_good_members_the_default_point_seldom_moves(noise, starts, points):
+    rng, shape = np.random.default_rng(0), (2000, starts, points)
+    tables = rng.binomial(1, 0.5, shape) if noise == "binomial" else getattr(rng, noise)(size=shape)
+    assert np.mean([clear_winner(1.0 * table, ERROR_RATE) > 0 for table in tables]) <= 0.05
+
+
+def test_the_default_point_gives_way_to_a_clear_lead():
+    starts = np.array([[0.0], [100], [-50], [30], [7]])
+    assert clear_winner(np.add(starts, [0, 1, 0.5]), ERROR_RATE) == 1
+    assert clear_winner(np.add(starts, [np.nan, 1, 2]), ERROR_RATE) == 2
+
+    class Greedy(Steady):
+        action_space = gym.spaces.Box(-1, 1, (1,))
+
+        def step(self, action):
+            return np.ones(2, np.float32), float(action[0]), True, False, {}
+
+        def reset(self, **_):
+            return np.ones(2, np.float32), {}
+
+    frozen = SMALL | {"algo": replace(SMALL["algo"], learning_rate=1e-9)}
+    policy = ps.train(Greedy, method="lop", steps=3000, normalise_observations=False, **frozen)
+    assert policy.act([1, 1]) == max(
+        policy.at([1 - t, t]).act([1, 1]) for t in np.linspace(0, 1, 9)
+    )
+
+
+def test_choosing_the_point_can_neither_overrun_nor_lose_the_run():
+    class Late(Steady):
+        def step(self, action):
+            if self.steps >= 2920:
+                self.misbehave()
+            return super().step(action)
+
+    endless, broken = Late(), Late()
+    endless.misbehave, broken.misbehave = lambda: setattr(endless, "length", 10**9), lambda: 1 / 0
+    given = SMALL | {"method": "lop", "steps": 3000}
+    trained = ps.train(endless, **given)
+    assert trained.history.steps == endless.steps <= 3000
+    with pytest.raises(ZeroDivisionError) as caught:
+        ps.train(broken, **given)
+    np.testing.assert_array_equal(weights(caught.value.policy), weights(trained))

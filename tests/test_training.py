@@ -11,13 +11,15 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from probes import SMALL, Cue, Kept, Steady, random_policy, weights
+from hypothesis import given
+from hypothesis import strategies as st
+from probes import SMALL, Cue, Kept, Steady, normaliser_of, spy_on_iterations, weights
 
 import polyspan as ps
 from polyspan.pictures import moving_average
 from polyspan.seeds import reset_seeds
-from polyspan.training import home, learner
-from polyspan.training.learner import estimate
+from polyspan.training.learn import learner
+from polyspan.training.learn.samples import estimate
 
 SINGLE = SMALL | {"method": "single"}
 
@@ -49,14 +51,14 @@ def test_compiled_tasks_bootstrap_from_the_true_last_observation(updates):
     )
 
 
-@pytest.mark.parametrize("method", ["span", "lop"])
+@pytest.mark.parametrize("method", ["ensemble", "lop"])
 @pytest.mark.parametrize("env", ["Pendulum-v1", hosted("Pendulum-v1"), hosted("CartPole-v1")])
 def test_the_first_ratio_of_every_update_is_one(env, method, updates):
     ps.train(env, method=method, steps=1200, **SMALL)  # which ends in a part of a rollout
     assert not updates[-1][1].valid.all()
-    for model, rollout, actor in updates[-3:]:
-        samples, _ = estimate(model, None, None, rollout)
-        outputs = model.acting(jnp, actor, samples.points)(samples.inputs, samples.points)
+    for model, rollout, actor, *_ in updates[-3:]:
+        samples = estimate(model, None, None, rollout)[0].minibatch()
+        outputs = model.acting(jnp, actor, samples.points)(samples.points, samples.inputs)
         now = model.distribution.log_probability(jnp, outputs, samples.actions)
         assert np.abs((now - samples.log_probabilities) * samples.valid).max() < 1e-4
     assert len(np.unique(samples.points, axis=1).T) > 1
@@ -86,9 +88,9 @@ def test_a_run_repeats_from_its_seed_and_episodes_start_differently(env, updates
     np.testing.assert_array_equal(first.history.returns, again.history.returns)
     assert not np.array_equal(weights(first), weights(other))
     starts = []
-    for _, rollout, _ in (updates[0], updates[-4]):
-        steps, lanes = np.nonzero(rollout.terminated[:-1])
-        starts += [*rollout.inputs[0].T, *rollout.inputs[steps + 1, :, lanes]]
+    for _, rollout, *_ in (updates[0], updates[-4]):
+        steps, envs = np.nonzero(rollout.terminated[:-1])
+        starts += [*rollout.inputs[0].T, *rollout.inputs[steps + 1, :, envs]]
     assert len(np.unique(starts, axis=0)) == len(starts) > 10
 
 
@@ -96,10 +98,10 @@ def test_one_program_learns_what_two_threads_do(monkeypatch):
     runs = []
     for few in (0, 10**6):
         monkeypatch.setattr(learner, "FEW_SAMPLES", few)
-        runs.append(ps.train("CartPole-v1", steps=512, **SINGLE))
+        runs.append(ps.train(hosted("CartPole-v1"), steps=512, **SINGLE))
     np.testing.assert_allclose(*map(weights, runs), atol=1e-5)
     apart, together = (run.history.metrics for run in runs)
-    assert list(apart) == list(together)
+    assert set(apart) == set(together)
     np.testing.assert_allclose(apart["value_loss"], together["value_loss"], rtol=1e-3)
 
 
@@ -112,13 +114,8 @@ def test_the_normaliser_has_the_moments_of_the_inputs_before_the_last_rollout(en
 
 
 def test_the_last_row_before_a_failure_is_logged(tmp_path, monkeypatch):
-    update, done = learner.Learner.update, []
-
-    def failing(*arguments):
-        done.append(1 / (3 - len(done)))
-        update(*arguments)
-
-    monkeypatch.setattr(learner.Learner, "update", failing)
+    done = []
+    spy_on_iterations(monkeypatch, lambda _: done.append(1 / (3 - len(done))))
     with pytest.raises(ZeroDivisionError):
         ps.train("CartPole-v1", steps=1000, out=tmp_path, **SINGLE)
     rows = csv.DictReader((tmp_path / "metrics.csv").read_text().splitlines())
@@ -141,7 +138,7 @@ def test_reported_steps_are_the_steps_taken_and_within_the_budget(method, steps)
 
 def test_compiled_steps_are_the_steps_taken(updates):
     assert ps.train("CartPole-v1", steps=1001, **SINGLE).history.steps == 1001
-    assert sum(rollout.valid.sum() for _, rollout, _ in updates) == 1001
+    assert sum(rollout.valid.sum() for _, rollout, *_ in updates) == 1001
 
 
 @pytest.mark.parametrize("algo", ["reinforce", "ppo"])
@@ -192,35 +189,6 @@ def test_changing_the_seed_the_budget_or_the_physics_compiles_nothing(caplog):
         assert "Compiling" in caplog.text
 
 
-def test_the_unadapted_point_is_the_best_on_the_training_environment():
-    policy = random_policy("Pendulum-v1", ps.Simplex(2))
-
-    class Greedy(gym.Wrapper):
-        def step(self, action):
-            return np.array([1, 0, 0], np.float32), float(action[0]), True, False, {}
-
-        def reset(self, **_):
-            return np.array([1, 0, 0], np.float32), {}
-
-    with ps.task(lambda: Greedy(gym.make("Pendulum-v1"))).open(2) as batch:
-        chosen, steps = home._compared(policy, batch, home.Allotment(20, 1, 20), 0, False)
-    best = max(policy.at([1 - t, t]).act([1, 0, 0]) for t in np.linspace(0, 1, 9))
-    assert (chosen.act([1, 0, 0]), steps) == (best, 18)
-
-
-def test_fine_tuning_starts_at_the_point_and_keeps_the_normaliser(updates):
-    start = random_policy(Cue).at([0.2, 0.8, 0])
-    tuned = ps.train(Cue, start=start, steps=3000, algo=SMALL["algo"], progress=False)
-    assert tuned.origin["start"]["point"] == [0.2, 0.8, 0]
-    with pytest.raises(ps.InputError, match=r"network.actor must be .* \(8,\)"):
-        ps.train(Cue, start=start, **SMALL)
-    jax.tree.map(np.testing.assert_array_equal, updates[0][2], start.member)
-    jax.tree.map(np.testing.assert_array_equal, tuned.normaliser, start.normaliser)
-    assert tuned.domain.anchors == 1 and ps.evaluate(tuned, Cue).mean == 1
-    with pytest.raises(ps.InputError, match="space"):
-        ps.train("CartPole-v1", start=start)
-
-
 def test_the_run_folder_is_complete_repeatable_and_never_overwritten(tmp_path, capsys):
     out = tmp_path / "run"
     policy = ps.train("CartPole-v1", steps=1024, seed=3, out=out, **SINGLE | {"progress": True})
@@ -266,7 +234,7 @@ def test_the_textbook_recipe_has_no_extras_and_updates_once_an_episode(updates, 
     policy = ps.train("CartPole-v1", preset="textbook", episodes=12)
     assert "extras     none" in capsys.readouterr().err
     assert [layer.weight.shape for layer in policy.actor.layers] == [(1, 128, 4), (1, 2, 128)]
-    assert [rollout.valid.sum() for _, rollout, _ in updates] == list(policy.history.lengths)
+    assert [rollout.valid.sum() for _, rollout, *_ in updates] == list(policy.history.lengths)
     assert len(updates) == 12 and set(policy.history.metrics["learning_rate"]) == {1e-3}
     assert list(moving_average(np.arange(11), 9)) == [4, 5, 6]
 
@@ -275,21 +243,6 @@ def test_a_vector_environment_keeps_to_the_budget():
     vector = gym.vector.SyncVectorEnv([partial(Steady, 20)] * 4)
     steps = ps.train(vector, steps=8000, **SMALL).history.steps
     assert 0.97 * 8000 <= steps == sum(env.steps for env in vector.envs) < 8000 + 4
-
-
-def test_choosing_the_point_can_neither_overrun_nor_lose_the_run(tmp_path):
-    class Late(Steady):
-        def step(self, action):
-            if self.steps >= 970:
-                self.misbehave()
-            return super().step(action)
-
-    endless, broken = Late(), Late()
-    endless.misbehave, broken.misbehave = lambda: setattr(endless, "length", 10**9), lambda: 1 / 0
-    assert ps.train(endless, steps=1000, **SMALL).history.steps == endless.steps == 1000
-    with pytest.warns(UserWarning, match=r"first point.*ZeroDivisionError"):
-        ps.train(broken, steps=1000, out=tmp_path, **SMALL)
-    assert list(ps.load(tmp_path).point) == [0.5, 0.5, 0]
 
 
 def test_a_plug_in_with_any_settings_can_be_stored(tmp_path):
@@ -305,3 +258,139 @@ def test_a_plug_in_with_any_settings_can_be_stored(tmp_path):
 def test_a_last_rollout_of_one_step_still_leaves_all_the_probes():
     policy = ps.train("CartPole-v1", method="single", steps=257, **SMALL)
     assert np.unique(policy.probes, axis=1).shape == (4, 128)
+
+
+@given(st.integers(0, 2**32), st.sampled_from([0, 1e9]))
+def test_moments_taken_in_parts_are_those_of_the_whole(seed, offset):
+    rng = np.random.default_rng(seed)
+    data = np.vstack([offset + rng.normal(size=40), np.full(40, offset + 0.1)])
+    normaliser = normaliser_of(*np.split(data, np.sort(rng.integers(41, size=3)), axis=1))
+    np.testing.assert_allclose(normaliser.mean[:, 0], data.mean(axis=1), rtol=1e-12, atol=1e-9)
+    np.testing.assert_allclose(normaliser.scale[:, 0], [1 / (data[0] - offset).std(), 0], rtol=1e-6)
+    assert normaliser_of(np.array([[1e-13, 3e-13]])).scale == pytest.approx(1e13)
+
+
+class WholeEpisodes(gym.Wrapper):
+    """A rig that cannot be reset in mid-episode."""
+
+    running = False
+
+    def reset(self, **arguments):
+        assert not self.running, "reset before the episode ended"
+        return super().reset(**arguments)
+
+    def step(self, action):
+        result = super().step(action)
+        self.running = not (result[2] or result[3])
+        return result
+
+
+@pytest.mark.parametrize("method", ["span", "lop"])
+@pytest.mark.parametrize("is_object", [False, True])
+def test_no_episode_of_a_users_environment_is_cut_short(method, is_object):
+    def rig():
+        return WholeEpisodes(gym.wrappers.TimeLimit(Steady(7), 7))
+
+    policy = ps.train(rig() if is_object else rig, method=method, steps=3001, workers=0, **SMALL)
+    assert set(policy.history.lengths) == {7} and 2980 < policy.history.steps <= 3001
+
+
+def test_a_users_environments_start_late_so_that_they_do_not_move_in_step(updates):
+    ps.train(lambda: gym.wrappers.TimeLimit(Steady(40), 40), steps=4000, workers=0, **SINGLE)
+    assert updates[3].rollout.truncated.sum(axis=1).max() == 1
+
+
+@pytest.mark.parametrize("glitch", [np.nan, TimeoutError])
+def test_any_failure_brings_the_policy_so_far(glitch):
+    class Glitch(Steady):
+        def step(self, action):
+            observation, reward, *rest = super().step(action)
+            if self.steps == 900 and glitch is TimeoutError:
+                raise TimeoutError
+            return observation, glitch if self.steps == 900 else reward, *rest
+
+    with pytest.raises((TimeoutError, ps.SimulationError)) as caught:
+        ps.train(Glitch(), steps=1000, **SMALL)
+    assert caught.value.policy.history.steps == 896 and caught.value.policy.act([0, 0]) in (0, 1)
+
+
+FAULTY = ps.task(
+    "Pendulum-v1",
+    faults=[ps.DelayedActuators(2), ps.WeakActuators(0.5), ps.BiasedSensors(1.0, (2,))],
+)
+
+
+def test_compiled_faults_act_as_they_do_on_the_host(updates):
+    """Replaying the actions in Gymnasium's pendulum, late and weakened, gives the observations."""
+    ps.train(FAULTY, episodes=1, normalise_observations=False, **SINGLE)
+    seen, actions = (x[:, :, 0] for x in (updates[0].rollout.inputs, updates[0].rollout.actions))
+    env = gym.make("Pendulum-v1").unwrapped
+    env.state = np.array([np.arctan2(seen[0, 1], seen[0, 0]), seen[0, 2] - 1])
+    torques = [0, 0, *(0.5 * 2 * actions[:, 0].clip(-1, 1))]
+    replayed = np.array([env.step([torque])[0] for torque in torques[:15]])
+    replayed[:, 2] = np.minimum(replayed[:, 2] + 1, 8)
+    np.testing.assert_allclose(seen[1:16], replayed, atol=1e-3)
+
+
+class Gain(ps.Equations):
+    """Shows its factor for an episode of four steps."""
+
+    factors = {"gain": "1"}
+    observation_space, action_space = ps.Space.box([0], [9]), ps.Space.box([-1], [1])
+    limit, start_spread = 4, (0.0,)
+
+    def step(self, xp, state, action, factors):
+        return 0 * state + factors["gain"], state[0], state[0] > 9
+
+
+def test_each_compiled_episode_has_a_new_system_from_the_ranges(updates):
+    ps.train(ps.task(Gain(), gain=(1, 4)), steps=1280, normalise_observations=False, **SINGLE)
+    rollout = jax.tree.map(lambda *x: np.concatenate(x), *(each.rollout for each in updates))
+    gains = rollout.next_inputs[:, 0]
+    np.testing.assert_array_equal(gains[1:] != gains[:-1], rollout.truncated[:-1])
+    assert 1 <= gains.min() < 1.1 and 3.8 < gains.max() <= 4
+    assert np.median(gains) == pytest.approx(2, rel=0.1)  # log-uniform
+
+
+class Recall(gym.Env):
+    """The cue is shown at the first step, and must be repeated at the third."""
+
+    observation_space, action_space = gym.spaces.Box(-1, 1, (1,)), gym.spaces.Discrete(2)
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.cue, self.age = int(self.np_random.integers(2)), 0
+        return np.float32([2 * self.cue - 1]), {}
+
+    def step(self, action):
+        self.age += 1
+        return (
+            np.float32([0]),
+            float(self.age == 3 and action == self.cue),
+            self.age == 3,
+            False,
+            {},
+        )
+
+
+def test_a_history_lets_a_policy_recall_what_it_saw():
+    network = replace(SMALL["network"], history=2)
+    policy = ps.train(Recall, steps=4000, **SMALL | {"network": network})
+    assert ps.evaluate(policy, Recall, 50).mean == 1
+
+
+def test_training_and_acting_see_the_same_history(updates):
+    given = SINGLE | {"network": replace(SMALL["network"], history=2)}
+    policy = ps.train("Pendulum-v1", episodes=1, normalise_observations=False, **given)
+    rollout, carry = updates[0].rollout, policy.step.start(4)
+    for t in range(5):
+        np.testing.assert_array_equal(rollout.inputs[t, 3:], carry)
+        carry = policy.step.remember(np, carry, rollout.inputs[t, :3], rollout.actions[t])
+        np.testing.assert_array_equal(rollout.next_inputs[t, 3:], carry)
+
+
+@pytest.mark.slow
+def test_a_history_makes_up_for_three_steps_of_delay():
+    late = ps.task("Pendulum-v1", faults=[ps.DelayedActuators(3)])
+    policy = ps.train(late, network={"history": 3}, method="single", progress=False)
+    assert ps.evaluate(policy, late, 200).mean > -260

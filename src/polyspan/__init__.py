@@ -23,6 +23,7 @@ if TYPE_CHECKING:
         DeadSensors,
         DelayedActuators,
         Distractors,
+        DroppedSensors,
         Fault,
         NoisySensors,
         WeakActuators,
@@ -36,6 +37,7 @@ if TYPE_CHECKING:
         PolyspanError,
         SimulationError,
     )
+    from polyspan.policy.controller import Controller
     from polyspan.policy.domains import Cube, Curve, Simplex, Vertices
     from polyspan.policy.export import export
     from polyspan.policy.history import History
@@ -44,6 +46,7 @@ if TYPE_CHECKING:
     from polyspan.studies.findings import Study
     from polyspan.studies.running import study
     from polyspan.training.algorithms import A2C, PPO, PPOKL, Algorithm, Reinforce
+    from polyspan.training.grow import grow
     from polyspan.training.methods import (
         DIAYN,
         DIAYNL2,
@@ -71,11 +74,12 @@ _NAMES = {
     "envs.classic.equations": "Equations",
     "envs.family": "Variant",
     "envs.faults": "BiasedSensors DeadActuators DeadSensors DelayedActuators Distractors Fault "
-    "NoisySensors WeakActuators",
+    "DroppedSensors NoisySensors WeakActuators",
     "envs.mujoco.robot": "Robot",
     "envs.ranges": "Range",
     "envs.tasks": "Task task",
     "errors": "InputError Interrupted MissingExtraError PolyspanError SimulationError",
+    "policy.controller": "Controller",
     "policy.domains": "Cube Curve Simplex Vertices",
     "policy.export": "export",
     "policy.history": "History",
@@ -88,6 +92,7 @@ _NAMES = {
     "training.algorithms": "A2C PPO PPOKL Algorithm Reinforce",
     "training.methods": "DIAYN DIAYNL2 BoP CoP Ensemble LatentConditioned LoP Method Single Span",
     "training.networks": "MLP",
+    "training.grow": "grow",
     "training.train": "train",
     "video.watching": "watch",
 }

@@ -93,7 +93,9 @@ def choose(name: object, valid: Iterable[str], what: str) -> str:
     def plain(text: object) -> str:
         return str(text).strip().casefold().replace("_", "-")
 
-    names = {plain(option): option for option in valid}
+    if name in (options := list(valid)):  # two names may differ only in their letter case
+        return options[options.index(name)]
+    names = {plain(option): option for option in options}
     if plain(name) in names:
         return names[plain(name)]
     near = difflib.get_close_matches(plain(name), names, n=1, cutoff=0.7)

@@ -3,6 +3,7 @@
 import itertools
 import signal
 import sys
+from contextlib import suppress
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -72,7 +73,7 @@ def train(
     settings = nested(pairs(set), setting_key, {k: v for k, v in flags.items() if v is not None})
     if resume and not out:
         raise InputError("--resume needs --out, the folder of the run")
-    out = out or _free_folder(target.family.id if target.family else env)
+    named, out = out, out or _new_folder(target.family.id if target.family else env)
     settings |= dict(out=out, resume=resume, checkpoint_seconds=checkpoint_seconds)
     signal.signal(signal.SIGTERM, _interrupt)
     try:
@@ -81,6 +82,14 @@ def train(
         )
     except KeyboardInterrupt:
         raise KeyboardInterrupt(f"to go on, run it again with --out {out} --resume") from None
+    except Exception as error:
+        if hasattr(error, "policy"):
+            print(f"The run so far is in {out}; go on with --out {out} --resume", file=sys.stderr)
+        if not named:  # a refused run leaves no empty folder
+            with suppress(OSError):
+                out.rmdir()
+                out.parent.rmdir()
+        raise
     history = policy.history
     if history is None:  # a finished run whose folder has no history
         if json:
@@ -113,6 +122,11 @@ def _interrupt(*_: object) -> None:
         raise KeyboardInterrupt
 
 
-def _free_folder(env: str) -> Path:
-    folders = (Path("runs", f"{folder_name(env)}-{number}") for number in itertools.count(1))
-    return next(folder for folder in folders if not folder.exists())
+def _new_folder(env: str) -> Path:
+    """Making the folder claims its name, so two runs that start at once each get their own."""
+    Path("runs").mkdir(exist_ok=True)
+    numbers = itertools.count(1)
+    while True:
+        with suppress(FileExistsError):
+            (folder := Path("runs", f"{folder_name(env)}-{next(numbers)}")).mkdir()
+            return folder

@@ -11,7 +11,8 @@ from polyspan.arrays import Array, Namespace
 from polyspan.errors import InputError
 from polyspan.settings import Bounds, Checked, Registry
 
-Anchors = Annotated[int, Bounds(1, 64)]
+MOST_ANCHORS = 64
+Anchors = Annotated[int, Bounds(1, MOST_ANCHORS)]
 
 
 @dataclass(frozen=True)

@@ -1,1 +1,1 @@
-"""Collect, estimate, update: one learner for every algorithm, method and environment."""
+"""Training. Read it from the top: train.py → trainer.py → loop.py → iteration.py."""

@@ -2,6 +2,7 @@
 
 import functools
 from collections.abc import Callable
+from concurrent.futures import Executor
 from typing import Any, TypeVar, cast
 
 import jax
@@ -25,22 +26,24 @@ def compiled(function: F) -> F:
 
     @functools.wraps(function)
     def program(*arguments: Any) -> Any:
-        # GPUs multiply in reduced precision by default, and would part from the NumPy actor.
+        # GPUs multiply in reduced precision by default, and would disagree with the NumPy actor.
         with jax.default_matmul_precision("highest"):
             return function(*arguments)
 
     return cast(F, jax.jit(program, static_argnums=0, compiler_options=OPTIONS))
 
 
-def on_this_device(function: F) -> F:
-    """For another thread, which a `with jax.default_device(...)` in this one does not reach."""
-    device = jax.default_device.value
+def compiled_in(thread: Executor, function: F) -> F:
+    """`compiled`, and started from another thread. The call returns once the program is started.
 
-    def placed(*arguments: Any) -> Any:
-        with jax.default_device(device):
-            return function(*arguments)
+    JAX runs the programs of one thread one after another, and those of two threads side by side.
+    """
 
-    return cast(F, placed)
+    def start(device: Any, *arguments: Any) -> Any:
+        with jax.default_device(device):  # which applies only to the thread that sets it
+            return compiled(function)(*arguments)
+
+    return cast(F, lambda *args: thread.submit(start, jax.default_device.value, *args).result())
 
 
 def product(weight: Array, x: Array) -> Array:

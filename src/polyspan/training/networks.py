@@ -1,15 +1,18 @@
-"""The shape of the networks, and their first weights."""
+"""The shape of the networks, their first weights, and how a method runs networks of its own."""
 
 import itertools
 from dataclasses import dataclass
 from typing import Annotated, Literal
 
+import jax.numpy as jnp
 import numpy as np
 
+from polyspan.arrays import Array
 from polyspan.errors import InputError
 from polyspan.policy.distribution import Distribution
-from polyspan.policy.network import Actor, Layer
+from polyspan.policy.network import Actor, Layer, forward
 from polyspan.settings import Bounds, Checked
+from polyspan.training.compiling import product
 
 Widths = tuple[Annotated[int, Bounds(1, 16_384)], ...]
 MAX_DEPTH = 32
@@ -23,6 +26,7 @@ class MLP(Checked):
     critic: Widths = (64, 64)
     activation: Literal["tanh", "relu"] = "tanh"
     log_std: Annotated[float, Bounds(-10, 2)] = -0.5  # at first; an action's range is 2 wide
+    history: Annotated[int, Bounds(0, 1000)] = 0  # past observations and actions that both see
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -35,7 +39,7 @@ class Builder:
     """Makes new networks for a method."""
 
     network: MLP
-    features: int
+    features: int  # how many inputs the actor has
     distribution: Distribution
     rng: np.random.Generator
     start: Actor | None = None  # a member that every anchor begins as
@@ -66,3 +70,15 @@ class Builder:
                 Layer(weight * (gain / inputs**0.5), np.zeros((anchors, outputs), np.float32))
             )
         return tuple(layers)
+
+
+@dataclass(frozen=True)
+class Networks:
+    """What the compiled parts of a method know of the run's networks."""
+
+    activation: str
+    distribution: Distribution
+
+    def run(self, layers: tuple[Layer, ...], inputs: Array, mix: Array | None = None) -> Array:
+        """The outputs (outputs, samples) of a perceptron on `inputs` (inputs, samples)."""
+        return forward(jnp, layers, self.activation, inputs, mix, product)

@@ -1,5 +1,6 @@
-"""A record of arrays as one table, so that storing or gathering it is a single operation."""
+"""A record of arrays as one matrix, so that storing or gathering it is a single operation."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 
 import jax
@@ -7,47 +8,49 @@ import jax.numpy as jnp
 import numpy as np
 
 from polyspan.arrays import Array
-from polyspan.training.rollout import Samples
+from polyspan.training.transitions import Samples
 
-Layout = tuple[tuple[tuple[int, ...], np.dtype], ...]  # each part's rows, if it has any, and type
-
-
-def layout_of(record: tuple[Array, ...]) -> Layout:
-    return tuple((part.shape[:-1], part.dtype) for part in record)
+# Each field's name, its number of rows if it is a matrix, and its type.
+Layout = tuple[tuple[str, tuple[int, ...], np.dtype], ...]
 
 
-def pack(record: tuple[Array, ...]) -> Array:
+def layout_of(fields: Mapping[str, Array]) -> Layout:
+    return tuple((name, array.shape[:-1], array.dtype) for name, array in fields.items())
+
+
+def pack(fields: Mapping[str, Array]) -> Array:
     """Stack arrays of the shape (rows, columns) or (columns,) into one matrix."""
-    return jnp.concatenate([jnp.atleast_2d(part).astype(jnp.float32) for part in record])
+    return jnp.concatenate([jnp.atleast_2d(x).astype(jnp.float32) for x in fields.values()])
 
 
-def unpack(table: Array, layout: Layout) -> list[Array]:
+def unpack(matrix: Array, layout: Layout) -> dict[str, Array]:
     """Undo `pack`, for any number of columns and any axes before the rows."""
-    edges = np.cumsum([rows[0] if rows else 1 for rows, _ in layout])
-    pieces = zip(jnp.split(table, edges[:-1], axis=-2), layout, strict=True)
-    return [(piece if rows else piece[..., 0, :]).astype(kind) for piece, (rows, kind) in pieces]
+    edges = np.cumsum([rows[0] if rows else 1 for _, rows, _ in layout])
+    pieces = zip(jnp.split(matrix, edges[:-1], axis=-2), layout, strict=True)
+    return {name: (x if rows else x[..., 0, :]).astype(kind) for x, (name, rows, kind) in pieces}
 
 
 @jax.tree_util.register_dataclass
 @dataclass(frozen=True)
-class Rows:
+class Dataset:
     """`Samples` with a row for each, so that a minibatch is gathered in whole pieces of memory.
 
-    The inputs stand apart. They can be wide, and the first layer then reads them as they lie.
+    The inputs are kept apart. They can be wide, and the first layer then reads them as they lie.
     """
 
-    inputs: Array
-    rest: Array
+    inputs: Array  # (samples, inputs)
+    rest: Array  # (samples, the rows of all other fields)
     layout: Layout = field(metadata={"static": True})
 
     @classmethod
-    def of(cls, samples: Samples) -> "Rows":
-        rest = samples[1:]
-        return cls(samples.inputs.T, pack(rest).T, layout_of(rest))
+    def of(cls, samples: Samples) -> "Dataset":
+        rest = samples._asdict()
+        return cls(rest.pop("inputs").T, pack(rest).T, layout_of(rest))
 
-    def samples(self, chosen: Array | None = None) -> Samples:
+    def minibatch(self, indices: Array | None = None) -> Samples:
+        """The samples at `indices`, or all of them."""
         inputs, rest = (
-            (table if chosen is None else table.at[chosen].get(mode="promise_in_bounds")).T
-            for table in (self.inputs, self.rest)
+            (matrix if indices is None else matrix.at[indices].get(mode="promise_in_bounds")).T
+            for matrix in (self.inputs, self.rest)
         )
-        return Samples(inputs, *unpack(rest, self.layout))
+        return Samples(inputs, **unpack(rest, self.layout))

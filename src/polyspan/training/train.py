@@ -2,39 +2,37 @@
 
 import warnings
 from collections.abc import Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
+from functools import partial
 from pathlib import Path
 from typing import Annotated, Any
 
 import numpy as np
-from threadpoolctl import threadpool_limits
 
 from polyspan import __version__
+from polyspan.envs.identity import differences, identify
 from polyspan.envs.tasks import Environment, Task, task
-from polyspan.envs.vec_env import VecEnv, check_spaces
+from polyspan.envs.vec_env import check_spaces
 from polyspan.errors import InputError
-from polyspan.policy.coding import Decoder
-from polyspan.policy.domains import DOMAINS
 from polyspan.policy.policy import Policy, as_policy
-from polyspan.settings import Bounds, Weight, checked, choose, read_toml
+from polyspan.settings import Bounds, Weight, checked, read_toml
 from polyspan.storage import PathLike
 from polyspan.training.algorithms.base import Algorithm
-from polyspan.training.checkpoint import Keeper
-from polyspan.training.config import Settings, resolve
-from polyspan.training.folder import RunFolder
-from polyspan.training.journal import Watcher
-from polyspan.training.logs import Logs
-from polyspan.training.loop import Callback, Training
-from polyspan.training.memory import check_memory
-from polyspan.training.methods import METHODS
-from polyspan.training.methods.base import Method
+from polyspan.training.config.settings import Settings, resolve, without_plugins
+from polyspan.training.environments import Environments, check_trainable
+from polyspan.training.methods import Method, Span
 from polyspan.training.networks import MLP
-from polyspan.training.resuming import check_unchanged, stored_settings
-from polyspan.training.systems import in_lanes
+from polyspan.training.run.checkpointer import Checkpointer
+from polyspan.training.run.files import MetricFiles
+from polyspan.training.run.folder import RunFolder
+from polyspan.training.run.logger import Callback, Logger
+from polyspan.training.run.resuming import check_unchanged
+from polyspan.training.subspace.default_point import train_jointly
+from polyspan.training.subspace.span import train_span
+from polyspan.training.trainer import Trainer
 
 Table = Mapping[str, Any]
-TYPICAL_LENGTH = 200  # of an episode; only for judging whether workers pay
+Workers = Annotated[int, Bounds(0, 1024)] | None
 
 
 def train(
@@ -62,11 +60,12 @@ def train(
     """Train a subspace of policies on `env`. The result carries the run's `history`.
 
     What is left out comes from `config`, then from `preset`, then from a resumed run, then from
-    the task's defaults. Ctrl-C raises `Interrupted`, whose `policy` is the policy so far.
+    `start`, then from the task's defaults.
+    Any exception, Ctrl-C included, has the policy so far as its `policy`.
 
     Args:
         env: An id, a `Task`, a function that makes an environment, or an environment. A task
-            with ranges, or a function of a generator `rng`, gives each lane a system of its own.
+            with ranges, or a function of a generator `rng`, gives each episode a new system.
         algo: A name (`ppo` by default), or a table such as `{"name": "ppo", "epochs": 8}`: both
             build on the task's tuned settings. An object such as `PPO()` is taken as it is.
         method: Likewise; `span` by default.
@@ -79,10 +78,10 @@ def train(
         log_info: Keys of the environment's `info` whose numbers join the metrics.
         preset: Named settings: `textbook`.
         config: A TOML file of settings, such as a run folder's `settings.toml`.
-        start: A policy to fine-tune. Every anchor begins as the member at its point, its
-            normaliser stays frozen, and the default method is `single`.
+        start: A policy to fine-tune. Every anchor begins as the member at its point. Its
+            settings and its normaliser carry over, and the default method is `single`.
         out: A new folder for the run. With none, nothing is written.
-        resume: Go on with the run in `out`, if there is one. Other settings are refused.
+        resume: Go on with the run in `out`, if there is one. Any change is refused.
         checkpoint_seconds: The time between two checkpoints in `out`.
         callback: Called with each iteration's metrics. It ends the run by returning True.
         workers: Processes that step your own environment; 0 keeps it in this one. By default
@@ -96,7 +95,7 @@ def train(
     given |= dict(
         normalise_observations=normalise_observations, smoothing=smoothing, log_info=log_info
     )
-    workers = checked("workers", workers, Annotated[int, Bounds(0, 1024)] | None)
+    workers = checked("workers", workers, Workers)
     checkpoint_seconds = checked("checkpoint_seconds", checkpoint_seconds, Weight)
     if checked("resume", resume, bool) and out is None:
         raise InputError("resume needs out, the folder of the run")
@@ -105,81 +104,57 @@ def train(
 
     with ExitStack() as closing:
         folder = None if out is None else RunFolder(Path(out).expanduser(), resume, closing)
-        stored = stored_settings(folder.origin if folder else {})
         start = start or (folder.start if folder else None)
-        inherited = (
-            {"method": stored.get("method", "single"), "network": _shape(start)} if start else {}
-        )
-        layers = (inherited, read_toml(Path(config).expanduser()) if config else {}, given)
-        settings = resolve(target, *layers, preset=preset, stored=stored)
+        layers = read_toml(Path(config).expanduser()) if config else {}, given
+        stored = without_plugins(folder.origin.get("settings", {}) if folder else {})
+        settings_for = partial(resolve, target, *layers, preset=preset, stored=stored, start=start)
+        settings = settings_for()
+        identity = identify(target, settings.steps)[0] if folder else {}
 
-        target, probed = in_lanes(target, settings)
-        ahead = settings.steps or TYPICAL_LENGTH * (settings.episodes or 0)
-        batch = target.open(settings.algo.num_envs, steps=ahead, workers=workers)
-        closing.enter_context(batch)
-        if batch.num_envs != settings.algo.num_envs:
-            settings = resolve(target, *layers, preset=preset, stored=stored, lanes=batch.num_envs)
-        origin = _origin(target, batch, settings, start)
+        environments = closing.enter_context(Environments(workers))
+        first = target.nominal() if isinstance(settings.method, Span) else target
+        settings, envs = environments.open_first(first, settings_for)
+        origin = _origin(target, envs.wrappers, settings, start)
         if folder and folder.origin:
-            check_unchanged(folder.path, target, folder.origin, origin)
+            changes = differences(folder.identity, identity) if folder.identity else None
+            check_unchanged(folder.path, target, folder.origin, origin, changes)
             if folder.policy:
-                check_spaces(folder.policy, batch)
+                check_spaces(folder.policy, envs)
             if folder.finished:
                 return folder.finished
-        _check_fit(settings, batch, start)
-        if settings.log_info:
-            batch.watch(settings.log_info)
+        check_trainable(settings, envs, start)
 
-        # NumPy's products here are tiny, and its idle threads would spin on the simulator's cores.
-        closing.enter_context(threadpool_limits(1, "blas"))
-        thread = closing.enter_context(ThreadPoolExecutor(1))
-        checkpoint = folder.checkpoint if folder else None
-        training = Training(target, batch, settings, start, origin, checkpoint, thread, probed)
-        watchers: list[Watcher] = []
+        resumed = folder.checkpoint if folder else None
+        logger = Logger(settings, callback, resumed.history if resumed else None)
         if folder:
-            folder.begin(origin, start)
-            watchers.append(Logs(folder.path, training.rows, closing))
+            folder.begin(origin, identity, start)
+            files = MetricFiles(folder.path, logger.mark().seconds)
+            closing.callback(files.close)
+            logger.write_to(files.write)
         if progress:
-            from polyspan.training.progress import Display
+            logger.show_progress(str(target), closing)
 
-            spent = training.spent if checkpoint else 0
-            watchers.append(Display(str(target), settings, spent, closing))
-        with Keeper(checkpoint_seconds, folder.store if folder else None) as keeper:
-            policy = training.run(watchers, callback, keeper)
+        with Checkpointer(checkpoint_seconds, folder.store if folder else None) as checkpointer:
+            trainer = Trainer(settings, origin, environments, logger, checkpointer, resumed)
+            if isinstance(settings.method, Span):
+                policy = train_span(trainer, settings.method, target, first, start)
+            else:
+                policy = train_jointly(trainer, target, start)
+            trainer.keep(policy)
+            policy = trainer.finished(policy)
             if folder:
                 folder.finish(policy)
     for key in settings.log_info or ():
-        if np.isnan([row[f"info/{key}"] for row in training.rows]).all():
+        if np.isnan([row[f"info/{key}"] for row in logger.rows]).all():
             warnings.warn(f"No logged step had a number in info[{key!r}].", stacklevel=2)
     return policy
 
 
-def _shape(policy: Policy) -> Table:
-    widths = tuple(layer.bias.shape[1] for layer in policy.actor.layers[:-1])
-    return {"actor": widths, "activation": policy.activation}
-
-
-def _check_fit(settings: Settings, batch: VecEnv, start: Policy | None) -> None:
-    """Refuse now whatever would only fail later."""
-    if start:
-        check_spaces(start, batch)
-        for name, value in _shape(start).items():
-            if getattr(settings.network, name) != value:
-                raise InputError(
-                    f"network.{name} must be that of the policy to start from: {value}"
-                )
-    method = METHODS.name(settings.method)
-    if refusal := settings.method.refusal(Decoder(batch.action_space).distribution):
-        raise InputError(f"{method} {refusal}, but the action space is {batch.action_space}")
-    choose(DOMAINS.name(settings.method.domain), DOMAINS.kinds, f"domain of {method}")
-    check_memory(settings, batch)
-
-
 def _origin(
-    target: Task, batch: VecEnv, settings: Settings, start: Policy | None
+    target: Task, wrappers: Sequence[str], settings: Settings, start: Policy | None
 ) -> dict[str, Any]:
     origin = {
-        "env": target.to_json() | {"wrappers": list(batch.wrappers)},
+        "env": target.to_json() | {"wrappers": list(wrappers)},
         "settings": settings.to_table(),
         "polyspan": __version__,
     }

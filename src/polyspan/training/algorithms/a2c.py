@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from polyspan.settings import Fraction
-from polyspan.training.algorithms.base import Algorithm, Comparison, Loss, Rate, Steps
+from polyspan.training.algorithms.base import Algorithm, Loss, NewPolicy, Rate, Steps
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -15,5 +15,5 @@ class A2C(Algorithm):
     rollout_steps: Steps = 16
     gae_lambda: Fraction = 0.95
 
-    def loss(self, new: Comparison, state: Any) -> Loss:
+    def loss(self, new: NewPolicy, state: Any) -> Loss:
         return -new.batch.mean(new.batch.advantages * new.log_probabilities), {}

@@ -10,17 +10,17 @@ import jax.numpy as jnp
 from polyspan.arrays import Array
 from polyspan.policy.distribution import Distribution
 from polyspan.settings import Bounds, Checked, Fraction, Weight
-from polyspan.training.rollout import Samples
+from polyspan.training.transitions import Samples
 
-Lanes = Annotated[int, Bounds(1, 65_536)]
+Envs = Annotated[int, Bounds(1, 65_536)]
 Steps = Annotated[int, Bounds(1, 1_000_000)]
 Passes = Annotated[int, Bounds(1, 4096)]
 Rate = Annotated[float, Bounds(0, 1, open_low=True)]
-Loss = tuple[Array, dict[str, Array]]  # what to descend, and metrics to log
+Loss = tuple[Array, dict[str, Array]]  # what to minimise, and metrics to log
 
 
 @dataclass(frozen=True)
-class Comparison:
+class NewPolicy:
     """The policy being trained, on a minibatch that an earlier one collected."""
 
     distribution: Distribution
@@ -45,7 +45,7 @@ class Comparison:
 
 @dataclass(frozen=True, kw_only=True)
 class Algorithm(Checked, ABC):
-    num_envs: Lanes = 16
+    num_envs: Envs = 16
     learning_rate: Rate = 1e-3
     anneal: bool = True  # let the learning rate fall linearly to zero
     gamma: Fraction = 0.997
@@ -55,7 +55,7 @@ class Algorithm(Checked, ABC):
     max_grad_norm: Weight = 0.5  # 0 clips nothing
 
     # An algorithm turns any of these into a setting by annotating it.
-    rollout_steps = 0  # which stands for one whole episode in each lane
+    rollout_steps = 0  # which stands for one whole episode in each environment
     epochs = 1
     minibatches = 1
     gae_lambda = 1.0
@@ -65,7 +65,7 @@ class Algorithm(Checked, ABC):
         return True
 
     @abstractmethod
-    def loss(self, new: Comparison, state: Any) -> Loss:
+    def loss(self, new: NewPolicy, state: Any) -> Loss:
         """The actor's loss on one minibatch."""
 
     def init(self) -> Any:

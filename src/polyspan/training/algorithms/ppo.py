@@ -6,7 +6,7 @@ from typing import Any
 import jax.numpy as jnp
 
 from polyspan.settings import Fraction, Positive
-from polyspan.training.algorithms.base import Algorithm, Comparison, Loss, Passes, Steps
+from polyspan.training.algorithms.base import Algorithm, Loss, NewPolicy, Passes, Steps
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -25,11 +25,11 @@ class PPO(Proximal):
 
     clip: Positive = 0.2
 
-    def loss(self, new: Comparison, state: Any) -> Loss:
+    def loss(self, new: NewPolicy, state: Any) -> Loss:
         batch, ratios = new.batch, jnp.exp(new.log_ratios)
         clipped = ratios.clip(1 - self.clip, 1 + self.clip)
-        gain = batch.mean(jnp.minimum(ratios * batch.advantages, clipped * batch.advantages))
-        return -gain, {
+        objective = batch.mean(jnp.minimum(ratios * batch.advantages, clipped * batch.advantages))
+        return -objective, {
             "approx_kl": batch.mean(ratios - 1 - new.log_ratios),
             "clip_fraction": batch.mean(ratios != clipped),
         }

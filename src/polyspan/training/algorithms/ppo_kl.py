@@ -7,7 +7,7 @@ import numpy as np
 
 from polyspan.arrays import Array
 from polyspan.settings import Positive
-from polyspan.training.algorithms.base import Comparison, Loss
+from polyspan.training.algorithms.base import Loss, NewPolicy
 from polyspan.training.algorithms.ppo import Proximal
 
 
@@ -21,9 +21,9 @@ class PPOKL(Proximal):
     def init(self) -> Array:
         return np.float32(self.kl_weight)
 
-    def loss(self, new: Comparison, state: Array) -> Loss:
-        gain = new.batch.mean(jnp.exp(new.log_ratios) * new.batch.advantages)
-        return state * new.kl - gain, {"kl": new.kl, "kl_weight": state}
+    def loss(self, new: NewPolicy, state: Array) -> Loss:
+        objective = new.batch.mean(jnp.exp(new.log_ratios) * new.batch.advantages)
+        return state * new.kl - objective, {"kl": new.kl, "kl_weight": state}
 
     def after_update(self, state: Array, metrics: dict[str, Array]) -> Array:
         """c doubles after too large a step and halves after too small a one."""

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Any
 
-from polyspan.training.algorithms.base import Algorithm, Comparison, Loss, Rate
+from polyspan.training.algorithms.base import Algorithm, Loss, NewPolicy, Rate
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -18,7 +18,7 @@ class Reinforce(Algorithm):
     def has_critic(self) -> bool:
         return self.baseline
 
-    def loss(self, new: Comparison, state: Any) -> Loss:
+    def loss(self, new: NewPolicy, state: Any) -> Loss:
         psi, batch = new.batch.advantages, new.batch
         terms = psi * new.log_probabilities
         return -((terms * batch.valid).sum() if self.summed else batch.mean(terms)), {}

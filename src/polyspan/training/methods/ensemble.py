@@ -21,9 +21,9 @@ class Ensemble(Method):
     def domain(self) -> Domain:
         return Vertices(self.anchors)
 
-    def groups(self, lanes: int) -> int | None:
-        return self.anchors if lanes % self.anchors == 0 else None
+    def groups(self, num_envs: int) -> int | None:
+        return self.anchors if num_envs % self.anchors == 0 else None
 
     def draw(self, rng: np.random.Generator, count: int, progress: float) -> Array:
-        # One point a member is what the groups ask for: each then keeps its lanes throughout.
+        # With a group for each member, every member keeps its environments for the whole run.
         return self.domain.corners() if count == self.anchors else self.domain.draw(rng, count)

@@ -12,8 +12,8 @@ from polyspan.policy.network import Actor
 from polyspan.settings import Weight
 from polyspan.training.algorithms.base import Loss
 from polyspan.training.methods.base import Anchors, Method
-from polyspan.training.model import Model
-from polyspan.training.rollout import Samples
+from polyspan.training.networks import Networks
+from polyspan.training.transitions import Samples
 
 
 def cosine_penalty(actor: Actor) -> Array:
@@ -34,7 +34,7 @@ class Hull(Method):
 
     beta: Weight = 1.0
 
-    def penalty(self, model: Model, parameters: Actor, batch: Samples, outputs: Array) -> Loss:
+    def penalty(self, model: Networks, parameters: Actor, batch: Samples, outputs: Array) -> Loss:
         cosines = cosine_penalty(parameters)
         return self.beta * cosines, {"cosine_penalty": cosines}
 

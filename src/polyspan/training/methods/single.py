@@ -13,5 +13,5 @@ class Single(Method):
     def domain(self) -> Domain:
         return Simplex(1)
 
-    def groups(self, lanes: int) -> int:
+    def groups(self, num_envs: int) -> int:
         return 1

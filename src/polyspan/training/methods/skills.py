@@ -1,4 +1,4 @@
-"""One network that is told a skill z, and a judge network that learns to read z back.
+"""One network that is told a skill z, and a discriminator that learns to read z back.
 
 Feeding z to the first layer is the same as giving that layer a bias for each anchor.
 """
@@ -19,17 +19,16 @@ from polyspan.policy.network import Actor, Layer
 from polyspan.settings import Bounds, Weight
 from polyspan.training.algorithms.base import Loss
 from polyspan.training.methods.base import Anchors, Method
-from polyspan.training.model import Model
-from polyspan.training.networks import Builder
-from polyspan.training.rollout import Rollout, Samples
+from polyspan.training.networks import Builder, Networks
+from polyspan.training.transitions import Samples, Transitions
 
-JUDGE = (64, 64)
-SKILL_SPREAD = 0.5  # of the skills' first biases
+DISCRIMINATOR = (64, 64)
+SKILL_STD = 0.5  # of the skills' first biases
 
 
 class Parts(NamedTuple):
     actor: Actor
-    judge: tuple[Layer, ...]
+    discriminator: tuple[Layer, ...]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -39,41 +38,45 @@ class Skilled(Method):
     def init(self, builder: Builder) -> Parts:
         (first, *rest), log_std = builder.actor(1)
         shape = (self.domain.anchors, first.bias.shape[1])
-        biases = first.bias + SKILL_SPREAD * builder.rng.standard_normal(shape, "float32")
-        judge = builder.layers((self.evidence(builder), *JUDGE, self.domain.size), last_gain=0.1)
-        return Parts(Actor((first._replace(bias=biases), *rest), log_std), judge)
+        biases = first.bias + SKILL_STD * builder.rng.standard_normal(shape, "float32")
+        discriminator = builder.layers(
+            (self.discriminator_inputs(builder), *DISCRIMINATOR, self.domain.size), last_gain=0.1
+        )
+        return Parts(Actor((first._replace(bias=biases), *rest), log_std), discriminator)
 
-    def evidence(self, builder: Builder) -> int:
-        """How many numbers the judge sees."""
+    def discriminator_inputs(self, builder: Builder) -> int:
+        """How many numbers the discriminator sees."""
         return builder.features
 
     def actor(self, parameters: Parts) -> Actor:
         return parameters.actor
 
     def error(self, guesses: Array, points: Array) -> Array:
-        """The judge's loss on each sample."""
+        """The discriminator's loss on each sample."""
         return ((guesses - (2 * points - 1)) ** 2).sum(axis=0)
 
 
 @dataclass(frozen=True, kw_only=True)
 class Rewarded(Skilled):
-    """Each reward gains β times the judge's lead over a blind guess.
+    """Each reward gains β times the amount by which the discriminator beats a blind guess.
 
-    It then pays to visit states that betray z. The error alone would make every bonus negative,
+    It then pays to visit states that reveal z. The error alone would make every bonus negative,
     and it would pay to end the episode.
     """
 
     @property
     @abstractmethod
     def blind_error(self) -> float:
-        """The mean error of the best judge that sees nothing."""
+        """The mean error of the best discriminator that sees nothing."""
 
-    def bonus(self, model: Model, parameters: Parts, rollout: Rollout) -> Array:
-        error = self.error(model.run(parameters.judge, rollout.next_inputs), rollout.points)
+    def bonus(self, model: Networks, parameters: Parts, rollout: Transitions) -> Array:
+        error = self.error(model.run(parameters.discriminator, rollout.next_inputs), rollout.points)
         return self.beta * (self.blind_error - error)
 
-    def penalty(self, model: Model, parameters: Parts, batch: Samples, outputs: Array) -> Loss:
-        error = batch.mean(self.error(model.run(parameters.judge, batch.inputs), batch.points))
+    def penalty(self, model: Networks, parameters: Parts, batch: Samples, outputs: Array) -> Loss:
+        error = batch.mean(
+            self.error(model.run(parameters.discriminator, batch.inputs), batch.points)
+        )
         return error, {"skill_error": error}
 
 
@@ -120,14 +123,14 @@ class LatentConditioned(Continuous):
     def refusal(self, distribution: Distribution) -> str | None:
         return "needs continuous actions" if distribution.discrete_sizes else None
 
-    def evidence(self, builder: Builder) -> int:
+    def discriminator_inputs(self, builder: Builder) -> int:
         return builder.features + builder.distribution.num_continuous
 
-    def penalty(self, model: Model, parameters: Parts, batch: Samples, outputs: Array) -> Loss:
-        # The action as it was taken, but moving with the new mean, at β times the gradient:
-        # the judge itself learns at full strength whatever β is.
+    def penalty(self, model: Networks, parameters: Parts, batch: Samples, outputs: Array) -> Loss:
+        # The value is the action as it was taken, but the gradient is β times that of the new
+        # mean. So the discriminator itself learns at full strength whatever β is.
         means = model.distribution.means(outputs)
         actions = batch.actions + self.beta * (means - jax.lax.stop_gradient(means))
-        guesses = model.run(parameters.judge, jnp.concatenate([batch.inputs, actions]))
+        guesses = model.run(parameters.discriminator, jnp.concatenate([batch.inputs, actions]))
         error = batch.mean(self.error(guesses, batch.points))
         return error, {"skill_error": error}

@@ -1,0 +1,1 @@
+"""Collecting a rollout: in one compiled program, or by stepping environments on the host."""

@@ -1,0 +1,89 @@
+"""The environments of a run. One task is open at a time, since some simulators allow no more."""
+
+from collections.abc import Callable
+from contextlib import ExitStack
+from typing import Any, Self
+
+from threadpoolctl import threadpool_limits
+
+from polyspan.envs.precision import check_float32
+from polyspan.envs.tasks import Task
+from polyspan.envs.vec_env import VecEnv, check_spaces
+from polyspan.errors import InputError
+from polyspan.policy.coding import Decoder
+from polyspan.policy.domains import DOMAINS
+from polyspan.policy.policy import Policy
+from polyspan.settings import choose
+from polyspan.training.collect.dynamics import can_compile
+from polyspan.training.config.memory import check_memory
+from polyspan.training.config.settings import Settings, shape_of
+from polyspan.training.methods import METHODS
+
+TYPICAL_LENGTH = 200  # of an episode; only for judging whether workers pay
+
+
+class Environments:
+    def __init__(self, workers: int | None) -> None:
+        self.workers, self.closing = workers, ExitStack()
+        self.training: tuple[Task, VecEnv] | None = None
+
+    def open_first(
+        self, task: Task, settings_for: Callable[..., Settings]
+    ) -> tuple[Settings, VecEnv]:
+        """Return the settings too, since an environment object brings its own `num_envs`."""
+        settings = settings_for()
+        if can_compile(task):
+            check_float32(task)
+        envs = self.for_training(task, settings, settings.budget)
+        if envs.num_envs != settings.algo.num_envs:
+            settings = settings_for(num_envs=envs.num_envs)
+        return settings, envs
+
+    def for_training(self, task: Task, settings: Settings, budget: int) -> VecEnv:
+        if not self.training or self.training[0] is not task:
+            steps = budget if settings.steps else TYPICAL_LENGTH * budget
+            options: dict[str, Any] = dict(steps=steps, workers=self.workers, randomise=True)
+            self.training = task, self._open(task, settings.algo.num_envs, **options)
+            if settings.log_info:
+                self.training[1].watch(settings.log_info)
+        return self.training[1]
+
+    def for_scoring(self, task: Task, episodes: int, settings: Settings) -> VecEnv:
+        """New ones, since training leaves its own in mid-episode."""
+        most = episodes if task.family else settings.algo.num_envs
+        count = len(task.systems) or min(episodes, most)
+        return self._open(task, count, randomise=not task.systems)
+
+    def _open(self, task: Task, count: int, **options: Any) -> VecEnv:
+        self.training = None
+        self.closing.close()
+        # NumPy's products here are tiny, and its idle threads would spin on the simulator's cores.
+        self.closing.enter_context(threadpool_limits(1, "blas"))
+        return self.closing.enter_context(task.open(count, **options))
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.closing.close()
+
+
+def check_trainable(settings: Settings, envs: VecEnv, start: Policy | None) -> None:
+    """Refuse now whatever would only fail later."""
+    if start:
+        check_spaces(start, envs)
+        for name, value in shape_of(start).items():
+            if getattr(settings.network, name) != value:
+                raise InputError(
+                    f"network.{name} must be that of the policy to start from: {value}"
+                )
+        if settings.network.history < start.history_length:
+            raise InputError(
+                "network.history must be at least that of the policy to start from: "
+                f"{start.history_length}"
+            )
+    method = METHODS.name(settings.method)
+    if refusal := settings.method.refusal(Decoder(envs.action_space).distribution):
+        raise InputError(f"{method} {refusal}, but the action space is {envs.action_space}")
+    choose(DOMAINS.name(settings.method.domain), DOMAINS.kinds, f"domain of {method}")
+    check_memory(settings, envs)

@@ -1,0 +1,126 @@
+"""`grow`: one more anchor for a task, or a subspace that grows over a sequence of tasks."""
+
+from collections.abc import Mapping, Sequence
+from contextlib import ExitStack
+from dataclasses import replace
+from functools import partial
+from typing import Annotated, Any
+
+import numpy as np
+
+from polyspan.envs.tasks import Environment, Task, task
+from polyspan.errors import InputError
+from polyspan.policy.domains import MOST_ANCHORS
+from polyspan.policy.policy import Policy, as_policy
+from polyspan.settings import Bounds, Fraction, Seed, checked
+from polyspan.storage import PathLike
+from polyspan.training.algorithms.base import Algorithm
+from polyspan.training.config.settings import resolve
+from polyspan.training.environments import Environments, check_trainable
+from polyspan.training.networks import MLP
+from polyspan.training.run.checkpointer import Checkpointer
+from polyspan.training.run.logger import Callback, Logger
+from polyspan.training.subspace.anchors import add_anchor, weights_at
+from polyspan.training.subspace.scoring import affordable, compare, means, reserve
+from polyspan.training.trainer import Trainer
+
+Table = Mapping[str, Any]
+SHARE_OF_TRAINING = 0.25  # the default budget
+REUSE = 0.05  # the default for a sequence
+SCORING_SHARE, MOST_EPISODES = 0.04, 64  # before the training, and again after it
+
+
+def grow(
+    policy: Policy | PathLike,
+    env: Environment | Sequence[Environment],
+    *,
+    steps: int | None = None,
+    seed: int = 0,
+    reuse: float | None = None,
+    fresh: bool = False,
+    algo: str | Algorithm | Table | None = None,
+    network: MLP | Table | None = None,
+    callback: Callback | None = None,
+    workers: int | None = None,
+    progress: bool = True,
+) -> Policy:
+    """Train one more anchor on `env`, and return the larger subspace, which stands at it.
+
+    The old members act as before. The new anchor is fine-tuned from the member that does best on
+    `env`, and it is a copy of that member if fine-tuning did not improve on it.
+
+    Args:
+        policy: A policy, a policy file or a run folder.
+        env: Any environment, with or without ranges, or a list of them to grow over in turn.
+        steps: The budget for each environment. The default is a quarter of the policy's training.
+        seed: The same seed gives the same anchor.
+        reuse: Add no anchor if an old member's return is within this share of the new one's; the
+            result then stands at that member. The default is 0.05 for a list, and else to add it.
+        fresh: Train the anchor from new weights. It then does not mix well with the others.
+        algo: As for `train`. What is left out comes from the policy's own settings.
+        network: Likewise. `{"history": N}` gives the subspace a history, or a longer one.
+        callback: Called with each iteration's metrics. It ends the training by returning True.
+        workers: As for `train`.
+        progress: Show the settings in force and a progress bar, on standard error.
+    """
+    policy, several = as_policy(policy), isinstance(env, list | tuple)
+    tasks = [task(each) for each in env] if isinstance(env, list | tuple) else [task(env)]  # type: ignore[arg-type]
+    if not tasks:
+        raise InputError("there is no environment to grow an anchor on")
+    reuse = checked("reuse", REUSE if several and reuse is None else reuse, Fraction | None)
+    workers = checked("workers", workers, Annotated[int, Bounds(0, 1024)] | None)
+    seed, fresh = checked("seed", seed, Seed), checked("fresh", fresh, bool)
+    for number, target in enumerate(tasks):
+        if policy.domain.anchors == MOST_ANCHORS:
+            raise InputError(f"a subspace has at most {MOST_ANCHORS} anchors")
+        budget = int(SHARE_OF_TRAINING * training_steps(policy, target)) or 1
+        given = dict(algo=algo, network=network, steps=budget if steps is None else steps)
+        given |= dict(seed=(seed + number * 2**40) % 2**63)
+        with ExitStack() as closing:
+            environments = closing.enter_context(Environments(workers))
+            settings, envs = environments.open_first(
+                target, partial(resolve, target, given, start=policy)
+            )
+            check_trainable(settings, envs, policy)
+            logger = Logger(settings, callback, None)
+            if progress:
+                logger.show_progress(str(target), closing)
+            with Checkpointer(np.inf, None) as checkpointer:
+                trainer = Trainer(settings, {}, environments, logger, checkpointer)
+                grown = _grown(trainer, policy, target, reuse, fresh)
+        met = [*grown.origin.get("tasks", ()), {"task": str(target), "point": grown.point.tolist()}]
+        origin = {**grown.origin, "tasks": met}
+        policy = replace(grown, origin=origin, history=logger.history(logger.mark()))
+    return policy
+
+
+def training_steps(policy: Policy, target: Task) -> int:
+    """The budget that `policy` was trained with, or else the default one of `target`."""
+    return policy.origin.get("settings", {}).get("steps") or resolve(target).budget
+
+
+def _grown(
+    trainer: Trainer, policy: Policy, target: Task, reuse: float | None, fresh: bool
+) -> Policy:
+    settings = trainer.settings
+    envs = trainer.environments.for_training(target, settings, settings.budget)
+    reserved = reserve(trainer, envs, SCORING_SHARE, MOST_EPISODES)
+
+    candidates = np.hstack([policy.point[:, None], policy.domain.corners()])
+    candidates = candidates[:, np.sort(np.unique(candidates, axis=1, return_index=True)[1])]
+    starts = affordable(trainer, envs, reserved, target) // candidates.shape[1]
+    if candidates.shape[1] > 1 and starts:
+        returns = means(compare(trainer, policy, target, candidates, starts))
+        policy = policy.at(candidates[:, returns.argmax()])
+
+    member, _ = trainer.train(target, settings.budget - reserved, start=policy, fresh=fresh)
+    grown = add_anchor(policy, member, str(target))
+    trainer.keep(grown)
+
+    if not (starts := min(affordable(trainer, envs, reserved, target), MOST_EPISODES) // 2):
+        return grown
+    old_point = np.append(weights_at(policy, policy.point[:, None]), 0)
+    old, new = means(compare(trainer, grown, target, np.array([old_point, grown.point]).T, starts))
+    if reuse is not None and old >= new - reuse * abs(new):
+        return policy
+    return grown if new >= old else add_anchor(policy, policy, str(target))

@@ -1,0 +1,191 @@
+"""The training of one policy on one task: what it is made of, how it starts, and its result."""
+
+from collections.abc import Mapping
+from typing import NamedTuple
+
+import jax
+import numpy as np
+
+from polyspan.arrays import Array
+from polyspan.envs.tasks import Task
+from polyspan.envs.vec_env import Snapshot, VecEnv
+from polyspan.policy.coding import Decoder, Encoder
+from polyspan.policy.network import Actor
+from polyspan.policy.normaliser import Normaliser
+from polyspan.policy.policy import Policy
+from polyspan.policy.step import PolicyStep
+from polyspan.seeds import stream
+from polyspan.training.collect.base import Collector
+from polyspan.training.collect.compiled import CompiledCollector
+from polyspan.training.collect.dynamics import can_compile
+from polyspan.training.collect.host import HostCollector
+from polyspan.training.collect.scaling import Scaling
+from polyspan.training.config import Settings
+from polyspan.training.finetuning import starting_weights
+from polyspan.training.iteration import TrainState
+from polyspan.training.learn.learner import LearnerState
+from polyspan.training.model import Model
+from polyspan.training.networks import Builder
+from polyspan.training.run.episodes import Tally
+from polyspan.training.run.trees import filled, named_arrays
+from polyspan.training.schedule import Schedule
+from polyspan.training.transitions import Transitions
+
+SAMPLES, SAMPLE_SIZE = 8, 128  # so many transitions are kept from each of the last logged rollouts
+PROBES = 128  # inputs that a policy keeps, to compare its members on
+LATEST_START = 0.05  # of the budget: staggering never holds an environment back for longer
+
+
+class LoopState(NamedTuple):
+    """A `TrainState`, with what the loop keeps beside it. Its paths are a checkpoint's names."""
+
+    train: TrainState
+    iteration: Array  # how many are done
+    tally: Tally
+    samples: tuple[Transitions, ...]  # the latest first
+
+
+class Trained(NamedTuple):
+    """The arrays of a trained policy, and some of its last transitions."""
+
+    actor: Actor
+    normaliser: Normaliser
+    sample: Transitions
+
+
+class Job:
+    """It lasts from `began` to `until` of the run's budget.
+
+    It fine-tunes `start`, if given, or with `fresh` trains new weights behind its normaliser.
+    `stressed` marks its episodes as being on a changed system.
+    """
+
+    def __init__(
+        self,
+        task: Task,
+        envs: VecEnv,
+        settings: Settings,
+        *,
+        began: int,
+        until: int,
+        start: Policy | None,
+        fresh: bool,
+        stressed: bool,
+        large_bounds: bool,
+    ) -> None:
+        self.task, self.envs, self.settings, self.start = task, envs, settings, start
+        self.began, self.until, self.fresh, self.stressed = began, until, fresh, stressed
+        self.decoder = Decoder(envs.action_space, start.large_bounds if start else large_bounds)
+        network, distribution = settings.network, self.decoder.distribution
+        step = PolicyStep(Encoder(envs.observation_space).size, distribution, network.history)
+        self.model = Model(network.activation, distribution, settings.algo, settings.method, step)
+        budget, in_steps = max(until - began, 1), bool(settings.steps)
+        self.schedule = Schedule(settings.algo, budget, in_steps, warm_up=bool(start) and not fresh)
+        self.collector: Collector = (
+            CompiledCollector(self.model, task, self.decoder.large_bounds)
+            if can_compile(task)
+            else HostCollector(self.model, envs, self.decoder, str(task))
+        )
+        self._unseen_steps = 0
+
+    def first_state(self, restarts: int = 0) -> LoopState:
+        """A resumed run whose episodes cannot be restored gets new ones, by another `restarts`."""
+        settings, step, start = self.settings, self.model.step, self.start
+        weights = starting_weights(start, settings.network) if start and not self.fresh else None
+        rng = stream(settings.seed, "weights")
+        builder = Builder(settings.network, step.input_size, step.distribution, rng, weights)
+        scaling = Scaling.start(step.features, settings.normalise_observations)
+        if start:
+            scaling = Scaling.frozen(start.normaliser)
+        rng = stream(settings.seed, "training", restarts)
+        offsets = rng.permutation(self.envs.num_envs) * self._period() // self.envs.num_envs
+        episodes = self.collector.start(rng, offsets)
+        train = TrainState(LearnerState.start(self.model, builder), scaling, episodes)
+        tally = Tally.start(self.collector.cut_short(offsets))
+        return LoopState(train, np.array(0), tally, (self._empty_sample(),) * SAMPLES)
+
+    def stored(self, state: LoopState) -> tuple[dict[str, Array], Snapshot]:
+        """The state for a checkpoint, without the episodes under way if they cannot be restored."""
+        episodes, snapshot = state.train.episodes, {}
+        if isinstance(self.collector, HostCollector):
+            episodes, snapshot = episodes._replace(simulator={}), episodes.simulator
+            if not self.envs.restorable:
+                episodes, state = None, state._replace(tally=None)  # type: ignore[arg-type]
+        return named_arrays(state._replace(train=state.train._replace(episodes=episodes))), snapshot
+
+    def restored(self, arrays: Mapping[str, Array], snapshot: Snapshot) -> LoopState:
+        """Undo `stored`. Raises a ValueError if the arrays do not fit."""
+        state = filled(self.first_state(restarts=int(arrays["iteration"])), arrays)
+        if snapshot:
+            self.envs.restore(snapshot)
+            episodes = state.train.episodes._replace(simulator=snapshot)
+            state = state._replace(train=state.train._replace(episodes=episodes))
+        return state
+
+    def finish_episode(self, state: LoopState, most_steps: int) -> int:
+        """Run an environment object's last episode to its end, and return the steps that took."""
+        if not (self.task.is_object and isinstance(self.collector, HostCollector)):
+            return 0
+        train = state.train
+        return self.collector.finish(
+            train.learner.actor.parameters, train.scaling, train.episodes, most_steps
+        )
+
+    def take_unseen_steps(self) -> int:
+        """The steps since the last call that the environments took outside any rollout."""
+        before, self._unseen_steps = self._unseen_steps, self.envs.unseen_steps
+        return self._unseen_steps - before
+
+    def result(self, state: LoopState) -> Trained:
+        parameters = jax.tree.map(np.array, state.train.learner.actor.parameters)
+        actor = jax.tree.map(np.array, self.model.method.actor(parameters))
+        normaliser = Normaliser(*(np.array(x, float) for x in state.train.scaling.normaliser))
+        if self.start:  # a compiled program has rounded the frozen part to float32
+            old, frozen = self.start.normaliser, self.start.normaliser.scale != 0
+            mean = np.where(frozen, old.mean, normaliser.mean)
+            normaliser = Normaliser(mean, np.where(frozen, old.scale, normaliser.scale), old.clip)
+        sample = jax.tree.map(lambda *parts: np.concatenate(parts, axis=-1), *state.samples)
+        valid = sample.valid
+        return Trained(actor, normaliser, jax.tree.map(lambda x: x[..., valid], sample))
+
+    def policy(self, trained: Trained) -> Policy:
+        domain = self.model.method.domain
+        return Policy(
+            actor=trained.actor,
+            activation=self.model.activation,
+            normaliser=trained.normaliser,
+            observation_space=self.envs.observation_space,
+            action_space=self.envs.action_space,
+            domain=domain,
+            point=domain.centre,
+            probes=trained.sample.inputs[:, :PROBES],
+            history_length=self.model.step.history,
+            large_bounds=self.decoder.large_bounds,
+        )
+
+    def distances(self, state: LoopState) -> dict[str, float]:
+        """The metrics that say how far apart the anchors are."""
+        weights = behaviour = 0.0
+        if self.model.method.domain.anchors > 1:
+            policy = self.policy(self.result(state._replace(samples=state.samples[:1])))
+            weights, behaviour = policy.weight_distance(), policy.behaviour_distance()
+        return {"weight_distance": weights, "behaviour_distance": behaviour}
+
+    def _period(self) -> int:
+        """The steps over which the environments' episodes are staggered."""
+        schedule, envs = self.schedule, self.envs
+        if not (schedule.in_steps and schedule.rollout_size and envs.limit) or envs.in_lockstep:
+            return 0
+        if envs.restorable:  # our own simulators cut their first episodes short, which is free
+            return envs.limit
+        period = min(envs.limit, int(LATEST_START * schedule.budget / envs.num_envs))
+        return period if period > self.settings.algo.rollout_steps else 0
+
+    def _empty_sample(self) -> Transitions:
+        step, distribution = self.model.step, self.model.distribution
+        actions = distribution.num_continuous + len(distribution.discrete_sizes)
+        outputs = distribution.size + distribution.num_continuous
+        rows = step.input_size, step.input_size, self.model.method.domain.size, outputs, actions
+        matrices = (np.zeros((count, SAMPLE_SIZE), np.float32) for count in rows)
+        flags = np.zeros((3, SAMPLE_SIZE), bool)
+        return Transitions(*matrices, np.zeros(SAMPLE_SIZE, np.float32), *flags)

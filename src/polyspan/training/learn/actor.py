@@ -1,0 +1,41 @@
+"""The actor's update: the algorithm's loss, with the method's penalty and the regularisers."""
+
+from functools import partial
+from typing import Any
+
+import jax.numpy as jnp
+
+from polyspan.arrays import Array
+from polyspan.training.algorithms.base import Loss, NewPolicy
+from polyspan.training.learn.sgd import Metrics, Trainable, sgd
+from polyspan.training.model import Model
+from polyspan.training.packing import Dataset
+from polyspan.training.transitions import Samples
+
+
+def actor_loss(model: Model, algo_state: Any, parameters: Any, batch: Samples) -> Loss:
+    algo, distribution = model.algo, model.distribution
+    network = model.acting(jnp, model.method.actor(parameters), batch.points)
+    outputs = network(batch.points, batch.inputs)
+    policy_loss, metrics = algo.loss(NewPolicy(distribution, batch, outputs), algo_state)
+    entropy = batch.mean(distribution.entropy(jnp, outputs))
+    penalty, method_metrics = model.method.penalty(model, parameters, batch, outputs)
+    loss = policy_loss + penalty
+    if algo.entropy_bonus:
+        loss -= algo.entropy_bonus * entropy
+    if algo.bound_penalty and any(distribution.bounded):
+        loss += algo.bound_penalty * batch.mean(distribution.overshoot(jnp, outputs))
+    return loss, {"policy_loss": policy_loss, "entropy": entropy, **metrics, **method_metrics}
+
+
+def update_actor(
+    model: Model,
+    actor: Trainable,
+    algo_state: Any,
+    dataset: Dataset,
+    minibatches: Array | None,
+    learning_rate: Array,
+) -> tuple[Trainable, Any, Metrics]:
+    loss = partial(actor_loss, model, algo_state)
+    actor, metrics = sgd(model, loss, actor, dataset, minibatches, learning_rate)
+    return actor, model.algo.after_update(algo_state, metrics), metrics

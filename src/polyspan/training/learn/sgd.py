@@ -1,0 +1,76 @@
+"""The one update loop: Adam over shuffled minibatches."""
+
+import math
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+import optax
+from jax.flatten_util import ravel_pytree
+
+from polyspan.arrays import Array
+from polyspan.training.model import Model
+from polyspan.training.packing import Dataset
+from polyspan.training.transitions import Samples
+
+Metrics = dict[str, Array]
+
+
+class Trainable(NamedTuple):
+    """Parameters with Adam's moments, which are those of all the parameters as one vector."""
+
+    parameters: Any
+    adam: optax.ScaleByAdamState
+
+    @classmethod
+    def start(cls, parameters: Any) -> "Trainable":
+        zeros = np.zeros(sum(map(np.size, jax.tree.leaves(parameters))), np.float32)
+        return cls(parameters, optax.ScaleByAdamState(np.zeros((), np.int32), zeros, zeros))
+
+
+def shuffle(model: Model, rng: np.random.Generator, samples: int) -> Array | None:
+    """The indices (epochs × minibatches, size) of each minibatch, or None if there is only one.
+
+    A minibatch takes equally many samples from every group.
+    """
+    groups, epochs, minibatches = model.groups or 1, model.algo.epochs, model.algo.minibatches
+    if minibatches == 1:
+        return None
+    # NumPy shuffles whole machine words fastest.
+    ordered = np.arange(samples, dtype=np.intp).reshape(1, groups, -1).repeat(epochs, axis=0)
+    indices: Array = rng.permuted(ordered, axis=2, out=ordered).astype(np.int32)
+    size = math.ceil(samples / groups / minibatches)
+    if size * minibatches * groups > samples:  # a few samples are then used twice
+        indices = indices.take(np.arange(size * minibatches), axis=2, mode="wrap")
+    indices = indices.reshape(epochs, groups, minibatches, size).swapaxes(1, 2)
+    return indices.reshape(epochs * minibatches, groups * size)
+
+
+def sgd(
+    model: Model,
+    loss: Callable[[Any, Samples], tuple[Array, Metrics]],
+    trainable: Trainable,
+    dataset: Dataset,
+    minibatches: Array | None,
+    learning_rate: Array,
+) -> tuple[Trainable, Metrics]:
+    """Take a step on each of the `minibatches`, and return the last epoch's mean metrics."""
+    algo, adam = model.algo, optax.scale_by_adam(eps=1e-5)
+
+    def step(trainable: Trainable, indices: Array | None) -> tuple[Trainable, Metrics]:
+        minibatch = dataset.minibatch(indices)
+        gradients, metrics = jax.grad(loss, has_aux=True)(trainable.parameters, minibatch)
+        # On one long vector Adam is one kernel, and not one for each weight matrix.
+        gradient, unravel = ravel_pytree(gradients)
+        if algo.max_grad_norm:
+            clip = optax.clip_by_global_norm(algo.max_grad_norm)
+            gradient, _ = clip.update(gradient, optax.EmptyState())
+        direction, moments = adam.update(gradient, trainable.adam)
+        parameters = jax.tree.map(
+            lambda p, d: p - learning_rate * d, trainable.parameters, unravel(direction)
+        )
+        return Trainable(parameters, moments), metrics
+
+    trainable, metrics = jax.lax.scan(step, trainable, minibatches, algo.epochs * algo.minibatches)
+    return trainable, {name: each[-algo.minibatches :].mean() for name, each in metrics.items()}

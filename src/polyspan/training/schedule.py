@@ -1,0 +1,48 @@
+"""How the budget and the learning rates of one policy's training unfold."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from polyspan.training.algorithms.base import Algorithm
+from polyspan.training.collect.base import Remaining
+from polyspan.training.learn.learner import LearningRates
+
+# In fine-tuning, the critic is new and its advantages would mislead the actor. So it first learns
+# alone, and the actor's rate then ramps up. Each phase takes this many iterations, or this share
+# of the budget if that is less.
+WARM_UP_ITERATIONS, WARM_UP_SHARE = 4, 0.1
+
+
+@dataclass(frozen=True)
+class Schedule:
+    algo: Algorithm
+    budget: int
+    in_steps: bool  # or else in episodes
+    warm_up: bool
+
+    @property
+    def rollout_size(self) -> int:
+        """The steps of a rollout, or 0 if it is made of whole episodes."""
+        return self.algo.rollout_steps * self.algo.num_envs
+
+    def progress(self, spent: int) -> float:
+        return min(1.0, spent / self.budget)
+
+    def remaining(self, spent: int) -> Remaining:
+        left = np.int32(np.clip(self.budget - spent, 1, Remaining().steps))
+        unlimited = np.int32(Remaining().steps)
+        return Remaining(left, unlimited) if self.in_steps else Remaining(unlimited, left)
+
+    def rates(self, iteration: int, spent: int) -> LearningRates:
+        rate = self.algo.learning_rate * (1 - self.progress(spent) if self.algo.anneal else 1)
+        size = self.rollout_size if self.in_steps else 0
+        if size:  # the last rollout may be a few steps, and must not count as a whole one
+            rate *= min(1, (self.budget - spent) / min(self.budget, size))
+        ramp = 1.0
+        if self.warm_up and self.rollout_size:  # whole episodes use the critic only as a baseline
+            phase = max(
+                (iteration + 1) / WARM_UP_ITERATIONS, self.progress(spent + size) / WARM_UP_SHARE
+            )
+            ramp = min(max(phase - 1, 0), 1)
+        return LearningRates(actor=rate * ramp, critic=rate)

@@ -1,0 +1,1 @@
+"""From trained policies to a subspace: adding anchors, and choosing the default point."""

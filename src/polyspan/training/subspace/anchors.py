@@ -1,0 +1,52 @@
+"""Adding a trained member to a subspace as a new anchor."""
+
+from dataclasses import replace
+from typing import Any
+
+import jax
+import numpy as np
+
+from polyspan.arrays import Array
+from polyspan.policy.domains import Simplex, Vertices
+from polyspan.policy.policy import Policy
+from polyspan.training.finetuning import with_more_inputs
+
+
+def add_anchor(policy: Policy, member: Policy, trained_for: str) -> Policy:
+    """`policy` with one more anchor, at which it stands. The old members act as before.
+
+    `member` must have been trained from `policy`, so that they share a normaliser. An old member's
+    point is its anchors' weights with a zero appended.
+    """
+    old, count = with_more_inputs(policy, member.history_length), policy.domain.anchors
+
+    def joined(anchors: Array, new: Array) -> Array:
+        return np.concatenate([np.broadcast_to(anchors, (count, *anchors.shape[1:])), new])
+
+    domain = Vertices(count + 1) if isinstance(policy.domain, Vertices) else Simplex(count + 1)
+    origin = {**policy.origin, "anchors": [*purposes(policy), trained_for]}
+    if "returns" in origin:
+        origin["returns"] = [[*row, None] for row in origin["returns"]]
+    if "tasks" in origin:
+        origin["tasks"] = [each | {"point": [*each["point"], 0.0]} for each in origin["tasks"]]
+    half = old.probes.shape[1] // 2
+    return replace(
+        old,
+        actor=jax.tree.map(joined, old.actor, member.member),
+        normaliser=member.normaliser,
+        domain=domain,
+        point=domain.corners()[:, -1],
+        probes=np.hstack([old.probes[:, ::2], member.probes[:, :: 2 if half else 1]]),
+        origin=origin,
+    )
+
+
+def purposes(policy: Policy) -> list[Any]:
+    """What each anchor was trained for. Anchors that were trained together share their task."""
+    name = policy.origin.get("env", {}).get("name", "an unknown environment")
+    return list(policy.origin.get("anchors", [name] * policy.domain.anchors))
+
+
+def weights_at(policy: Policy, points: Array) -> Array:
+    """The anchors' weights at `points`: the same members' points once an anchor is added."""
+    return policy.domain.mix(np, points)

@@ -1,0 +1,117 @@
+"""`span`: train one policy exactly as `single` does, then grow anchors from it."""
+
+import math
+from dataclasses import replace
+
+import numpy as np
+
+from polyspan.arrays import Array
+from polyspan.envs.faults import DelayedActuators, Fault, WeakActuators
+from polyspan.envs.ranges import Range
+from polyspan.envs.tasks import Task
+from polyspan.policy.policy import Policy
+from polyspan.seeds import reset_seeds
+from polyspan.training.methods import Span
+from polyspan.training.subspace.anchors import add_anchor
+from polyspan.training.subspace.scoring import affordable
+from polyspan.training.subspace.velocities import with_velocity_anchors
+from polyspan.training.trainer import Trainer
+
+FEWEST_STEPS = 32  # for a new anchor; a budget that leaves fewer grows none
+SYSTEMS = 16  # that are drawn from the ranges, to find where the policy does worst
+SCORING_SHARE = 0.12  # of a new anchor's budget, at most
+MOST_STARTS = 4  # on each system
+
+
+def train_span(
+    trainer: Trainer, method: Span, task: Task, first: Task, start: Policy | None
+) -> Policy:
+    """`first` is the task of the first policy."""
+    if task.varies:
+        return _for_many_systems(trainer, method, task, first, start)
+    # An environment object may be a real machine, so it never gets faults.
+    count = 0 if task.is_object else (method.anchors or 3) - 2
+    ends = _ends_of_stages(trainer, count, 0.1 if method.share is None else method.share)
+    single, sample = trainer.train(first, ends[0], start=start)
+    policy = with_velocity_anchors(single, sample, method.tempo)
+    purposes = [f"{task}, seeing its velocities as {word}" for word in ("lower", "higher")]
+    policy = replace(policy, origin={"anchors": purposes})
+    for index, until in enumerate(ends[1:]):
+        trainer.keep(policy)
+        if trainer.logger.stopped:
+            break
+        faulty = replace(task, faults=(*task.faults, *_faults(single, index)))
+        member, _ = trainer.train(faulty, until, start=single, stressed=True)
+        policy = add_anchor(policy, member, str(faulty)).at([*policy.point, 0])
+    return policy
+
+
+def _faults(policy: Policy, index: int) -> tuple[Fault, ...]:
+    """Those of the new anchor number `index`. Each further anchor meets larger ones."""
+    size = 1 + index / 2
+    delay = DelayedActuators(Range(0, 1 + index // 2))
+    if not (continuous := np.flatnonzero(policy.action_space.continuous).tolist()):
+        return (delay,)
+    return (WeakActuators(Range(0.6**size, 1.4**size), tuple(continuous)),)
+
+
+def _for_many_systems(
+    trainer: Trainer, method: Span, task: Task, first: Task, start: Policy | None
+) -> Policy:
+    """Each new anchor is trained on the system where the subspace does worst so far."""
+    settings, count = trainer.settings, (method.anchors or 5) - 1
+    ends = _ends_of_stages(trainer, count, 0.5 if method.share is None else method.share)
+    envs = trainer.environments.for_training(first, settings, ends[0])
+    reserved = int(SCORING_SHARE * (ends[-1] - ends[0]) / count)
+    policy, _ = trainer.train(first, ends[0] - reserved, start=start)
+    policy = replace(policy, origin={"anchors": [str(first)]})
+    if len(ends) == 1 or trainer.logger.stopped:
+        return policy
+
+    episodes = affordable(trainer, envs, reserved, task)
+    systems = task.drawn(max(min(episodes, max(SYSTEMS, 2 * count)), count), settings.seed).systems
+    seeds = reset_seeds(settings.seed, "systems", min(episodes // len(systems), MOST_STARTS))
+    returns = np.empty((len(systems), 0))
+
+    def scored(policy: Policy) -> Array:
+        """`returns` with a column for the last anchor. All systems share their starts."""
+        if not seeds:  # the budget pays for no scoring, so the systems are taken as they come
+            return np.full((len(systems), policy.domain.anchors), np.nan)
+        each = replace(task, systems=systems * len(seeds))
+        points = policy.domain.corners()[:, [-1] * len(each.systems)]
+        totals = trainer.score(policy, each, points, np.repeat(seeds, len(systems)).tolist())
+        return np.column_stack([returns, totals.reshape(len(seeds), -1).mean(axis=0)])
+
+    returns, trained = scored(policy), list[int]()
+    for until in ends[1:]:
+        trainer.keep(policy)
+        if trainer.logger.stopped:
+            break
+        trained.append(worst := _worst_system(returns, trained))
+        best = policy.at(
+            policy.domain.corners()[:, np.nan_to_num(returns[worst], nan=-np.inf).argmax()]
+        )
+        member, _ = trainer.train(systems[worst], until - reserved, start=best, stressed=True)
+        policy = add_anchor(policy, member, str(systems[worst])).at([*policy.point, 0])
+        returns = scored(policy)
+    table = [[None if math.isnan(x) else x for x in row] for row in returns.tolist()]
+    return replace(policy, origin={**policy.origin, "returns": table}) if seeds else policy
+
+
+def _worst_system(returns: Array, trained: list[int]) -> int:
+    """Of the `returns` (systems, anchors). Systems where a new anchor already wins come last.
+
+    Some systems pay less whatever the policy, and would otherwise attract every anchor.
+    """
+    known = np.nan_to_num(returns, nan=-np.inf)
+    is_trained, served = np.isin(np.arange(len(known)), trained), known.argmax(axis=1) > 0
+    return int(np.lexsort((known.max(axis=1), served, is_trained))[0])
+
+
+def _ends_of_stages(trainer: Trainer, count: int, share: float) -> list[int]:
+    """How much of the budget is spent after the first policy, and after each new anchor."""
+    budget = trainer.settings.budget
+    each = int(share * budget / count) if count else 0
+    if each < (FEWEST_STEPS if trainer.settings.steps else 1):
+        return [budget]
+    return [budget - each * left for left in range(count, -1, -1)]
