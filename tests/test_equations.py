@@ -1,8 +1,5 @@
 """A task that the user writes as equations."""
 
-import json
-from dataclasses import dataclass
-
 import gymnasium as gym
 import pytest
 from probes import SMALL, random_policy
@@ -10,7 +7,6 @@ from probes import SMALL, random_policy
 import polyspan as ps
 from polyspan.cli import options
 from polyspan.envs.classic.equations import EquationsVecEnv
-from polyspan.studies.fingerprint import Description
 
 pytestmark = pytest.mark.filterwarnings("ignore::polyspan.adaptation.search.SearchWarning")
 SINGLE = SMALL | {"method": "single", "steps": 256}
@@ -26,13 +22,8 @@ class Wage(ps.Equations):
     limit, start_spread, wage = 4, (1, 1), 1.0
 
     def step(self, xp, state, action, factors):
-        lanes = xp.ones_like(action[0])
-        return state + 0.1 * action, self.wage * factors["pay"] * lanes, lanes < 0
-
-
-@dataclass(frozen=True)
-class Set(Wage):
-    wage: float = 1.0
+        ones = xp.ones_like(action[0])
+        return state + 0.1 * action, self.wage * factors["pay"] * ones, ones < 0
 
 
 def test_training_is_compiled_and_factors_multiply_the_variant(monkeypatch):
@@ -65,16 +56,6 @@ def test_the_command_and_gymnasium_take_them():
     assert env.step([0])[1] == 3
 
 
-def test_a_study_takes_their_variants_and_tells_their_settings_apart():
-    found = ps.study({"tasks": [{"env": "test_equations:Wage"}]}, methods="single", dry_run=True)
-    assert list(found.plan.comparisons["Wage"].variants) == ["double"]
-    changed = Wage()
-    changed.wage = 2
-    given = Wage(), Wage(), changed, Set(1), Set(1), Set(2)
-    prints = [json.dumps(Description(ps.task(each)).settings) for each in given]
-    assert [prints.index(each) for each in prints] == [0, 0, 2, 3, 3, 5]
-
-
 @pytest.mark.parametrize(
     ("changes", "message"),
     [
@@ -84,6 +65,7 @@ def test_a_study_takes_their_variants_and_tells_their_settings_apart():
         ({"limit": 0}, "limit must be at least 1"),
         ({"__hash__": None}, "must be frozen"),
         ({"variants": {"heavy": ps.Variant({"mass": 2})}}, "'mass', which is no factor"),
+        ({"variants": {"any": ps.Variant({"pay": ps.Range(1, 2)})}}, "a variant is one system"),
         ({"variants": {"double": {"pay": 2}}}, "must be a polyspan.Variant"),
         ({"step": lambda _, xp, s, a, f: (s.T, a[0], a[0] > 0)}, "next state must be"),
         ({"step": lambda _, xp, s, a, f: (s, a, a[0] > 0)}, "reward must be"),

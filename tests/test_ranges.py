@@ -181,6 +181,8 @@ def test_every_episode_has_a_new_mass_and_delay():
         UNKNOWN,
         ps.task("Pendulum-v1", kwargs={"g": ps.Range(1, 20)}, faults=UNKNOWN.faults),
         ps.task(dials),
+        ps.task("Hopper-v5", foot=(0.5, 2), faults=UNKNOWN.faults),
+        ps.task("Reacher-v5", motor=(0.5, 2)),
     ],
     ids=str,
 )
@@ -214,7 +216,7 @@ def test_instances_are_closed_in_turn_and_short_episodes_come_to_share_one(task)
     assert log == ["made", "closed"] * (len(log) // 2) and 1 <= min(goals) < max(goals) <= 2
 
 
-@pytest.mark.parametrize("task", [UNKNOWN], ids=str)
+@pytest.mark.parametrize("task", [UNKNOWN, ps.task("Hopper-v5", mass=(0.5, 2))], ids=str)
 def test_a_snapshot_holds_the_systems_that_were_drawn(task):
     def go_on(envs):
         push = np.full((envs.action_space.width, 2), 0.5)

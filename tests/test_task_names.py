@@ -107,7 +107,7 @@ def test_the_command_takes_hidden_arguments_again_and_repeats_none():
     policy = random_policy("Pendulum-v1")
     policy.origin.update(env=trained.to_json())
     assert Changes(kwargs=((f"key={SECRET}",),)).for_testing(policy, None) == trained
-    with pytest.raises(ps.InputError, match="word 2 is not$"):
+    with pytest.raises(ps.InputError, match=r"word 2 is not$"):
         Changes(kwargs=(("key=my", SECRET),)).applied("Tank-v0")
 
 

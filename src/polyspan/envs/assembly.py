@@ -8,6 +8,7 @@ import numpy as np
 
 from polyspan.envs.description import Description
 from polyspan.envs.faulty import FaultyVecEnv
+from polyspan.envs.mujoco.gymnasium_family import change_model, changed_env
 from polyspan.envs.randomisation import RandomisedVecEnv, Values, draw
 from polyspan.envs.ranges import Range, with_leaves
 from polyspan.envs.vec_env import Simulator, VecEnv
@@ -92,11 +93,25 @@ def _factory_of(task: Description) -> Callable[[], Any]:
     from polyspan.envs.redrawn import Redrawn
     from polyspan.envs.users.opening import _factory
 
-    make = _factory(task.source, {})
-    arguments = {task.settings[name].key: each for name, each in _ranges(task, "kwarg").items()}
+    arguments, factors = (
+        {task.settings[name].key: each for name, each in _ranges(task, kind).items()}
+        for kind in ("kwarg", "factor")
+    )
     remakes = bool(arguments) or task.draws_from_rng
-    instance = partial(_instance, make, task.kwargs, arguments, task.draws_from_rng)
-    return partial(Redrawn, instance, remakes, None) if remakes else partial(make, **task.kwargs)
+    if not (remakes or factors):
+        make = _factory(task.source, task.kwargs)
+        return partial(changed_env, make, dict(task.factors)) if task.factors else make
+    make = partial(
+        _instance, _factory(task.source, {}), task.kwargs, arguments, task.draws_from_rng
+    )
+    change = partial(_change, dict(task.factors), factors) if task.factors else None
+    return partial(Redrawn, make, remakes, change)
+
+
+def _change(
+    factors: Mapping[str, Any], ranges: Mapping[str, Range], env: Any, rng: np.random.Generator
+) -> None:
+    change_model(env, {**factors, **draw(ranges, rng)})
 
 
 def _instance(

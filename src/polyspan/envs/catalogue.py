@@ -1,10 +1,13 @@
 """The built-in tasks, and what a name or an object that is given as an environment stands for."""
 
 import sys
+from collections.abc import Mapping
 from typing import Any
 
 from polyspan.envs import classic, maze, mujoco
 from polyspan.envs.family import Family
+from polyspan.envs.mujoco.checks import own_robot
+from polyspan.envs.mujoco.gymnasium_family import mujoco_env_family
 from polyspan.envs.users.equations import own_equations
 
 FAMILIES: dict[str, Family] = {
@@ -50,4 +53,12 @@ def resolved(source: Any) -> Any:
 
 def own_family(source: Any) -> Family | None:
     """A checked copy of the user's `Equations` or `Robot` that `source` is or names, if any."""
-    return own_equations(resolved(source))
+    source = resolved(source)
+    return own_equations(source) or own_robot(source)
+
+
+def gymnasium_family(source: Any, kwargs: Mapping[str, Any], name: str) -> Family | None:
+    """The family of what `source` makes, if that is a `MujocoEnv`. It makes one instance."""
+    from polyspan.envs.users.opening import _factory
+
+    return mujoco_env_family(_factory(source, kwargs), name)

@@ -11,7 +11,7 @@ import numpy as np
 
 from polyspan.arrays import Array
 from polyspan.envs import naming
-from polyspan.envs.catalogue import FAMILIES, resolved
+from polyspan.envs.catalogue import FAMILIES, gymnasium_family, resolved
 from polyspan.envs.family import Family, Parameter, Variant
 from polyspan.envs.faults import (
     BiasedSensors,
@@ -72,7 +72,12 @@ class Description:
     @cached_property
     def physics_family(self) -> Family | None:
         """The `family`, or else that of a Gymnasium `MujocoEnv`. It may make one instance."""
-        return self.family or self.built
+        if self.family or self.built or self.is_object:
+            return self.family or self.built
+        ranges = {name: each for name, each in leaves(self.kwargs) if isinstance(each, Range)}
+        kwargs = with_leaves(self.kwargs, {name: each.middle for name, each in ranges.items()})
+        source = WithRng(resolved(self.source), 0, 0) if self.draws_from_rng else self.source
+        return gymnasium_family(source, kwargs, naming.source_name(self.source))
 
     @property
     def physics(self) -> dict[str, Any]:
@@ -121,6 +126,11 @@ class Description:
     def ranges(self) -> dict[str, Range]:
         """Everything that is unknown about the system, by name."""
         return {n: each.value for n, each in self.settings.items() if isinstance(each.value, Range)}
+
+    @property
+    def sampled(self) -> bool:
+        """Whether policies sample their actions in this task, unless the caller says otherwise."""
+        return bool(self.family and self.family.sampled)
 
     @property
     def is_object(self) -> bool:

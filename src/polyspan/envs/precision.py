@@ -53,9 +53,8 @@ def check_float32(task: Description) -> None:
 def _random_transitions(equations: Equations, physics: dict[str, float]) -> tuple[Array, Array]:
     """The states that random actions visit in the first steps of episodes, and those actions."""
     rng, space = stream(0, "precision"), equations.action_space
-    low, high = np.where(
-        np.isfinite(space.bounds), space.bounds, space.nearest_zero + [[[-1]], [[1]]]
-    )
+    near_zero = np.array([space.nearest_zero - 1, space.nearest_zero + 1])
+    low, high = np.where(np.isfinite(space.bounds), space.bounds, near_zero)
     factors = {name: np.float64(value) for name, value in physics.items()}
     state = equations.starts(rng.random((equations.state_size, NUM_ENVS)))
     running, states, actions = np.ones(NUM_ENVS, bool), [], []

@@ -1,8 +1,8 @@
 """A task: any environment, together with what was changed about it."""
 
-import os
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, replace
+from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeAlias, Union
 
 from polyspan.envs.assembly import open_task
@@ -11,6 +11,7 @@ from polyspan.envs.catalogue import built_in_id, own_family, shadows_built_in
 from polyspan.envs.description import Description
 from polyspan.envs.family import Family
 from polyspan.envs.faults import FAULTS, Fault
+from polyspan.envs.mujoco.robot import Robot
 from polyspan.envs.ranges import Range, leaves, read_ranges
 from polyspan.envs.vec_env import VecEnv
 from polyspan.errors import InputError
@@ -82,7 +83,7 @@ class Task(Description):
         record: Mapping[str, Any],
         *,
         kwargs: Mapping[str, Any] | None = None,
-        model: str | os.PathLike[str] | None = None,
+        model: str | Path | None = None,
     ) -> "Task":
         """Rebuild a stored task, unless that would import code that the record names.
 
@@ -136,7 +137,7 @@ def task(
     variant: str | None = None,
     faults: Iterable[Fault | Mapping[str, Any] | str] = (),
     kwargs: Mapping[str, Any] | None = None,
-    model: str | os.PathLike[str] | None = None,
+    model: str | Path | None = None,
     **factors: Factor,
 ) -> Task:
     """Describe a changed environment. A `Range` in place of a number says that it is unknown.
@@ -183,5 +184,13 @@ def _unchanged(env: Any) -> Task:
     return Task(own_family(env) or env)
 
 
-def _with_model(base: Task, model: str | os.PathLike[str]) -> Task:
-    raise InputError("model= needs a MuJoCo robot")
+def _with_model(base: Task, model: str | Path) -> Task:
+    robot = replace(base, model=None).family
+    if not isinstance(robot, Robot):
+        robots = ", ".join(id_ for id_, family in FAMILIES.items() if isinstance(family, Robot))
+        raise InputError(
+            f"{base} takes no model; only a polyspan.Robot does, or {robots} with no kwargs. "
+            "A Gymnasium MujocoEnv may take one among its kwargs, as xml_file"
+        )
+    robot = robot.with_model(model)
+    return replace(base, model=str(robot.model), built=robot)
