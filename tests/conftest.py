@@ -32,3 +32,9 @@ def updates(monkeypatch):
     seen = []
     spy_on_iterations(monkeypatch, seen.append)
     return seen
+
+
+@pytest.fixture(params=[0, *(pytest.param(n, marks=pytest.mark.slow) for n in range(1, 10))])
+def seed(request):
+    """For a test of learning, whose verdict must not hang on one seed. The slow suite has ten."""
+    return request.param

@@ -23,13 +23,15 @@ PAIRS = [
 
 
 @pytest.mark.parametrize(("algo", "method", "continuous"), PAIRS)
-def test_the_whole_subspace_solves_the_probe(algo, method, continuous):
+def test_the_whole_subspace_solves_the_probe(algo, method, continuous, seed):
+    if seed and (algo, method) not in QUICK:
+        pytest.skip("ten seeds of every pair would take an hour")
     env, table = (
         partial(Cue, continuous),
         {"name": algo, "learning_rate": 0.02 if algo in ("reinforce", "a2c") else 0.005},
     )
     table |= {"num_envs": 32} if algo == "reinforce" else {"num_envs": 8, "rollout_steps": 16}
-    policy = ps.train(env, method=method, steps=24_000, **SMALL | {"algo": table})
+    policy = ps.train(env, method=method, steps=24_000, seed=seed, **SMALL | {"algo": table})
     scores = [ps.evaluate(policy.at(point), env).mean for point in policy.domain.spread(5).T]
     assert min(scores) > 0.8 and ps.evaluate(policy, env).mean > 0.9
 
@@ -48,5 +50,5 @@ def test_defaults_reach_475_on_cartpole(algo, method):
     ("name", "solved"),
     [("CartPole-v1", 495), ("Acrobot-v1", -90), ("Pendulum-v1", -175), ("Maze-v0", 0.9)],
 )
-def test_defaults_solve_the_task(name, solved):
-    assert ps.evaluate(ps.train(name, progress=False), name, 200).mean >= solved
+def test_defaults_solve_the_task(name, solved, seed):
+    assert ps.evaluate(ps.train(name, seed=seed, progress=False), name, 200).mean >= solved

@@ -36,8 +36,10 @@ def test_the_cosine_penalty_counts_ordered_pairs_of_weight_matrices_only():
     assert cosine_penalty(actor) == pytest.approx((2 * (0.5 + 0.5) + 0) / 2)
 
 
-def test_the_penalty_keeps_a_line_from_collapsing():
-    free, held = (ps.train(Cue, method=ps.LoP(beta=beta), steps=4000, **SMALL) for beta in (0, 1))
+def test_the_penalty_keeps_a_line_from_collapsing(seed):
+    free, held = (
+        ps.train(Cue, method=ps.LoP(beta=beta), steps=4000, seed=seed, **SMALL) for beta in (0, 1)
+    )
     assert cosine_penalty(held.actor) < 0.01 < 0.1 < cosine_penalty(free.actor)
 
 
@@ -61,9 +63,10 @@ def test_an_ensemble_member_learns_from_its_own_environments_only(updates):
 
 
 @pytest.mark.parametrize("method", [partial(ps.DIAYN, skills=3), ps.DIAYNL2, ps.LatentConditioned])
-def test_skills_become_distinguishable_only_with_their_weight(method):
+def test_skills_become_distinguishable_only_with_their_weight(method, seed):
     without, paid = (
-        ps.train(Wander, method=method(beta=beta), steps=6000, **SMALL) for beta in (0, 1)
+        ps.train(Wander, method=method(beta=beta), steps=6000, seed=seed, **SMALL)
+        for beta in (0, 1)
     )
     errors = [policy.history.metrics["skill_error"][-5:].mean() for policy in (without, paid)]
     assert errors[1] < 0.5 * errors[0]

@@ -76,15 +76,15 @@ def test_an_environment_object_gets_the_policys_actions_and_nothing_else(updates
     assert policy.domain.anchors == 2 and not policy.history.stressed.any()
 
 
-def test_the_first_two_anchors_scale_the_velocity_alone():
-    policy = ps.train(Thruster, steps=4000, workers=0, **SMALL)
+def test_the_first_two_anchors_scale_the_velocity_alone(seed):
+    policy = ps.train(Thruster, steps=4000, seed=seed, workers=0, **SMALL)
     lower, higher = policy.actor.layers[0].weight[:2, :, 1:]
     gains = higher / ((lower + higher) / 2)
     np.testing.assert_allclose(gains, np.tile([1, 1.25], (len(gains), 1)), atol=0.03)
 
 
-def test_with_ranges_the_anchors_go_where_the_policy_does_worst():
-    policy = ps.train(ps.task(Aim(), gain=(0.25, 2.4)), steps=24_000, **SMALL | QUICK)
+def test_with_ranges_the_anchors_go_where_the_policy_does_worst(seed):
+    policy = ps.train(ps.task(Aim(), gain=(0.25, 2.4)), steps=24_000, seed=seed, **SMALL | QUICK)
     table = np.array(policy.origin["returns"])
     assert table.shape == (16, 5) and policy.history.steps <= 24_000
     assert table[table[:, 0].argmin(), 1] > -0.2
@@ -92,8 +92,8 @@ def test_with_ranges_the_anchors_go_where_the_policy_does_worst():
     assert ps.evaluate(policy, Aim()).mean > -0.1  # unadapted, it suits the nominal system
 
 
-def test_training_then_adapting_raises_the_return_on_changed_physics():
-    policy = ps.train(ps.task(Aim(), gain=(0.25, 2.4)), steps=24_000, **SMALL | QUICK)
+def test_training_then_adapting_raises_the_return_on_changed_physics(seed):
+    policy = ps.train(ps.task(Aim(), gain=(0.25, 2.4)), steps=24_000, seed=seed, **SMALL | QUICK)
     changed = ps.task(Aim(), gain=2.2)
     found = ps.adapt(policy, changed, episodes=10)
     assert (
@@ -113,8 +113,8 @@ def test_growing_leaves_the_old_members_as_they_were(domain):
         np.testing.assert_allclose(same.act(SEEN), old.at(point).act(SEEN), atol=1e-6)
 
 
-def test_a_grown_anchor_suits_its_task_and_mixes_with_the_old_one(aimed, tmp_path):
-    ps.grow(aimed, ps.task(Aim(), gain=2), steps=6000, progress=False).save(
+def test_a_grown_anchor_suits_its_task_and_mixes_with_the_old_one(aimed, tmp_path, seed):
+    ps.grow(aimed, ps.task(Aim(), gain=2), steps=6000, seed=seed, progress=False).save(
         tmp_path / "p.safetensors"
     )
     grown = ps.load(tmp_path / "p.safetensors")
@@ -128,9 +128,9 @@ def test_growing_never_ends_below_where_it_began(aimed):
     np.testing.assert_array_equal(wrecked.act(SEEN[:, :2]), aimed.act(SEEN[:, :2]))
 
 
-def test_a_sequence_reuses_members_and_forgets_nothing(aimed):
+def test_a_sequence_reuses_members_and_forgets_nothing(aimed, seed):
     tasks = [ps.task(Aim(), gain=gain) for gain in (2, 1, 0.1, 2)]
-    grown = ps.grow(aimed, tasks, steps=6000, reuse=1, progress=False)
+    grown = ps.grow(aimed, tasks, steps=6000, seed=seed, reuse=1, progress=False)
     assert grown.domain.anchors == 3
     for task, met in zip(tasks, grown.origin["tasks"], strict=True):
         assert met["task"] == str(task) and ps.evaluate(grown.at(met["point"]), task).mean > -0.1
@@ -143,16 +143,16 @@ def test_growing_can_add_a_history(aimed):
         np.testing.assert_allclose(controller.act(observation), aimed.act(observation), atol=1e-6)
 
 
-def test_an_input_that_was_constant_is_learned_from_once_it_varies(aimed):
-    tuned = ps.train(Swinging(), start=aimed, steps=8000, progress=False)
-    grown = ps.grow(aimed, Swinging(), steps=8000, progress=False)
+def test_an_input_that_was_constant_is_learned_from_once_it_varies(aimed, seed):
+    tuned = ps.train(Swinging(), start=aimed, steps=8000, seed=seed, progress=False)
+    grown = ps.grow(aimed, Swinging(), steps=8000, seed=seed, progress=False)
     assert min(ps.evaluate(each, Swinging()).mean for each in (tuned, grown)) > -0.15
     np.testing.assert_array_equal(grown.at([1, 0]).act(SEEN[:, :2]), aimed.act(SEEN[:, :2]))
 
 
-def test_fine_tuning_starts_at_the_point_and_keeps_the_normaliser(updates):
+def test_fine_tuning_starts_at_the_point_and_keeps_the_normaliser(updates, seed):
     start = random_policy(Cue).at([0.2, 0.8, 0])
-    tuned = ps.train(Cue, start=start, steps=3000, algo=SMALL["algo"], progress=False)
+    tuned = ps.train(Cue, start=start, steps=3000, seed=seed, algo=SMALL["algo"], progress=False)
     assert tuned.origin["start"]["point"] == [0.2, 0.8, 0]
     with pytest.raises(ps.InputError, match=r"network.actor must be .* \(8,\)"):
         ps.train(Cue, start=start, **SMALL)

@@ -29,10 +29,13 @@ def hosted(name):
 
 
 @pytest.mark.parametrize(("terminal", "value"), [(False, 5), (True, 1)])
-def test_only_a_terminal_state_has_no_value(terminal, value):
+def test_only_a_terminal_state_has_no_value(terminal, value, seed):
     algo = replace(SMALL["algo"], gamma=0.8)
     policy = ps.train(
-        lambda: Steady(1 if terminal else 3, terminal), steps=8000, **SINGLE | {"algo": algo}
+        lambda: Steady(1 if terminal else 3, terminal),
+        steps=8000,
+        seed=seed,
+        **SINGLE | {"algo": algo},
     )
     assert policy.history.metrics["value"][-1] == pytest.approx(value, rel=0.01)
 
@@ -150,20 +153,22 @@ def test_a_real_machine_runs_only_the_episodes_asked_for(algo):
 
 
 @pytest.mark.parametrize("pay", [1e-8, 1e8])
-def test_the_scale_of_the_rewards_does_not_matter(pay):
-    plain, scaled = (ps.train(partial(Cue, pay=p), steps=2000, **SINGLE) for p in (1, pay))
+def test_the_scale_of_the_rewards_does_not_matter(pay, seed):
+    plain, scaled = (
+        ps.train(partial(Cue, pay=p), steps=2000, seed=seed, **SINGLE) for p in (1, pay)
+    )
     assert ps.evaluate(scaled, Cue).mean == 1
     np.testing.assert_allclose(weights(scaled), weights(plain), atol=0.02)
 
 
-def test_constant_and_large_offset_features_are_harmless():
+def test_constant_and_large_offset_features_are_harmless(seed):
     def shifted():
         space = gym.spaces.Box(-np.inf, np.inf, (2,), np.float64)
         return gym.wrappers.TransformObservation(
             Cue(), lambda o: np.array([1e9 + 1e-3 * float(o[0]), 42]), space
         )
 
-    assert ps.evaluate(ps.train(shifted, steps=3000, **SINGLE), shifted).mean == 1
+    assert ps.evaluate(ps.train(shifted, steps=3000, seed=seed, **SINGLE), shifted).mean == 1
 
 
 def test_one_sample_minibatches_and_equal_advantages_give_a_finite_update():
@@ -373,9 +378,9 @@ class Recall(gym.Env):
         )
 
 
-def test_a_history_lets_a_policy_recall_what_it_saw():
+def test_a_history_lets_a_policy_recall_what_it_saw(seed):
     network = replace(SMALL["network"], history=2)
-    policy = ps.train(Recall, steps=4000, **SMALL | {"network": network})
+    policy = ps.train(Recall, steps=4000, seed=seed, **SMALL | {"network": network})
     assert ps.evaluate(policy, Recall, 50).mean == 1
 
 

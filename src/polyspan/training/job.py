@@ -182,10 +182,18 @@ class Job:
         return period if period > self.settings.algo.rollout_steps else 0
 
     def _empty_sample(self) -> Transitions:
-        step, distribution = self.model.step, self.model.distribution
-        actions = distribution.num_continuous + len(distribution.discrete_sizes)
-        outputs = distribution.size + distribution.num_continuous
-        rows = step.input_size, step.input_size, self.model.method.domain.size, outputs, actions
-        matrices = (np.zeros((count, SAMPLE_SIZE), np.float32) for count in rows)
-        flags = np.zeros((3, SAMPLE_SIZE), bool)
-        return Transitions(*matrices, np.zeros(SAMPLE_SIZE, np.float32), *flags)
+        def zeros(*rows: int, dtype: type = np.float32) -> Array:
+            return np.zeros((*rows, SAMPLE_SIZE), dtype)
+
+        inputs, distribution = self.model.step.input_size, self.model.distribution
+        return Transitions(
+            inputs=zeros(inputs),
+            next_inputs=zeros(inputs),
+            points=zeros(self.model.method.domain.size),
+            outputs=zeros(distribution.size + distribution.num_continuous),
+            actions=zeros(self.envs.action_space.width),
+            rewards=zeros(),
+            terminated=zeros(dtype=bool),
+            truncated=zeros(dtype=bool),
+            valid=zeros(dtype=bool),
+        )

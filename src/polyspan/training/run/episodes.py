@@ -24,7 +24,7 @@ class Tally(NamedTuple):
 
     @classmethod
     def start(cls, cut_short: Array) -> "Tally":
-        return cls(*np.zeros((2, len(cut_short))), cut_short)
+        return cls(np.zeros(len(cut_short)), np.zeros(len(cut_short)), cut_short)
 
 
 class EpisodeStatistics:
