@@ -17,6 +17,7 @@ from polyspan import __version__
 from polyspan.cli.adapt import adapt, evaluate
 from polyspan.cli.calibrate import calibrate
 from polyspan.cli.export import export
+from polyspan.cli.grow import grow
 from polyspan.cli.printing import reserve_stdout_for_json
 from polyspan.cli.record import record
 from polyspan.cli.study import study
@@ -32,7 +33,19 @@ from polyspan.settings import choose
 
 COMMANDS: dict[str, Callable[..., None]] = {
     command.__name__: command
-    for command in (train, adapt, evaluate, trial, record, calibrate, study, watch, export, tasks)
+    for command in (
+        train,
+        adapt,
+        evaluate,
+        trial,
+        record,
+        calibrate,
+        grow,
+        study,
+        watch,
+        export,
+        tasks,
+    )
 }
 ABOUT = "Train a subspace of policies once, then adapt to a changed system in a few episodes."
 WHOLE_NUMBER = PrimitiveConstructorSpec[int](

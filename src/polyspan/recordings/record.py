@@ -55,7 +55,7 @@ def record(
     if stop_if is not None and not callable(stop_if):
         raise InputError(f"stop_if must be a function of the observation, not {stop_if!r:.80}")
     if sample is None:
-        sample = target.family is not None and target.family.sampled
+        sample = target.sampled
     how: dict[str, Any] = {"cut_at": cut_at, "stop_if": stop_if, "excitation": excitation}
     kept = _Kept(policy, str(target), None if out is None else new_folder(out))
     try:
