@@ -34,6 +34,21 @@ def edited_reacher(folder):
     return ps.task("Reacher-v5", kwargs={"xml_file": str(folder / "edited.xml")})
 
 
+@pytest.mark.parametrize("source", ["Reacher-v5", ReacherEnv, lambda: ReacherEnv()])
+def test_factors_match_an_edited_file_and_never_compound(source, tmp_path):
+    expected, envs = run(edited_reacher(tmp_path).open(1)), ps.task(source, **VALUES).open(1)
+    for _ in range(2):
+        np.testing.assert_allclose(run(envs), expected, atol=1e-9)
+    assert np.abs(run(ps.task(source).open(1)) - expected).max() > 0.1
+
+
+def test_an_environment_object_is_never_changed():
+    env = ReacherEnv()
+    with pytest.raises(ps.InputError):
+        ps.task(env, **VALUES)
+    assert env.model.dof_armature[0] == 1
+
+
 def test_the_written_model_is_the_changed_one(tmp_path):
     (tmp_path / "fit.xml").write_text(family_of("Reacher-v5").to_xml(VALUES))
     written = ps.task("Reacher-v5", kwargs={"xml_file": str(tmp_path / "fit.xml")})

@@ -50,7 +50,7 @@ def test_parameters_match_a_model_whose_xml_was_edited_by_hand(tmp_path):
         "limit.foot_joint.high": np.radians(-40),
         "motor.thigh_joint": -0.5,
     }
-    root, leg = ElementTree.parse(HOPPER.model).getroot(), HOPPER.engine.model.body("leg")
+    root, leg = ElementTree.parse(HOPPER.model).getroot(), opened(HOPPER).physics.model.body("leg")
     root.find("compiler").set("inertiafromgeom", "auto")
     root.find("option").set("gravity", "-1.5 0 -4.905")
     root.find("default/joint").set("damping", "2")

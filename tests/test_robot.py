@@ -139,6 +139,8 @@ def test_the_state_is_read_from_an_observation_only_where_that_holds_it():
         ({"observe": lambda _, data: data.site("top").xpos}, "no such site.*'top'.*'tip'"),
         ({"observe": lambda _, data: data.qpos_}, "unknown field of MjData 'qpos_'.*'qpos'"),
         ({"start": lambda _, data, rng: data.qpos + 1}, "start must set data.qpos"),
+        ({"start": lambda self, _, rng: setattr(self, "aim", rng.random())}, "change self.aim"),
+        ({"start": lambda _, data, rng: data.model.site_pos.fill(1)}, "change the model.*mocap"),
     ],
 )
 def test_a_mistake_is_named(changes, message):
@@ -146,9 +148,30 @@ def test_a_mistake_is_named(changes, message):
         arm(**changes)
 
 
+def test_a_robot_is_a_task_with_variants_and_ranges():
+    heavy = ps.task(Arm, variant="heavy", **{"mass.lower": 0.5})
+    np.testing.assert_array_equal(run(heavy.open(1)), run(opened(arm(), **{"mass.lower": 1.5})))
+    envs = ps.task(Arm, castings=(0.5, 2), effort=(0.5, 2)).open(2, randomise=True)
+    drawn = run(envs, [0, 1])
+    for env, (castings, effort) in enumerate(envs.systems.T):
+        alone = run(opened(arm(), castings=castings, effort=effort), [env])
+        np.testing.assert_allclose(drawn[..., env], alone[..., 0], atol=1e-12)
+
+
+def test_a_relative_model_is_found_beside_the_class(tmp_path, monkeypatch):
+    (folder := tmp_path / "lab").mkdir()
+    (folder / "own.xml").write_text(ARM)
+    code = "from test_robot import Arm\nclass Own(Arm):\n    model = 'own.xml'\n"
+    (folder / "own_robot.py").write_text(code)
+    monkeypatch.syspath_prepend(folder)
+    assert ps.task("own_robot:Own").family.model == folder / "own.xml"
+
+
 def test_a_robot_survives_pickling():
     robot = own_robot(Arm)
-    np.testing.assert_array_equal(run(opened(pickle.loads(pickle.dumps(robot)))), run(opened(robot)))
+    np.testing.assert_array_equal(
+        run(opened(pickle.loads(pickle.dumps(robot)))), run(opened(robot))
+    )
 
 
 @pytest.fixture
@@ -179,7 +202,7 @@ def test_a_built_in_task_on_the_users_model_is_gymnasiums(hopper_with_assets):
     import gymnasium
     from test_mujoco import assert_follows
 
-    robot = HOPPER.with_model(hopper_with_assets)
+    robot = ps.task("Hopper-v5", model=hopper_with_assets).family
     env = gymnasium.make("Hopper-v5", xml_file=str(hopper_with_assets))
     assert assert_follows(opened(robot), env, 100)[0] > 0
     assert "foot" in robot.factors and "thigh" not in robot.factors  # no geom has its name

@@ -25,7 +25,7 @@ def own_robot(source: Any) -> Robot | None:
         return None
     if source._checked:
         return source
-    robot = copy.copy(source)
+    robot = copy.deepcopy(source)
     try:
         _check_attributes(robot)
     except InputError as error:

@@ -13,7 +13,8 @@ if TYPE_CHECKING:
 class Layout(NamedTuple):
     """What stays the same from step to step."""
 
-    model: "mujoco.MjModel"
+    model: "mujoco.MjModel"  # the stock one
+    substeps: int
     dt: float
     columns: Mapping[str, Any]  # where each field is in a row of MuJoCo's state
 
@@ -56,7 +57,7 @@ class RobotData:
 
         `derive` computes any other field from `rows`.
         """
-        rows.flags.writeable = False
+        rows.setflags(write=False)
         self._layout, self._rows, self._derived, self._derive = layout, rows, derived, derive
         self._previous: RobotData | None = None
         self.model, self.dt, self.weights = layout.model, layout.dt, weights
@@ -80,7 +81,7 @@ class RobotData:
         else:
             rows = self._derived[name] if name in self._derived else self._derive(self._rows, name)
             value = rows.transpose(*range(1, rows.ndim), 0)
-            value.flags.writeable = False
+            value.setflags(write=False)
         setattr(self, name, value)
         return value
 

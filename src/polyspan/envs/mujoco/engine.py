@@ -10,18 +10,22 @@ import mujoco
 import numpy as np
 
 from polyspan.arrays import Array
-from polyspan.envs.mujoco.data import RobotData
+from polyspan.envs.mujoco.data import Layout, RobotData
 from polyspan.envs.mujoco.editing import Editor
 from polyspan.envs.mujoco.factors import weight_factor
 from polyspan.envs.mujoco.family import Segments
 from polyspan.envs.mujoco.parts import Parts
-from polyspan.envs.mujoco.physics import ALL, Physics, State, prepare
+from polyspan.envs.mujoco.physics import ALL, Physics, State, prepare, silenced, state_columns
 from polyspan.envs.mujoco.reading import read_model
 from polyspan.errors import InputError
 from polyspan.policy.spaces import Space
 
 PROBE_ENVS = 37  # an unlikely number of rows, so that a transposed result shows
 CACHED_BATCHES = 4
+SHARED = (
+    "which all environments share. Keep a goal in a mocap body, read the last step from "
+    "data.previous, and vary the physics with ranges"
+)
 
 
 class Definition(Protocol):
@@ -59,23 +63,26 @@ class Engine:
         limited = self.model.actuator_ctrllimited.astype(bool)[:, None]
         bounds = np.where(limited, self.model.actuator_ctrlrange, (-np.inf, np.inf))
         self.action_space = Space.box(*bounds.T)
-        self.fields: Iterable[str] = ()
+        dt = self.model.opt.timestep * robot.substeps
+        self.layout = Layout(self.model, robot.substeps, dt, state_columns(self.model))
+        self.fields: Iterable[str] = ()  # the derived fields of `MjData` that the robot reads
         self.batches: dict[int, Physics] = {}  # for replaying, by their size
         self.replayed: Mapping[str, float] | None = None  # the values of `_working_model`
         self._probe()
 
     def physics(self, values: Mapping[str, float], num_envs: int) -> Physics:
-        model, robot = self.editor.changed(self.model, values), self.robot
-        return Physics(model, num_envs, robot.substeps, self.fields, robot._fields_lag)
+        model = self.editor.changed(self.model, values)
+        return Physics(model, self.layout, num_envs, self.fields, self.robot._fields_lag)
 
     def weights(self, values: Mapping[str, Any]) -> dict[str, Any]:
         return {term: weight * values.get(term, 1.0) for term, weight in self.robot.weights.items()}
 
     def start(self, physics: Physics, envs: Array, rngs: Iterable[np.random.Generator]) -> None:
-        model, data, whole = physics.model, physics.scratch, State.mjSTATE_INTEGRATION.value
+        model, data, whole = self.model, physics.scratch, State.mjSTATE_INTEGRATION.value
         physics.clear(envs)
         for env, rng in zip(envs.tolist(), rngs, strict=True):
             mujoco.mj_setState(model, data, physics.blank, whole)
+            mujoco.mj_kinematics(model, data)
             if self.robot.start(data, rng) is not None:  # type: ignore[func-returns-value]
                 raise InputError("start must set data.qpos and data.qvel, and return nothing")
             mujoco.mj_getState(model, data, physics.rows[env], whole)
@@ -98,9 +105,11 @@ class Engine:
             rewards[unstable] = np.nan
         return data, rewards
 
+    @silenced()
     def observe_states(self, states: Array) -> Array:
         return self.observe(self._placed({}, states).read(self.weights({})))
 
+    @silenced()
     def replay(self, values: Mapping[str, float], states: Array, actions: Array) -> Segments:
         physics = self._placed(values, states)
         data, stable = physics.read(self.weights(values)), np.ones(states.shape[1], bool)
@@ -126,7 +135,7 @@ class Engine:
         physics = self.batches[count]
         physics.batch.set_models(self._working_model)
         physics.clear(ALL)
-        physics.rows[:, physics.columns["state"]] = states.T
+        physics.rows[:, self.layout.columns["state"]] = states.T
         physics.forward()
         return physics
 
@@ -136,18 +145,37 @@ class Engine:
         return model
 
     def _probe(self) -> None:
-        robot, envs = self.robot, np.arange(PROBE_ENVS)
-        physics = Physics(copy.copy(self.model), PROBE_ENVS, robot.substeps, (), lag=False)
-        self.rest_state = physics.blank[physics.columns["state"]]
-        self.start(physics, envs, [np.random.default_rng(0)] * PROBE_ENVS)
-        data = physics.read(self.weights({}))
-        observations = _checked("observe", robot.observe(data), "numbers", PROBE_ENVS)
-        data.terminated = _checked("terminated", robot.terminated(data), PROBE_ENVS)
-        if data.terminated.dtype != bool:
-            raise InputError(f"terminated must return booleans, not {data.terminated.dtype}")
-        _checked("reward", robot.reward(data, data.ctrl), PROBE_ENVS)
-        self.observation_space = Space.box(np.full(len(observations), -np.inf), np.inf, np.float64)
+        physics, kept, model = self.physics({}, PROBE_ENVS), [], _bytes_of(self.model)
+        self.rest_state = physics.blank[self.layout.columns["state"]]
+        for seed in range(2):
+            self.start(physics, np.arange(PROBE_ENVS), [np.random.default_rng(seed)] * PROBE_ENVS)
+            width = _check_results(self.robot, physics.read(self.weights({})))
+            kept.append(dict(vars(self.robot)))
+        if varying := [k for k, v in kept[1].items() if not _same(v, kept[0].get(k))]:
+            raise InputError(f"its methods change self.{varying[0]}, {SHARED}")
+        if _bytes_of(self.model) != model:
+            raise InputError(f"its methods change the model, {SHARED}")
+        self.observation_space = Space.box(np.full(width, -np.inf), np.inf, np.float64)
         self.fields = physics.missed
+
+
+def _bytes_of(model: mujoco.MjModel) -> bytes:
+    mujoco.mj_saveModel(model, None, buffer := np.zeros(mujoco.mj_sizeModel(model), np.uint8))
+    return buffer.tobytes()
+
+
+def _same(one: Any, other: Any) -> bool:
+    return one is other or np.array_equal(one, other)
+
+
+def _check_results(robot: Definition, data: RobotData) -> int:
+    """Run the robot's methods on `data`, and return the width of an observation."""
+    observations = _checked("observe", robot.observe(data), "numbers", PROBE_ENVS)
+    data.terminated = _checked("terminated", robot.terminated(data), PROBE_ENVS)
+    if data.terminated.dtype != bool:
+        raise InputError(f"terminated must return booleans, not {data.terminated.dtype}")
+    _checked("reward", robot.reward(data, data.ctrl), PROBE_ENVS)
+    return len(observations)
 
 
 def _checked(method: str, value: Any, *shape: int | str) -> Array:

@@ -85,7 +85,7 @@ class MujocoEnvFamily(MujocoFamily):
         return self._replayer.rest_state.copy()
 
     @cached_property
-    def state_size(self) -> int:  # type: ignore[override]
+    def state_size(self) -> int:
         """It is 0 if the environment or a wrapper keeps a state of its own, beside MuJoCo's."""
         return len(self.rest_state) if self._replayer.is_faithful() else 0
 

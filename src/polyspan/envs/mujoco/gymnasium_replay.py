@@ -8,7 +8,7 @@ import numpy as np
 from polyspan.arrays import Array
 from polyspan.envs.mujoco.editing import NO_WARNINGS
 from polyspan.envs.mujoco.family import Segments
-from polyspan.envs.mujoco.physics import Disable, State, state_columns
+from polyspan.envs.mujoco.physics import Disable, State, silenced, state_columns
 from polyspan.envs.users.spaces import from_gymnasium
 
 WHOLE = State.mjSTATE_INTEGRATION.value
@@ -58,6 +58,7 @@ class Replayer:
         tolerances = np.append(np.full(len(true) - 1, 1e-3), 0.05)
         return bool((errors <= tolerances * true.std(axis=1) + 1e-6).all())
 
+    @silenced()
     def observe_states(self, states: Array) -> Array:
         observations = np.empty((self.observation_space.width, states.shape[1]))
         for index, state in enumerate(states.T):
@@ -65,6 +66,7 @@ class Replayer:
             observations[:, index] = self.observation_space.flatten(self.core._get_obs())
         return observations
 
+    @silenced()
     @np.errstate(all="ignore")
     def replay(self, states: Array, actions: Array) -> Segments:
         steps, count = len(actions), states.shape[1]

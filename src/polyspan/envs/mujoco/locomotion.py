@@ -51,17 +51,18 @@ class Locomotion(Robot):
             qvel += rng.uniform(-spread, spread, len(qvel))
 
     def observe(self, data: RobotData) -> Array:
-        velocities, fastest = data.qvel, self.max_seen_velocity
-        if fastest < math.inf:
-            velocities = np.maximum(np.minimum(velocities, fastest), -fastest)
-        forces = [_contact_forces(data)] if "contact_cost" in self.weights else []
-        return np.concatenate([data.qpos[self.hidden :], velocities, *forces])
+        seen = data.state[self.hidden : len(data.qpos) + len(data.qvel)]
+        if (fastest := self.max_seen_velocity) < math.inf:
+            velocities = (seen := seen.copy())[-len(data.qvel) :]
+            np.maximum(np.minimum(velocities, fastest), -fastest, out=velocities)
+        return np.vstack([seen, _contact_forces(data)]) if "contact_cost" in self.weights else seen
 
     def terminated(self, data: RobotData) -> Array:
         if not self.healthy:
             return super().terminated(data)
         low, high = _bounds(type(self), len(data.state))
-        return ~((low < data.state) & (data.state < high)).all(axis=0)
+        state = data.state.copy()  # adjacent rows compare faster
+        return ~np.logical_and.reduce((low < state) & (state < high))
 
     def reward(self, data: RobotData, action: Array) -> Array:
         weights = data.weights
@@ -71,15 +72,16 @@ class Locomotion(Robot):
         else:
             progress = data.qpos[0] - data.previous.qpos[0]
         reward = progress * (weights["forward_reward"] / data.dt)
-        reward -= weights["control_cost"] * np.square(action).sum(axis=0)
+        reward -= weights["control_cost"] * np.vecdot(action, action, axis=0)
         if "contact_cost" in weights:
-            reward -= weights["contact_cost"] * np.square(_contact_forces(data)).sum(axis=0)
+            forces = _contact_forces(data)
+            reward -= weights["contact_cost"] * np.vecdot(forces, forces, axis=0)
         if self.healthy:
             reward += weights["healthy_reward"] * ~data.terminated
         return reward
 
     def open(self, factors: Mapping[str, Array], variant: str | None, num_envs: int) -> VecEnv:
-        engine = self.engine  # first, since it reports a missing MuJoCo
+        engine = self._engine  # first, since it reports a missing MuJoCo
         from polyspan.envs.mujoco.simulator import LocomotionVecEnv
 
         return LocomotionVecEnv(engine, factors, num_envs)

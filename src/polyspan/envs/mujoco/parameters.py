@@ -85,7 +85,7 @@ def _gravity(model: mujoco.MjModel, relevant: Relevance) -> Iterator[Edit]:
 
 def _motors(model: mujoco.MjModel) -> Iterator[Edit]:
     names = [model.actuator(index).name for index in range(model.nactuator)]
-    for index in np.flatnonzero(np.isin(model.actuator_trntype, JOINT_MOTORS)):
+    for index in np.flatnonzero(np.isin(model.actuator_trntype, JOINT_MOTORS)).tolist():
         joint = model.joint(model.actuator_trnid[index, 0]).name
         if not names[index] and joint not in names:
             names[index] = joint
@@ -133,16 +133,17 @@ def _bodies(model: mujoco.MjModel, relevant: Relevance) -> Iterator[Edit]:
 def _joints(model: mujoco.MjModel, relevant: Relevance) -> Iterator[Edit]:
     for joint in np.flatnonzero(model.jnt_type != int(Joint.mjJNT_FREE)).tolist():
         name, fitted = model.joint(joint).name or joint, bool(relevant.joints[joint])
-        dofs = np.flatnonzero(model.dof_jntid == joint)
-        dofs, inertia = slice(dofs[0], dofs[-1] + 1), float(model.dof_M0[dofs].max())
+        first = model.jnt_dofadr[joint]
+        dofs = slice(first, first + np.count_nonzero(model.dof_jntid == joint))
+        inertia = float(model.dof_M0[dofs].max())
 
-        for quantity, (fields, most) in JOINT_QUANTITIES.items():
+        for quantity, (fields, multiple) in JOINT_QUANTITIES.items():
             targets = [Target(field, dofs if field[:3] == "dof" else joint) for field in fields]
             what = f"the {quantity} of the joint {name}"
             if getattr(model, fields[0])[targets[0].where].any():
                 yield Edit(f"{quantity}.{name}", factor(what, fitted=fitted), targets)
             else:
-                parameter = _added(f"{what}, in SI units", 0.0, most * inertia, fitted)
+                parameter = _added(f"{what}, in SI units", 0.0, multiple * inertia, fitted)
                 yield Edit(f"added_{quantity}.{name}", parameter, targets[:1])
 
         stock = float(model.dof_frictionloss[dofs].min())

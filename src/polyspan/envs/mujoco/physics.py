@@ -1,6 +1,7 @@
 """MuJoCo simulations on a thread pool, with instability caught and derived fields kept."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
 from functools import cached_property, partial
 from typing import Any
 
@@ -15,6 +16,7 @@ from polyspan.envs.mujoco.editing import NO_WARNINGS, model_field
 from polyspan.settings import choose
 
 ALL = slice(None)
+MAX_VALUE = mujoco.mjMAXVAL
 Stage, State, Disable = mujoco.mjtStage, mujoco.mjtState, mujoco.mjtDisableBit
 STATE_FIELDS = {
     "time": State.mjSTATE_TIME,
@@ -42,6 +44,18 @@ def prepare(model: mujoco.MjModel) -> None:
         model.opt.disableflags |= Disable.mjDSBL_ISLAND.value
 
 
+@contextmanager
+def silenced() -> Iterator[None]:
+    """Keep MuJoCo from printing, and from writing MUJOCO_LOG.TXT, while wild systems are tried."""
+    usual, quiet = mujoco.MjLogConfig.get(), mujoco.MjLogConfig.get()
+    quiet.logto_console = quiet.logto_file = False
+    quiet.set()
+    try:
+        yield
+    finally:
+        usual.set()
+
+
 def state_columns(model: mujoco.MjModel) -> dict[str, Any]:
     """Where each field, and the robot's `state`, is in a row of `mjSTATE_INTEGRATION`."""
     indices = {}
@@ -67,23 +81,22 @@ class Physics:
     """
 
     def __init__(
-        self, model: mujoco.MjModel, num_envs: int, substeps: int, fields: Iterable[str], lag: bool
+        self, model: mujoco.MjModel, layout: Layout, num_envs: int, fields: Iterable[str], lag: bool
     ) -> None:
         prepare(model)
-        self.model, self.substeps, self.lag = model, substeps, lag
+        self.model, self.layout, self.lag = model, layout, lag
         fields = sorted(set(fields) - SENSOR_ONLY)
         # An MjData for each environment is a little slower, but only it keeps the last contacts.
         sleeps = model.opt.enableflags & mujoco.mjtEnableBit.mjENBL_SLEEP.value
         persistent = "cfrc_ext" in fields or bool(sleeps)
         self.batch = mujoco.batch.Batch(model, num_envs, min(num_envs, usable_cores()), persistent)
         self.rows, self.blank = self.batch.state, self.batch.state[0].copy()
-        self.columns = state_columns(model)
         self.states = self.rows[:, 1 : 1 + model.nq + model.nv]  # positions and velocities
         self.controls = self.batch.bind("ctrl")
         self.warnings = self.batch.warning[:, :, 1]
         self.warnings[:] = NO_WARNINGS
-        self.scratch = mujoco.MjData(model)
-        self.layout = Layout(model, model.opt.timestep * substeps, self.columns)
+        self.unwarned, self.numbers = self.warnings.tobytes(), self.rows.reshape(-1)
+        self.scratch = mujoco.MjData(layout.model)
         self.missed: set[str] = set()  # the fields that were read but not kept
         self.stage = max((_stage(model, name) for name in fields), default=0)
         self.derived = {name: np.array(self.batch.bind(name)) for name in fields}
@@ -91,7 +104,7 @@ class Physics:
 
     def read(self, weights: Mapping[str, Any], envs: Array | slice = ALL) -> RobotData:
         """A copy of the environments' data."""
-        derived = {name: rows[envs].copy() for name, rows in self.derived.items()}
+        derived = self.derived and {name: rows[envs].copy() for name, rows in self.derived.items()}
         derive = partial(self._derive, envs)
         return RobotData(self.layout, self.rows[envs].copy(), derived, derive, weights)
 
@@ -123,14 +136,16 @@ class Physics:
 
     def step(self, active: Array) -> Array | None:
         """Advance the active environments. Clear the unstable ones, and return their mask."""
+        ids = None if np.count_nonzero(active) == len(active) else active
         try:
-            self.batch.step(active, self.substeps, 0 if self.lag else self.stage)
+            self.batch.step(ids, self.layout.substeps, 0 if self.lag else self.stage)
         except mujoco.batch.SimulationError as error:
             self.warnings[error.ids] += 1
-        # MuJoCo checks the state before each substep, which leaves the last result to us.
-        sizes, unstable = np.abs(self.states), None
-        if self.warnings.max() > NO_WARNINGS or not sizes.max() <= mujoco.mjMAXVAL:
-            bounded = (sizes <= mujoco.mjMAXVAL).all(axis=1)
+        # MuJoCo checks the state before each substep, which leaves the last result to us. The
+        # first test is the cheapest that lets nothing through, since it runs at every step.
+        largest, unstable = np.maximum.reduce(np.abs(self.numbers)), None
+        if self.warnings.tobytes() != self.unwarned or not largest <= MAX_VALUE:
+            bounded = (np.abs(self.states) <= MAX_VALUE).all(axis=1)
             unstable = (self.warnings > NO_WARNINGS).any(axis=1) | ~bounded
             self.clear(unstable)
             active = active & ~unstable

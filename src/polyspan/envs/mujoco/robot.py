@@ -85,7 +85,7 @@ class Robot(MujocoFamily):
         return robot
 
     @cached_property
-    def engine(self) -> "Engine":
+    def _engine(self) -> "Engine":
         import_extra("mujoco", "mujoco")
         from polyspan.envs.mujoco.engine import Engine
 
@@ -96,30 +96,30 @@ class Robot(MujocoFamily):
 
     @property
     def parameters(self) -> Mapping[str, Parameter]:
-        return self.engine.parameters
+        return self._engine.parameters
 
     @property
     def spaces(self) -> tuple[Space, Space]:
-        return self.engine.observation_space, self.engine.action_space
+        return self._engine.observation_space, self._engine.action_space
 
     @property
     def rest_state(self) -> Array:
-        return self.engine.rest_state.copy()
+        return self._engine.rest_state.copy()
 
     def open(self, factors: Mapping[str, Array], variant: str | None, num_envs: int) -> VecEnv:
-        engine = self.engine  # first, since it reports a missing MuJoCo
+        engine = self._engine  # first, since it reports a missing MuJoCo
         from polyspan.envs.mujoco.simulator import RobotVecEnv
 
         return RobotVecEnv(engine, factors, num_envs)
 
     def observe_states(self, states: Array) -> Array:
-        return self.engine.observe_states(states)
+        return self._engine.observe_states(states)
 
     def to_xml(self, values: Mapping[str, float]) -> str:
         values = with_valid_keys(values, self.parameters, f"{self.id} parameter")
         from polyspan.envs.mujoco.writing import model_xml
 
-        return model_xml(self.model, self.engine.editor.changed(self.engine.model, values))
+        return model_xml(self.model, self._engine.editor.changed(self._engine.model, values))
 
     def _run(self, values: Mapping[str, float], states: Array, actions: Array) -> Segments:
-        return self.engine.replay(values, states, actions)
+        return self._engine.replay(values, states, actions)

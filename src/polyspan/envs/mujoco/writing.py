@@ -17,7 +17,9 @@ def model_xml(source: str | Path, model: mujoco.MjModel) -> str:
         if spec.compiler.inertiafromgeom == Inertia.mjINERTIAFROMGEOM_TRUE:
             spec.compiler.inertiafromgeom = Inertia.mjINERTIAFROMGEOM_AUTO  # heed <inertial>
             spec.compile()
+        unedited = spec.copy()
         spec.copy_back(model)
+        spec.stat = unedited.stat  # the compiler derives it anew
         _inline_assets(spec, model)
         spec.compiler.savecompiled = False  # compiled values would be rounded to six digits
         text: str = spec.to_xml()
