@@ -11,6 +11,7 @@ import pytest
 from gymnasium import spaces
 from PIL import Image, ImageSequence
 from probes import random_policy
+from test_robot import Arm
 
 import polyspan as ps
 from polyspan.envs.tasks import FAMILIES
@@ -92,6 +93,8 @@ def test_a_fast_video_skips_steps_but_not_the_last(tmp_path):
         ps.task("Hopper-v5", gravity=1.5, faults=ps.DelayedActuators()),
         ps.task("CartPole-v1", pole_mass=3).make(),
         "InvertedPendulum-v5",
+        ps.task("Reacher-v5", armature=0.5),
+        ps.task(Arm, variant="heavy"),
         "LunarLander-v3",
         Lamp,
         "test_video:Lamp",
@@ -107,13 +110,32 @@ def test_the_episode_is_the_one_that_is_scored(tmp_path, env):
     assert np.abs(video[0, 58:].astype(int) - video[-1, 58:]).max() > 50
 
 
+def test_the_default_mode_is_the_tasks_own(tmp_path):
+    policy, path = random_policy("Maze-v0"), tmp_path / "v.mp4"
+
+    def filmed(**mode):
+        ps.watch(policy, "Maze-v0", path, steps=12, speed=20, **mode)
+        return frames(path)
+
+    default = filmed()
+    assert np.array_equal(default, filmed(sample=True))
+    assert not np.array_equal(default, filmed(sample=False))
+
+
+@pytest.mark.slow
+def test_a_policy_with_a_history_is_filmed_as_it_is_scored(tmp_path):
+    policy = ps.train(Arm, steps=1, method="single", network={"history": 2})
+    [episode] = ps.watch(policy, Arm, tmp_path / "v.mp4", speed=20)
+    assert episode.total == ps.evaluate(policy, Arm, 1).mean
+
+
 def first_and_second(task):
-    with task.open(1) as batch:
-        camera = camera_of(batch)
-        batch.reset(np.arange(1), [0])
+    with task.open(1) as envs:
+        camera = camera_of(envs)
+        envs.reset(np.arange(1), [0])
         first = camera.frame()
         for _ in range(5):
-            batch.step(batch.action_space.bounds[0], np.ones(1, bool))
+            envs.step(envs.action_space.bounds[0], np.ones(1, bool))
         return first, camera.frame()
 
 

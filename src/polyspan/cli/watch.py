@@ -27,6 +27,7 @@ def watch(
     speed: float = 1.0,
     seed: int = 0,
     sample: bool = False,
+    deterministic: bool = False,
     json: bool = False,
     changes: ChangeOptions = UNCHANGED,
 ) -> None:
@@ -40,11 +41,15 @@ def watch(
         steps: Stop after so many.
         speed: How much faster than usual to play.
         seed: Fixes the start state.
-        sample: Draw the actions, and do not take the likeliest.
+        sample: Draw the actions. This is the default on the maze.
+        deterministic: Take the likeliest actions. This is the default elsewhere.
         json: Print the result as JSON.
     """
+    if sample and deterministic:
+        raise ps.InputError("give --sample or --deterministic, not both")
     loaded = ps.load(policy)
     target = changes.for_testing(loaded, env)
+    sample = sample or (target.sampled and not deterministic)
     check_new(out)
     shown = {"before": ps.load(before), "after": loaded} if before else {"policy": loaded}
     episodes = ps.watch(

@@ -1,4 +1,4 @@
-"""Finding what can draw the first lane of a batch. No camera changes what it sees."""
+"""Finding what can draw the first environment of a vector env, without changing it."""
 
 import functools
 import inspect
@@ -6,6 +6,7 @@ import os
 import sys
 import warnings
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -15,12 +16,13 @@ import numpy as np
 from polyspan.arrays import Array
 from polyspan.envs.as_gymnasium import TaskEnv
 from polyspan.envs.classic.equations import EquationsVecEnv
-from polyspan.envs.faulty import FaultyVecEnv
+from polyspan.envs.mujoco.gymnasium_family import is_mujoco_env
 from polyspan.envs.tasks import Task
 from polyspan.envs.users.opening import named_object
 from polyspan.envs.users.serial import SerialVecEnv
 from polyspan.envs.users.vector import GymnasiumVecEnv
 from polyspan.envs.vec_env import VecEnv
+from polyspan.envs.wrapper import VecEnvWrapper
 from polyspan.errors import InputError, MissingExtraError
 from polyspan.video.classic import SCENES
 
@@ -31,7 +33,6 @@ NO_RENDER = (
     f'{PICTURE}, and the attribute render_mode = "{MODE}"'
 )
 USUAL_RATE = 30
-MUJOCO_ENV = ("gymnasium.envs.mujoco.mujoco_env", "MujocoEnv")
 POSE = ("qpos", "mocap_pos", "mocap_quat")
 
 
@@ -41,44 +42,42 @@ class Camera(NamedTuple):
 
 
 def open_for_video(task: Task) -> VecEnv:
-    """One lane. A user's environment is asked to render, where it is ours to make."""
+    """One environment. A user's is asked to render, where it is ours to make."""
     source = task.source
     if not task.family and isinstance(source, str):
         source = named_object(source)
     if task.family or not (isinstance(source, str) or _takes_mode(source)):
         return task.open(1)
-    try:
-        with warnings.catch_warnings():  # Gymnasium's, about a mode that the user never asked for
-            warnings.filterwarnings("ignore", ".*not in the possible render_modes")
-            return replace(task, kwargs={**task.kwargs, "render_mode": MODE}).open(1)
-    except (InputError, TypeError) as error:
-        if "unexpected keyword argument 'render_mode'" not in str(error):
-            raise
-    return task.open(1)  # it may render unasked
+    # An id or `**kwargs` does not show whether the mode is accepted. If it is not, the environment
+    # may render unasked. An error with another cause comes again from the second attempt.
+    with suppress(InputError, TypeError), warnings.catch_warnings():
+        # Gymnasium would warn about a mode that the user never asked for.
+        warnings.filterwarnings("ignore", module="gymnasium.envs.registration")
+        return replace(task, kwargs={**task.kwargs, "render_mode": MODE}).open(1)
+    return task.open(1)
 
 
-def camera_of(batch: VecEnv) -> Camera:
-    if isinstance(batch, FaultyVecEnv):
-        return camera_of(batch.inner)  # the world as it is, not as the sensors say
-    if isinstance(batch, EquationsVecEnv):
-        if batch.equations.id not in SCENES:
+def camera_of(envs: VecEnv) -> Camera:
+    if isinstance(envs, VecEnvWrapper):
+        return camera_of(envs.inner)  # the world as it is, not as the sensors say
+    if isinstance(envs, EquationsVecEnv):
+        if envs.equations.id not in SCENES:
             raise InputError(
-                f"nothing can draw {batch.equations.id}; film a Gymnasium environment with the "
+                f"nothing can draw {envs.equations.id}; film a Gymnasium environment with the "
                 "same spaces and a render()"
             )
-        scene, rate = SCENES[batch.equations.id]
-        return Camera(lambda: scene(batch.state[:, 0], batch.factors).frame(), rate)
-    if isinstance(batch, SerialVecEnv):
-        return _of_env(batch.envs[0])
-    if isinstance(batch, GymnasiumVecEnv):
-        return _rendering(batch.env, lambda frames: frames[0] if frames is not None else None)
+        scene, rate = SCENES[envs.equations.id]
+        return Camera(lambda: scene(envs.state[:, 0], envs.factors).frame(), rate)
+    if isinstance(envs, SerialVecEnv):
+        return _of_env(envs.envs[0])
+    if isinstance(envs, GymnasiumVecEnv):
+        return _rendering(envs.env, lambda frames: frames[0] if frames is not None else None)
     from polyspan.envs.mujoco.simulator import RobotVecEnv
 
-    assert isinstance(batch, RobotVecEnv)
-    physics = batch.physics
-    return _sketching(
-        physics.model, lambda: {"qpos": physics.states[0, : physics.model.nq]}, physics.layout.dt
-    )
+    assert isinstance(envs, RobotVecEnv)
+    physics = envs.physics
+    rows, columns = physics.rows, physics.layout.columns
+    return _sketching(physics.model, lambda name: rows[0, columns[name]], physics.layout.dt)
 
 
 def _takes_mode(source: Any) -> bool:
@@ -95,10 +94,8 @@ def _of_env(env: gymnasium.Env[Any, Any]) -> Camera:
         return camera_of(core.batch)
     if _is_a(core, "polyspan.envs.maze.world", "MazeEnv"):
         return Camera(lambda: core.get_frame(tile_size=48), core.metadata["render_fps"])
-    if _is_a(core, *MUJOCO_ENV) and not _has_opengl():
-        return _sketching(
-            core.model, lambda: {name: getattr(core.data, name) for name in POSE}, core.dt
-        )
+    if is_mujoco_env(env) and not _has_opengl():
+        return _sketching(core.model, lambda name: getattr(core.data, name), core.dt)
     return _rendering(env, lambda frame: frame)
 
 
@@ -113,11 +110,12 @@ def _has_opengl() -> bool:
     return headless or sys.platform != "linux" or bool(os.environ.get("DISPLAY"))
 
 
-def _sketching(model: Any, pose: Callable[[], dict[str, Array]], dt: float) -> Camera:
+def _sketching(model: Any, field: Callable[[str], Array], dt: float) -> Camera:
+    """`field` gives the current value of a field of `MjData`, by its name."""
     from polyspan.video.sketch import Sketch
 
     sketch = functools.cache(lambda: Sketch(model))  # not yet: a reset may reshape the model
-    return Camera(lambda: sketch().frame(pose()), 1 / dt)
+    return Camera(lambda: sketch().frame({name: field(name) for name in POSE}), 1 / dt)
 
 
 def _rendering(env: Any, first: Callable[[Any], Any]) -> Camera:
@@ -137,7 +135,7 @@ def _rendering(env: Any, first: Callable[[Any], Any]) -> Camera:
         except (gymnasium.error.DependencyNotInstalled, ModuleNotFoundError) as error:
             raise MissingExtraError(f"the environment cannot render: {error}") from error
         except Exception as error:  # OpenGL fails in many ways
-            if not _is_a(env.unwrapped, *MUJOCO_ENV):
+            if not is_mujoco_env(env):
                 raise
             raise InputError(
                 f"MuJoCo cannot render ({error!r:.100}); unset MUJOCO_GL and DISPLAY for a "

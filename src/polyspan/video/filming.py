@@ -10,6 +10,7 @@ from PIL import Image, ImageOps
 
 from polyspan.arrays import Array
 from polyspan.envs.vec_env import Step, VecEnv
+from polyspan.envs.wrapper import VecEnvWrapper
 from polyspan.video.cameras import Camera
 from polyspan.video.canvas import PAPER, WIDTH
 
@@ -22,27 +23,26 @@ class Shot(NamedTuple):
     total: float  # the return so far
 
 
-class Film(VecEnv):
-    """A batch that keeps every `stride`-th frame of its first lane, and the last, in `path`.
+class Film(VecEnvWrapper):
+    """Keeps every `stride`-th frame of the first environment, and the last frame, in `path`.
 
-    They wait on the disk since there may be only one instance, on which the episodes that are
-    shown side by side have to run one after another.
+    The frames wait on disk because episodes that are shown side by side run one after another:
+    there may be only one instance of the environment.
     """
 
     def __init__(self, inner: VecEnv, camera: Camera, stride: int, path: Path) -> None:
-        self.inner, self.camera, self.stride, self.path = inner, camera, stride, path
-        self.observation_space, self.action_space = inner.observation_space, inner.action_space
-        self.num_envs, self.limit = inner.num_envs, inner.limit
+        super().__init__(inner)
+        self.camera, self.stride, self.path = camera, stride, path
         self.steps, self.total, self.count = 0, 0.0, 0
         self.size: tuple[int, int] = (WIDTH, 0)
 
-    def reset(self, lanes: Array, seeds: Sequence[int] | None = None) -> Array:
-        self.start = self.inner.reset(lanes, seeds)
+    def reset(self, indices: Array, seeds: Sequence[int] | None = None) -> Array:
+        self.start = super().reset(indices, seeds)
         self.shoot()
         return self.start
 
     def step(self, actions: Array, active: Array) -> Step:
-        step = self.inner.step(actions, active)
+        step = super().step(actions, active)
         self.steps += 1
         self.total += float(step.rewards[0])
         if self.steps % self.stride == 0 and not step.broken()[0]:

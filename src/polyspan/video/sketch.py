@@ -7,10 +7,11 @@ import numpy as np
 from scipy.spatial import ConvexHull
 
 from polyspan.arrays import Array
+from polyspan.errors import InputError
 from polyspan.pictures import FAINT, STRONG
 from polyspan.video.canvas import Canvas
 
-Kind = mujoco.mjtGeom
+Kind, Joint = mujoco.mjtGeom, mujoco.mjtJoint
 FLOOR, TILE, SHADOW, SCENERY = "#f3f3f3", "#e3e3e3", "#c4c4c4", "#d9d9d9"
 TILT = np.radians(20)
 # Rows: to the right, upwards, and away from the camera, which looks along y and a little down.
@@ -18,7 +19,10 @@ VIEW = np.array([[1, 0, 0], [0, np.sin(TILT), np.cos(TILT)], [0, np.cos(TILT), -
 
 
 class Sketch:
-    """The camera follows the bodies, over a floor whose tiles show how far they have come."""
+    """The camera follows a robot that can travel, over a floor whose tiles show how far it came.
+
+    It stands still before one that turns about a fixed base, such as an arm.
+    """
 
     def __init__(self, model: mujoco.MjModel) -> None:
         self.model, self.data = model, mujoco.MjData(model)
@@ -28,11 +32,17 @@ class Sketch:
         self.surfaces = {
             geom: _surface(model, geom) for geom in np.flatnonzero(shown & solid).tolist()
         }
-        self.moves = model.body_weldid[model.geom_bodyid] > 0
+        is_mocap = model.body_mocapid[model.body_rootid] >= 0
+        self.moves = ((model.body_weldid > 0) & ~is_mocap)[model.geom_bodyid]
+        if not self.moves.any():
+            raise InputError("no body that moves has a geom, so there is nothing to film")
         places = self.data.geom_xpos[self.moves]
-        self.rest = places[:, 2].mean()
-        reach = np.linalg.norm(places - places.mean(axis=0), axis=1) + model.geom_rbound[self.moves]
-        self.height = 3 * reach.max()
+        travels = model.jnt_type[0] in (int(Joint.mjJNT_FREE), int(Joint.mjJNT_SLIDE))
+        self.base = None if travels else self.data.xanchor[0].copy()
+        centre = places.mean(axis=0) if self.base is None else self.base
+        self.rest = centre[2]
+        reach = np.linalg.norm(places - centre, axis=1) + model.geom_rbound[self.moves]
+        self.height = (3 if travels else 2.4) * reach.max()
         self.tile = 10 ** np.round(np.log10(self.height / 3))
         planes = self.data.geom_xpos[model.geom_type == int(Kind.mjGEOM_PLANE), 2]
         self.floor = planes.min() if len(planes) else self.rest - reach.max()
@@ -43,7 +53,7 @@ class Sketch:
         for name, value in pose.items():
             getattr(data, name)[:] = value
         mujoco.mj_kinematics(self.model, data)
-        x, y, z = data.geom_xpos[self.moves].mean(axis=0)
+        x, y, z = data.geom_xpos[self.moves].mean(axis=0) if self.base is None else self.base
         # The camera stays level, so that a jump looks like one, until the body would leave it.
         level = np.clip(self.rest + self.height / 20, z - self.height / 4, z + self.height / 4)
         canvas = Canvas(VIEW[:2] @ (x, y, level), self.height)

@@ -29,7 +29,7 @@ def watch(
     out: PathLike,
     *,
     seed: int = 0,
-    sample: bool = False,
+    sample: bool | None = None,
     steps: int | None = None,
     speed: float = 1.0,
 ) -> list[Episode]:
@@ -41,11 +41,13 @@ def watch(
         env: An id, a `Task`, a function that makes an environment, or an environment.
         out: A .gif or .mp4 file.
         seed: Fixes the start state.
-        sample: Draw the actions, and do not take the likeliest.
+        sample: Whether to sample the actions. The default is the task's own mode, which is
+            deterministic on all but the maze.
         steps: Stop after so many.
         speed: How much faster than usual to play.
     """
     path, target = Path(out).expanduser(), task(env)
+    sample = target.sampled if sample is None else checked("sample", sample, bool)
     given = policy if isinstance(policy, Mapping) else {"": policy}
     policies = {str(label): as_policy(each) for label, each in given.items()}
     checked("the number of policies", len(policies), Annotated[int, Bounds(1, MAX_PANELS)])
@@ -64,13 +66,13 @@ def watch(
     path.parent.mkdir(parents=True, exist_ok=True)
     with TemporaryDirectory(".frames", ".", path.parent.absolute()) as drafts:
         panels = {}
-        with open_for_video(target) as batch:
+        with open_for_video(target) as envs:
             for each in policies.values():
-                check_spaces(each, batch)
-            camera = camera_of(batch)
+                check_spaces(each, envs)
+            camera = camera_of(envs)
             stride = math.ceil(camera.rate * speed / MAX_RATE)
             for index, (label, each) in enumerate(policies.items()):
-                film = Film(batch, camera, stride, Path(drafts, str(index)))
+                film = Film(envs, camera, stride, Path(drafts, str(index)))
                 [episode] = run_episodes(film, each, seeds, sample=sample, cut_at=cut_at)
                 if episode.length % stride and not episode.fault:
                     film.shoot()
