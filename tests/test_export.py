@@ -12,12 +12,11 @@ from gymnasium import spaces
 from gymnasium.vector.utils import batch_space
 from policies import SPACES as FLOAT32_SPACES
 from policies import acted, assert_same_actions, built, episodes
-from probes import add_to, random_policy
+from probes import normaliser_of, random_policy
 from test_user_envs import LEAVES, Anything
 
 import polyspan as ps
 from polyspan.policy.export import check_ending, stored_trial, write_policy
-from polyspan.policy.normaliser import Moments
 
 DOMAINS = [ps.Simplex(1), ps.Simplex(4), ps.Curve(3), ps.Vertices(3), ps.Cube(2), ps.Cube(3)]
 SPACES = [
@@ -64,9 +63,9 @@ def assert_alike(found, expected):
 def test_every_kind_of_space(tmp_path, space):
     policy, many = random_policy(Anything(space, space)), batch_space(space, 200)
     many.seed(0)
-    observations, moments = many.sample(), Moments(policy.encoder.size)
-    add_to(moments, policy.encoder(policy.observation_space.columns(observations)[0]))
-    policy = replace(policy, normaliser=moments.normaliser())
+    observations = many.sample()
+    features = policy.encoder(policy.observation_space.columns(observations)[0])
+    policy = replace(policy, normaliser=normaliser_of(features))
     contract = ps.export(policy, tmp_path / "m.onnx")
     model = opened(tmp_path / "m.onnx")
     inputs = dict(zip(contract.observations, leaves(observations), strict=True))
@@ -124,6 +123,21 @@ def test_the_command_prints_the_contract_that_the_model_holds(python, tmp_path):
     text = str(ps.export(tmp_path / "p", tmp_path / "m.onnx"))
     for part in ("observation: float32[batch, 3]", "not inside: FrameStack", "action = [["):
         assert part in text
+
+
+@pytest.mark.slow
+def test_a_policy_trained_with_a_history_is_saved_and_exported(tmp_path):
+    trained = ps.train(
+        "Pendulum-v1", method="single", network={"history": 2}, steps=4096, progress=False
+    )
+    trained.save(tmp_path / "p")
+    contract, seen = (
+        ps.export(tmp_path / "p", tmp_path / "m.onnx"),
+        episodes(trained.observation_space),
+    )
+    assert contract.state_size == 2 * (3 + 1)
+    found = run_episodes(opened(tmp_path / "m.onnx"), contract, seen)
+    assert_same_actions(trained, found, acted(trained, seen))
 
 
 def test_a_missing_extra_is_named(tmp_path, monkeypatch):

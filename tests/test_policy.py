@@ -1,4 +1,4 @@
-"""Acting, mixing, the action distribution and the normaliser."""
+"""Acting, mixing and the action distribution."""
 
 import gymnasium
 import numpy as np
@@ -6,13 +6,12 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from policies import built
-from probes import add_to, random_policy
+from probes import random_policy
 from scipy import special, stats
 
 import polyspan as ps
 from polyspan.policy.coding import Decoder, Encoder
 from polyspan.policy.distribution import Distribution
-from polyspan.policy.normaliser import Moments
 from polyspan.policy.spaces import Space
 
 DOMAINS = [ps.Simplex(1), ps.Simplex(2), ps.Simplex(5), ps.Curve(3), ps.Vertices(3), ps.Cube(3)]
@@ -73,23 +72,6 @@ def test_the_distribution_matches_scipy():
     np.testing.assert_allclose(draws[:2].std(axis=1), normal.std(), rtol=0.02)
     np.testing.assert_allclose(np.bincount(draws[2].astype(int)) / 50_000, first, atol=0.01)
     np.testing.assert_allclose(np.bincount(draws[3].astype(int)) / 50_000, second, atol=0.01)
-
-
-@given(st.lists(st.integers(0, 30), min_size=1, max_size=5), st.sampled_from([0, 1e9]))
-def test_moments_are_those_of_all_the_data_whatever_its_offset(sizes, offset):
-    rng, moments = np.random.default_rng(0), Moments(2)
-    chunks = [offset + rng.normal(size=(2, size)) * [[0.01], [0]] + 0.1 for size in (*sizes, 5)]
-    for chunk in chunks:
-        add_to(moments, chunk)
-    standard = moments.normaliser()(np, np.hstack(chunks))
-    assert (standard[0].mean(), standard[0].std()) == pytest.approx((0, 1), abs=1e-3)
-    assert moments.normaliser()(np, np.full((2, 1), 7.0))[1, 0] == 0  # the constant is ignored
-
-
-def test_features_in_tiny_units_are_kept():
-    moments, picofarads = Moments(1), np.array([[1e-13, 3e-13]])
-    add_to(moments, picofarads)
-    np.testing.assert_allclose(moments.normaliser()(np, picofarads), [[-1, 1]])
 
 
 def test_a_sample_of_zero_is_mid_range_or_else_nearest_to_zero():

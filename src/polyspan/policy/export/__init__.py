@@ -84,4 +84,3 @@ def stored_trial(path: Path) -> int | None:
     return (load(path).origin if ending == POLICY else model.stored_contract(path)).get("trial")
 
 
-stored_contract = model.stored_contract
