@@ -123,6 +123,15 @@ def test_ranges_survive_records_and_pickling(task, name):
     assert str(task) == name
 
 
+def test_a_pickled_task_is_equal_whatever_its_source():
+    swing = type(PENDULUMS.family)
+    arrays = partial(Dial, goal=ps.Range(1, 2), table=np.eye(2))
+    for task in ps.task(swing, mass=(1, 2)), ps.task(arrays), ps.task(dials).drawn(2):
+        assert pickle.loads(pickle.dumps(task)) == task != task.drawn(1).systems[0]
+    assert ps.task(arrays).ranges == {"goal": ps.Range(1, 2)}
+    assert ps.task(arrays) != ps.task(partial(arrays, table=np.ones(2)))
+
+
 def test_the_command_reads_ranges_and_leaves_text_alone():
     faults = (("delayed-actuators", "steps=0:3"), ("noisy-sensors", "std=1e-2:.1"))
     assert Changes(scale=(("mass=.5:2",),), fault=faults).applied("Pendulum-v1") == UNKNOWN
@@ -281,6 +290,7 @@ def mixed_spaces():
         (lambda: UNKNOWN.at({"mass": 1}).make(), "give each range one value"),
         (lambda: ps.evaluate(random_policy(Dial()), dials), "give one of its environments"),
         (lambda: ps.task(Dial(), kwargs={"goal": ps.Range(0, 1)}).open(1, randomise=True), "made"),
+        (lambda: ps.task("Pendulum-v1").drawn(2).open(3), "2 systems, so it needs as many"),
         (mixed_spaces, "but another's is"),
     ],
 )

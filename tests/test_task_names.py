@@ -1,6 +1,7 @@
 """Which environment a name stands for, and what a task's name and record give away."""
 
 import json
+import traceback
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -100,6 +101,16 @@ def test_text_is_in_no_name_record_or_message(value):
     said = f"{task} {task!r} {json.dumps(task.to_json())} {asked.value} {refused.value}"
     assert SECRET not in said and "size=2" in said
     assert scrubbed({"env": record}) == {"env": record}
+
+
+def test_a_wrong_setting_of_an_own_fault_is_not_repeated():
+    @dataclass(frozen=True)
+    class Locked(ps.Fault):
+        key: str
+
+    with pytest.raises(ps.InputError, match="key does not fit") as refused:
+        Locked(SECRET.encode())
+    assert SECRET not in "".join(traceback.format_exception(refused.value))
 
 
 def test_the_command_takes_hidden_arguments_again_and_repeats_none():

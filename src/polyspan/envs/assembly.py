@@ -11,6 +11,7 @@ from polyspan.envs.faulty import FaultyVecEnv
 from polyspan.envs.mujoco.gymnasium_family import change_model, changed_env
 from polyspan.envs.randomisation import RandomisedVecEnv, Values, draw
 from polyspan.envs.ranges import Range, with_leaves
+from polyspan.envs.task_settings import equal
 from polyspan.envs.vec_env import Simulator, VecEnv
 from polyspan.errors import InputError
 
@@ -27,6 +28,8 @@ def open_task(
         what = "factor" if _ranges(task, "factor") == task.ranges else "range"
         fix = f"give each {what} one value" if task.ranges else "give one of its environments"
         raise InputError(f"{task} is many systems, which suits only training and fitting; {fix}")
+    if task.systems and not (randomise or systems is task.systems):
+        raise InputError(f"{task} has {len(task.systems)} systems, so it needs as many envs")
     if len({len(system.all_faults) for system in systems}) > 1:
         raise InputError("every system must have the same number of faults")
 
@@ -83,9 +86,8 @@ def _open_gymnasium(
 
 
 def _same_instances(one: Description, other: Description) -> bool:
-    """Whether two systems differ at most in their faults. Arguments may be arrays, so no `==`."""
-    same = one.source is other.source and one.kwargs.keys() == other.kwargs.keys()
-    return same and not other.factors and all(v is other.kwargs[k] for k, v in one.kwargs.items())
+    """Whether two systems differ at most in their faults."""
+    return equal(*((each.source, each.kwargs, each.factors) for each in (one, other)))
 
 
 def _factory_of(task: Description) -> Callable[[], Any]:

@@ -1,11 +1,10 @@
 """What a task consists of, and the numbers in it that can be set or given a range."""
 
-import numbers
 import sys
 from collections.abc import Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field, fields, replace
 from functools import cached_property
-from typing import Any, Literal, NamedTuple, Self
+from typing import Any, Self
 
 import numpy as np
 
@@ -13,38 +12,16 @@ from polyspan.arrays import Array
 from polyspan.envs import naming
 from polyspan.envs.catalogue import FAMILIES, gymnasium_family, resolved
 from polyspan.envs.family import Family, Parameter, Variant
-from polyspan.envs.faults import (
-    BiasedSensors,
-    DelayedActuators,
-    DroppedSensors,
-    Fault,
-    NoisySensors,
-    WeakActuators,
-)
+from polyspan.envs.faults import Fault
 from polyspan.envs.randomisation import WithRng, latin_hypercube, needs_rng
 from polyspan.envs.ranges import Range, leaves, with_leaves
+from polyspan.envs.task_settings import FAULT_OF, Setting, checked_factors, equal, named_settings
 from polyspan.errors import InputError
-from polyspan.redaction import HIDDEN, is_range_table
-from polyspan.settings import choose, fields_of
-
-# The fault that `at` adds for each of these names, if the task has none.
-FAULT_OF = {
-    name: kind
-    for kind in (DelayedActuators, WeakActuators, BiasedSensors, NoisySensors, DroppedSensors)
-    for name in kind.range_names.values()
-}
+from polyspan.redaction import HIDDEN
+from polyspan.settings import choose
 
 
-class Setting(NamedTuple):
-    """One number or range of a task, and where it is."""
-
-    kind: Literal["factor", "kwarg", "fault"]
-    key: str  # the factor, the argument (dotted if it is nested), or the fault's field
-    value: Any
-    fault: int = -1  # the fault's index in the task's `faults`
-
-
-@dataclass(frozen=True, repr=False)
+@dataclass(frozen=True, repr=False, eq=False)
 class Description:
     """The fields of a `Task`, and all that follows from them with no environment open."""
 
@@ -57,7 +34,7 @@ class Description:
     model: str | None = None  # the MuJoCo file that replaces a robot's own
     registered: bool = False  # the id spells a built-in task, but the user has registered it
     # The family that was built for `model`, or for a Gymnasium `MujocoEnv`. That takes time.
-    built: Family | None = field(default=None, compare=False)
+    built: Family | None = None
 
     @property
     def family(self) -> Family | None:
@@ -99,28 +76,8 @@ class Description:
 
     @cached_property
     def settings(self) -> dict[str, Setting]:
-        """Every number and range that the task holds, by the name that `at` takes.
-
-        A name that is taken gets a suffix, as in `gain_2`. It does not depend on the values.
-        """
-        found = [(n, Setting("kwarg", n, v)) for n, v in leaves(self.kwargs) if _is_numeric(v)]
-        family = self.family or self.built
-        factors = dict.fromkeys(family.factors if family else (), 1.0) | dict(self.factors)
-        found += [(name, Setting("factor", name, value)) for name, value in factors.items()]
-        for index, fault in enumerate(self.faults):
-            found += [
-                (fault.range_names.get(key, key), Setting("fault", key, value, index))
-                for key, value in fields_of(fault).items()
-                if key in fault.range_names or _is_numeric(value)
-            ]
-        named: dict[str, Setting] = {}
-        for wanted, setting in found:
-            name, count = wanted, 1
-            while name in named:
-                count += 1
-                name = f"{wanted}_{count}"
-            named[name] = setting
-        return named
+        """Every number and range that the task holds, by the name that `at` takes."""
+        return named_settings(self.kwargs, self._own_factors, self.faults)
 
     @property
     def ranges(self) -> dict[str, Range]:
@@ -158,7 +115,7 @@ class Description:
         factors, arguments, faults = {}, {}, list(self.faults)
         for name, value in values.items():
             if setting := self.settings.get(name):
-                value = _like(setting.value, value)
+                value = setting.converted(value)
             if setting is None and name in FAULT_OF:
                 faults.append(FAULT_OF[name](value))
             elif setting is None or setting.kind == "factor":
@@ -188,9 +145,7 @@ class Description:
 
     def physics_at(self, values: Mapping[str, Array]) -> dict[str, Any]:
         """`physics` with `values` for these ranges. They are unchecked, and may be JAX arrays."""
-        family = self.family or self.built
-        physics = dict.fromkeys(family.factors if family else (), 1.0)
-        physics |= {**self.factors, **self._among(values, "factor")}
+        physics = self._own_factors | self._among(values, "factor")
         for name, value in self._variant.factors.items():
             parameter = self._parameters[name]
             physics[name] = parameter.combined(physics.get(name, parameter.stock), value)
@@ -223,6 +178,12 @@ class Description:
         task = replace(self, variant=None, factors={}) if physics else self
         return replace(task, faults=()) if faults else task
 
+    def __eq__(self, other: object) -> bool:
+        names = (each.name for each in fields(self) if each.name != "built")
+        return isinstance(other, Description) and all(
+            equal(getattr(self, name), getattr(other, name)) for name in names
+        )
+
     def __str__(self) -> str:
         changes = [f"model={HIDDEN}"] if self.model else []
         changes += [self.variant] if self.variant else []
@@ -239,6 +200,12 @@ class Description:
     def _variant(self) -> Variant:
         return self.family.variants[self.variant] if self.family and self.variant else Variant()
 
+    @property
+    def _own_factors(self) -> dict[str, Any]:
+        """`factors`, with 1 for each other factor of the family."""
+        family = self.family or self.built
+        return {**dict.fromkeys(family.factors if family else (), 1.0), **self.factors}
+
     @cached_property
     def _parameters(self) -> Mapping[str, Parameter]:
         if self.physics_family is None:
@@ -246,6 +213,7 @@ class Description:
         return self.physics_family.parameters
 
     def no_physics(self) -> InputError:
+        """The error for a variant or a factor that is asked of a task with no family."""
         if isinstance(self.source, str) and self.source in FAMILIES and not self.registered:
             return InputError(
                 "constructor arguments (kwargs) cannot be combined with a variant or factors"
@@ -263,36 +231,10 @@ class Description:
         return replace(self, factors={**self.factors, **factors}, built=built, systems=())
 
     def _checked_factors(self, given: Mapping[str, Any]) -> dict[str, float | Range]:
-        """By their exact names. TOML reads `mass.torso = 2` as a nested table, so those count."""
-        factors: dict[str, float | Range] = {}
-        for key, value in given.items():
-            parameters = self._parameters
-            is_table = isinstance(value, Mapping) and value
-            if is_table and not (is_range_table(value) and key in parameters):
-                found = self._checked_factors({f"{key}.{k}": v for k, v in value.items()})
-            else:
-                what = f"{naming.source_name(self.source)} factor"
-                name = key if key in parameters else choose(key, parameters, what)
-                found = {name: parameters[name].checked(name, value)}
-            if twice := found.keys() & factors.keys():
-                raise InputError(f"the factor {min(twice)!r} is given twice")
-            factors |= found
-        return factors
+        name = naming.source_name(self.source)
+        return checked_factors(given, self._parameters, name) if given else {}
 
     def _among(self, values: Mapping[str, Any], kind: str, fault: int = -1) -> dict[str, Any]:
         """Those of `values` that are of one kind, by their `Setting.key`."""
         found = ((self.settings[name], value) for name, value in values.items())
         return {s.key: value for s, value in found if (s.kind, s.fault) == (kind, fault)}
-
-
-def _is_numeric(value: Any) -> bool:
-    return isinstance(value, numbers.Real | Range) and not isinstance(value, bool)
-
-
-def _like(old: Any, new: Any) -> Any:
-    """`new` as a Python number, which is an `int` if it replaces whole numbers."""
-    if isinstance(new, np.generic):
-        new = new.item()
-    if isinstance(new, float) and isinstance(old, Range) and np.isfinite(new):
-        return old.number(new)
-    return int(new) if isinstance(old, int) and isinstance(new, float) and new.is_integer() else new

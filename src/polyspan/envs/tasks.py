@@ -1,7 +1,8 @@
 """A task: any environment, together with what was changed about it."""
 
 from collections.abc import Callable, Iterable, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeAlias, Union
 
@@ -32,7 +33,6 @@ Environment: TypeAlias = Union[
 Factor: TypeAlias = float | Range | tuple[float, float]
 
 
-@dataclass(frozen=True, repr=False)
 class Task(Description):
     """Make one with `polyspan.task`."""
 
@@ -130,6 +130,10 @@ def _hides(value: Any) -> bool:
     return any(leaf == HIDDEN for _, leaf in leaves({"": value}))
 
 
+def _holds_range(value: Any) -> bool:
+    return any(isinstance(leaf, Range) for _, leaf in leaves({"": value}))
+
+
 def task(
     env: Environment,
     /,
@@ -181,6 +185,11 @@ def _unchanged(env: Any) -> Task:
     if isinstance(env, str) and (found := built_in_id(env)):
         # The user may have registered the exact spelling, and then means that.
         return Task(found, registered=shadows_built_in(found))
+    if isinstance(env, partial):  # its ranges become the task's
+        ranged = {k: v for k, v in env.keywords.items() if _holds_range(v)}
+        if ranged:
+            others = {k: v for k, v in env.keywords.items() if k not in ranged}
+            return Task(partial(env.func, *env.args, **others), kwargs=ranged)
     return Task(own_family(env) or env)
 
 
