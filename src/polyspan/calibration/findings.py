@@ -22,6 +22,7 @@ class Trace(NamedTuple):
     before: Array  # the same, as the stock simulator predicts it
     after: Array  # and as the fitted one does
     held_out: Array  # (rows,), true where the row was kept from the fit to measure its error
+    name: str = ""  # the recording's
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -48,4 +49,6 @@ class Findings:
     episodes: int
     steps: int  # in all the logs
     horizon: int  # how many steps ahead the predictions reach
-    traces: tuple[Trace, ...] = field(default=(), repr=False, compare=False)  # not stored
+    # These two hold the user's data and text, and are not stored.
+    sensors: tuple[str, ...] = field(default=(), compare=False)  # their names in the logs
+    traces: tuple[Trace, ...] = field(default=(), repr=False, compare=False)

@@ -1,0 +1,117 @@
+"""`calibrate`: fit a simulator to recordings of the real system."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import numpy as np
+from rich.console import Console
+from rich.progress import BarColumn, Progress, TextColumn, TimeElapsedColumn
+from threadpoolctl import threadpool_limits
+
+from polyspan.arrays import Array
+from polyspan.calibration.fitting import Fit, Report, Split, fit, split
+from polyspan.calibration.judgement import judge
+from polyspan.calibration.logs import Logs
+from polyspan.calibration.mistakes import likely_mistake
+from polyspan.calibration.preparation import prepare
+from polyspan.calibration.problem import Predictor
+from polyspan.calibration.result import Calibration
+from polyspan.calibration.subsets import Quadratic
+from polyspan.calibration.summary import summarised
+from polyspan.calibration.unknowns import Unknowns
+from polyspan.envs.tasks import Environment, task
+from polyspan.errors import InputError
+from polyspan.seeds import stream
+from polyspan.settings import Seed, checked
+
+
+def calibrate(
+    simulator: Environment,
+    logs: Any,
+    *,
+    start: Calibration | None = None,
+    seed: int = 0,
+    progress: bool = True,
+    **options: Any,
+) -> Calibration:
+    """Fit the parameters of `simulator` so that it predicts `logs`.
+
+    The ranges in the task are fitted. If it has none, a broad default set is, of which only those
+    move that the logs show to have changed: its physics if it is MuJoCo or `Equations`, a delay of
+    up to five steps, the actuators' gain and the sensors' bias. Sensor noise, lost readings and
+    dead sensors are always measured.
+
+    Args:
+        simulator: An id, a `Task`, `Equations`, a `Robot`, a function that makes an environment,
+            or an environment. It is run many times, so it must not be the real system.
+        logs: A `Recording`, a CSV, TSV or NPZ file, a folder of them, or a list of any of these.
+        start: An earlier fit of this simulator to start from, which saves time. Give its
+            recordings again among the `logs`.
+        seed: Fixes which parts of long logs are used, and the simulator's runs.
+        progress: Show a bar on a terminal or in a notebook.
+        **options: How to read the files: `observations`, `actions`, `reward`, `time`, `episode`,
+            `dt` and `decimal`.
+    """
+    target, rng = task(simulator), stream(checked("seed", seed, Seed), "calibration")
+    if start is not None and not isinstance(start, Calibration):
+        raise InputError(f"start must be an earlier Calibration, not a {type(start).__name__}")
+    # The matrices are small, and MuJoCo's threads need the cores.
+    with _bar(checked("progress", progress, bool)) as report, threadpool_limits(1, "blas"):
+        prepared = prepare(target, logs, **options)
+        table = prepared.logs
+        unknowns = Unknowns(target, prepared.read, prepared.actuators, table.spread)
+        point = np.zeros(len(unknowns))
+        predictor = prepared.predictor(unknowns, point, rng)
+        parts = split(predictor, table)
+        if start and start.verdict != "unexplained":
+            point = unknowns.point(start.values)
+        found = _fit_in_rounds(predictor, table, parts, point, rng, report)
+        report(0.7, "testing the fit")
+        judgement, mistake = judge(found, parts, rng), None
+        if judgement.verdict != "good":
+            report(0.9, "looking for mistakes in the logs")
+            mistake = likely_mistake(found.searched.problem.predictor, table, prepared.typical)
+        return summarised(judgement, mistake)
+
+
+def _fit_in_rounds(
+    first: Predictor,
+    logs: Logs,
+    parts: Split,
+    point: Array,
+    rng: np.random.Generator,
+    report: Report,
+) -> Fit:
+    """A predictor that is only accurate near its own point is made again around each fit."""
+    predictor: Predictor | None = first.widened(point)
+    done, share = 0.0, 0.7 if predictor is first else 0.35
+    while predictor:
+        found = fit(
+            predictor, logs, parts, point, rng, lambda x, text: report(done + share * x, text)
+        )  # noqa: B023
+        estimate, widths = found.searched.estimate, np.zeros(len(point))
+        model = Quadratic(*found.searched, found.linear)
+        widths[model.columns] = 3 * np.sqrt(model.solve(estimate.free)[1])
+        point, done, share = estimate.point, done + share, share / 2
+        report(done, "running the simulator")
+        predictor = predictor.narrowed(point, widths)
+    return found
+
+
+@contextmanager
+def _bar(shown: bool) -> Iterator[Report]:
+    console = Console(stderr=True)
+    with Progress(
+        TextColumn("Calibrating"),
+        BarColumn(),
+        TimeElapsedColumn(),
+        TextColumn("{task.description}"),
+        console=console,
+        refresh_per_second=4,
+        transient=True,
+        redirect_stdout=False,
+        disable=not (shown and (console.is_terminal or console.is_jupyter)),
+    ) as bar:
+        job = bar.add_task("reading the logs", total=1)
+        yield lambda done, text: bar.update(job, completed=done, description=text)

@@ -1,0 +1,165 @@
+"""The stages of a fit: rough with the recorded states, then with the states fitted too."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+
+from polyspan.arrays import Array
+from polyspan.calibration.least_squares import (
+    Estimate,
+    Linear,
+    cost,
+    descend,
+    evaluate,
+    is_exact,
+    linearise,
+    losses,
+)
+from polyspan.calibration.logs import Logs, spaced
+from polyspan.calibration.problem import Predictor, Problem
+from polyspan.calibration.search import Search, candidates, simplest
+from polyspan.errors import InputError
+
+HELD_OUT = 4  # one segment in this many
+FEWEST_SEGMENTS = 4
+
+Report = Callable[[float, str], None]  # the share of the work that is done, and what comes next
+
+
+class Solved(NamedTuple):
+    problem: Problem
+    estimate: Estimate
+
+
+class Split(NamedTuple):
+    """The logs as segments that share no row, so that their noise is independent."""
+
+    horizon: int
+    fitted: Array  # the first rows of the segments that are fitted
+    held_out: Array  # and of those on which the fit is then tested
+
+
+class Fit(NamedTuple):
+    searched: Solved
+    linear: Linear  # of every parameter, in `searched`
+    alike: dict[int, list[float]]  # for each whole number, the values that fit about as well
+
+
+def split(predictor: Predictor, logs: Logs) -> Split:
+    """Segments are long enough for the signals to move by most of their spread."""
+    horizon, longest = predictor.effort.horizons
+    width = predictor.sensors.width
+    moving = np.flatnonzero(logs.moves[:width] & predictor.predicts)
+    longest = min(longest, len(logs) // 16, np.median(logs.ends - logs.firsts))
+    while len(moving) and horizon < longest:
+        if np.median((logs.movement(horizon) / logs.spread)[moving]) > 0.8:
+            break
+        horizon = int(min(horizon * 1.5 + 0.5, longest))
+    while len(rows := logs.tiles(horizon, horizon + 1)) < FEWEST_SEGMENTS and horizon > 1:
+        horizon -= 1
+    if len(rows) < FEWEST_SEGMENTS:
+        steps = sum(each.transitions for each in logs.recordings)
+        raise InputError(f"the logs hold {steps} whole steps, too few to fit and test; record more")
+    held = np.arange(len(rows)) % HELD_OUT == HELD_OUT - 2
+    return Split(horizon, rows[~held], rows[held])
+
+
+def fit(
+    predictor: Predictor,
+    logs: Logs,
+    parts: Split,
+    origin: Array,
+    rng: np.random.Generator,
+    report: Report,
+) -> Fit:
+    """Search on the fitted part of the logs, from `origin`."""
+    unknowns, search = predictor.unknowns, Search(rng)
+    free = ~unknowns.whole & ((origin != 0) | (not unknowns.sparse))
+    report(0.0, "fitting single steps")
+    rows = (parts.fitted[:, None] + np.arange(parts.horizon)).ravel()
+    rough = fit_single_steps(predictor, logs, rows, origin, free, search)
+
+    report(0.3, "fitting segments")
+    rows = spaced(parts.fitted, max(predictor.effort.search // parts.horizon, 12), rng)
+    problem = Problem(predictor, logs, logs.segments(rows, parts.horizon), fits_starts=True)
+    estimate = evaluate(problem, rough.point, rough.free, problem.guess_starts(rough.point))
+    if not is_exact(problem, estimate.errors):
+        # Noise or hidden state may have led the rough fit astray, so it has to beat its start.
+        other = evaluate(problem, origin, free, problem.guess_starts(origin))
+        if cost(problem, other, estimate.scale) < cost(problem, estimate, estimate.scale):
+            estimate = other
+    estimate = descend(problem, estimate, 20)
+
+    report(0.5, "choosing parameters")
+    estimate, linear = search.improve(problem, estimate)
+    linear = linear or linearise(problem, estimate, candidates(problem))
+    if unknowns.sparse and (simpler := simplest(problem, estimate, linear)) is not estimate:
+        estimate, linear = simpler, linearise(problem, simpler, candidates(problem))
+    return Fit(Solved(problem, estimate), linear, search.alike)
+
+
+def fit_single_steps(
+    predictor: Predictor,
+    logs: Logs,
+    rows: Array,
+    point: Array,
+    free: Array,
+    search: Search,
+    rounds: int = 7,
+) -> Estimate:
+    """Fit the step from each of `rows`. That is quick, has few local minima, and is exact on
+    clean logs. Noise biases it."""
+    problem = single_steps(predictor, logs, rows, 8 * predictor.effort.rough, search.rng)
+    whole = evaluate(problem, point, free, problem.guess_starts(point))
+    chosen = spaced(np.arange(len(whole.starts)), predictor.effort.rough, search.rng)
+    part = problem.take(chosen)
+    moves = np.isin(np.arange(len(free)), candidates(problem))
+    estimate = search.explore(part, evaluate(part, point, free & moves, whole.starts[chosen]))
+    for _ in range(3):
+        estimate, _ = search.improve(part, estimate, rounds)
+        if len(chosen) == len(whole.starts) or not is_exact(part, estimate.errors):
+            break
+        whole = evaluate(problem, estimate.point, estimate.free, whole.starts)
+        if is_exact(problem, whole.errors):
+            break
+        # A parameter may show only in rare steps, such as those at a joint's limit.
+        worst = np.argsort(-losses(problem, whole.errors, whole.scale))[: len(chosen) // 8]
+        chosen = np.union1d(chosen, worst)
+        part = problem.take(chosen)
+        estimate = evaluate(part, estimate.point, estimate.free, whole.starts[chosen])
+    return estimate._replace(free=estimate.free | free)
+
+
+def single_steps(
+    predictor: Predictor, logs: Logs, rows: Array, most: int, rng: np.random.Generator
+) -> Problem:
+    """The steps from some of `rows`, if possible from those in which every reading is sound."""
+    rows = spaced(np.intersect1d(rows, logs.tiles(1, 1)), 10 * most, rng)
+    width = predictor.sensors.width
+    unsound = (logs.lost[rows] | logs.saturated[rows])[:, :width] & predictor.from_start
+    early = rows - logs.firsts[logs.recording_of(rows)] < predictor.memory
+    sound = rows[~(unsound.any(axis=1) | early)]
+    rows = sound if len(sound) >= min(32, len(rows) / 2) else spaced(rows, most // 8, rng)
+    return Problem(predictor, logs, logs.segments(spaced(rows, most, rng), 1), fits_starts=False)
+
+
+def carried_over(solved: Solved, rows: Array) -> Solved:
+    """The same parameters on the segments at `rows`, with their starts fitted."""
+    old, estimate = solved
+    problem = Problem(old.predictor, old.logs, old.logs.segments(rows, old.segments.horizon), True)
+    fixed = np.zeros_like(estimate.free)
+    new = evaluate(problem, estimate.point, fixed, problem.guess_starts(estimate.point))
+    new = descend(problem, new._replace(scale=estimate.scale), 6, rescale=False)
+    return Solved(problem, new._replace(free=estimate.free))
+
+
+def joined(*parts: Solved) -> Solved:
+    """One problem with the segments of several, all at the first one's parameters."""
+    problem, estimate = parts[0]
+    fields = zip(*(part.problem.segments for part in parts), strict=True)
+    segments = problem.segments._make(np.concatenate(field) for field in fields)
+    starts = np.concatenate([part.estimate.starts for part in parts])
+    errors = np.concatenate([part.estimate.errors for part in parts])
+    problem = Problem(problem.predictor, problem.logs, segments, True)
+    return Solved(problem, estimate._replace(starts=starts, errors=errors))

@@ -1,0 +1,67 @@
+"""Playing recorded actions on a simulator through `reset` and `step`, without its faults."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+
+from polyspan.arrays import Array
+from polyspan.envs.tasks import Task
+from polyspan.envs.vec_env import VecEnv
+from polyspan.errors import InputError
+from polyspan.policy.spaces import Space
+
+FIRST = np.zeros(1, int)
+ACTIVE = np.ones(1, bool)
+
+
+class Run(NamedTuple):
+    observations: Array  # (steps + 1, sensors)
+    actions: Array  # (steps, actuators)
+    rewards: Array  # (steps,)
+
+
+def open_without_faults(task: Task) -> VecEnv:
+    if task.family:
+        return task.family.open(task.physics, task.variant, 1)
+    envs = replace(task, faults=()).open(1)
+    if envs.num_envs > 1 or envs.in_lockstep:
+        envs.close()
+        raise InputError(
+            "a vector environment cannot be calibrated; give the function that makes one of its "
+            "environments"
+        )
+    return envs
+
+
+def play(envs: VecEnv, seed: int, steps: int, act: Callable[[int, Array], Array]) -> Run:
+    """One episode, until it ends or breaks. `act` takes the step's number and observation."""
+    observations, rewards = [envs.reset(FIRST, [seed])[:, 0]], []
+    actions = np.zeros((steps, envs.action_space.width))
+    low, high = envs.action_space.bounds[:, :, 0]
+    for t in range(steps):
+        actions[t] = np.minimum(np.maximum(act(t, observations[-1]), low), high)
+        step = envs.step(actions[t, :, None].copy(), ACTIVE)
+        if step.broken()[0]:
+            break
+        observations.append(step.observations[:, 0])
+        rewards.append(step.rewards[0])
+        if step.terminated[0] or step.truncated[0]:
+            break
+    return Run(np.array(observations), actions[: len(rewards)], np.array(rewards))
+
+
+def excited(actions: Array, space: Space, share: float, rng: np.random.Generator) -> Array:
+    """`actions` (..., actuators) with noise of this `share` of half their range.
+
+    A discrete action is replaced by a random one with that probability.
+    """
+    low, high = space.bounds[:, :, 0]
+    size = np.abs(actions).reshape(-1, space.width).max(axis=0)
+    reach = np.where(np.isfinite(high - low), (high - low) / 2, np.where(size > 0, size, 1))
+    draws = rng.random(actions.shape)
+    noisy = actions + share * reach * (2 * draws - 1)
+    random = np.floor(np.nan_to_num(low, neginf=0) + draws * (2 * reach + 1))
+    replaced = np.where(rng.random(actions.shape) < share, random, actions)
+    return np.where(space.continuous, noisy, replaced).clip(low, high)

@@ -1,0 +1,141 @@
+"""A judged fit as a `Calibration`: values by name, notes in words, and ranges to train on."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from polyspan.arrays import Array
+from polyspan.calibration.judgement import Judgement, listed
+from polyspan.calibration.result import Calibration
+from polyspan.calibration.unknowns import Unknowns
+from polyspan.envs.faults import NoisySensors
+
+LEAST_MARGIN, WIDEST_MARGIN = 0.01, 0.5  # in coordinates
+STAND_INS = 6  # parameters that are varied in place of whatever the simulator lacks
+
+
+def summarised(judgement: Judgement, mistake: str | None) -> Calibration:
+    (problem, estimate), unsure = judgement.final, judgement.uncertainty
+    unknowns, logs, point = problem.unknowns, problem.logs, estimate.point
+    values, lows, highs = map(unknowns.values, (point, unsure.low, unsure.high))
+    intervals = {name: (lows[name], highs[name]) for name in values}
+    stock = {each.name: each.stock for each in unknowns}
+    if unknowns.sparse:
+        moved = point != 0
+    else:
+        moved = np.array([not lows[n] <= stock[n] <= highs[n] for n in unknowns.names])
+        moved &= np.abs(point - unknowns.point(stock)) > 1e-3
+    edge = (point <= unknowns.low + 1e-9) | (point >= unknowns.high - 1e-9)
+    # A parameter for each sensor or actuator would crowd the list, so only those that moved stay.
+    shown = moved | np.array([not (each.added and "." in each.name) for each in unknowns])
+
+    def names(mask: Array) -> tuple[str, ...]:
+        return tuple(name for name, on in zip(unknowns.names, mask & shown, strict=True) if on)
+
+    at_bound = names(edge & np.array([values[name] != stock[name] for name in values]))
+    values, intervals, stock = ({n: d[n] for n in names(shown)} for d in (values, intervals, stock))  # type: ignore[misc]
+    for name, value, interval in _measured(judgement, unknowns):
+        values[name], intervals[name], stock[name] = value, interval, 0.0
+    recordings = logs.recordings
+    return Calibration(
+        simulator=str(unknowns.source),
+        verdict="unexplained" if mistake else judgement.verdict,
+        values=values,
+        intervals=intervals,
+        stock=stock,
+        moved=names(moved),
+        undetermined=names(unsure.undetermined),
+        at_bound=at_bound,
+        needs_excitation=names(unsure.needs_excitation),
+        **judgement.errors,
+        noise=tuple(judgement.noise.tolist()),
+        dropout=judgement.losses.probability,
+        dead_sensors=judgement.losses.dead,
+        dropping_sensors=judgement.losses.dropping,
+        mistake=mistake,
+        notes=tuple(_notes(judgement, mistake, at_bound, moved)),
+        episodes=len(recordings),
+        steps=sum(map(len, recordings)),
+        horizon=problem.segments.horizon,
+        margins=_margins(judgement),
+        spread=tuple(logs.spread.tolist()),
+        sensors=tuple(recordings[0].observation_names),
+        traces=judgement.traces,
+        unknowns=unknowns,
+        predictor=[problem.predictor, logs.may_be_zero],
+    )
+
+
+def _measured(
+    judgement: Judgement, unknowns: Unknowns
+) -> Iterator[tuple[str, float, tuple[float, float]]]:
+    """The noise and the dropout, if the task has ranges for them or no ranges at all."""
+    task, seen = unknowns.source, judgement.final.problem.seen.sum(axis=(0, 1))
+    faults = {name: task.faults[task.settings[name].fault] for name in unknowns.measured}
+    wanted = {
+        name: (isinstance(f, NoisySensors), getattr(f, "sensors")) for name, f in faults.items()
+    }  # noqa: B009
+    if unknowns.sparse:
+        wanted |= {n: (n == "noise", None) for n in ("noise", "dropout") if n not in task.settings}
+    for name, (is_noise, sensors) in wanted.items():
+        used = (seen > 0) & np.isin(np.arange(len(seen)), sensors or range(len(seen)))
+        count = max(seen[used].sum(), 1)
+        if is_noise:
+            squares = np.square(judgement.noise[used])
+            value = float(np.sqrt(squares.sum() / max(used.sum(), 1)))
+            # The starts absorb up to half of the readings, and the noisiest sensors count most.
+            half = np.sqrt(np.sum(squares**2 / seen[used])) / max(value * used.sum(), 1e-300) * 2
+        else:
+            value = judgement.losses.probability
+            half = 2 * np.sqrt(value * (1 - value) / count) + 3 / count
+        low, high = (
+            (task.ranges[name].low, task.ranges[name].high) if name in faults else (0, np.inf)
+        )
+        value, *ends = np.clip([value, value - half, value + half], low, high).tolist()
+        yield name, value, (ends[0], ends[1])
+
+
+def _margins(judgement: Judgement) -> dict[str, float]:
+    """How far, in coordinates, training should vary each parameter to either side of the fit."""
+    (problem, estimate), unsure = judgement.final, judgement.uncertainty
+    unknowns, varied = problem.unknowns, estimate.free.copy()
+    error = 0.0 if judgement.verdict == "good" else max(judgement.unexplained, 0.05)
+    if error and unknowns.sparse:
+        # The parameters with the most effect, if they can change to either side of their value.
+        able = (unknowns.low < 0) & ~(unknowns.whole | unknowns.of_sensors)
+        able &= np.array([each.stock != 0 for each in unknowns]) & (unsure.alone > 0)
+        varied[np.flatnonzero(able)[np.argsort(unsure.alone[able])[:STAND_INS]]] = True
+    # Parameters that the logs fix only together would spoil the fit if drawn far apart.
+    half = np.minimum((unsure.high - unsure.low) / 2, 3 * unsure.alone)
+    margins = np.hypot(half, min(error, WIDEST_MARGIN / 2)).clip(LEAST_MARGIN, WIDEST_MARGIN)
+    return {
+        name: float(m) for name, m, on in zip(unknowns.names, margins, varied, strict=True) if on
+    }
+
+
+def _notes(
+    judgement: Judgement, mistake: str | None, at_bound: tuple[str, ...], moved: Array
+) -> Iterator[str]:
+    (problem, estimate), unsure = judgement.final, judgement.uncertainty
+    unknowns, names = problem.unknowns, np.array(problem.unknowns.names)
+    if mistake:
+        yield f"Check the logs: {mistake}."
+    yield from judgement.doubts
+    low, high = problem.predictor.actuators.bounds[:, :, 0]
+    actions, slack = problem.segments.actions[:, problem.logs.lead :], 0.05 * (high - low)
+    if (outside := np.mean((actions < low - slack) | (actions > high + slack))) > 0.05:
+        yield f"{outside:.0%} of the actions are outside their bounds, and were clipped to them."
+    if at_bound:
+        yield f"On a bound of its range, so the true value may lie beyond: {listed(at_bound)}."
+    if unknowns.sparse and (delay := estimate.point[unknowns.whole].sum()):
+        yield f"A delay of {delay:.0f} looks the same as actions that were logged too early."
+    for twin, chosen in unsure.twins.items():
+        yield f"The logs cannot tell a change of {names[chosen]} from one of {names[twin]}."
+    if (open_ := names[unsure.undetermined & (estimate.free | moved)]).size:
+        yield f"The logs do not determine {listed(open_)}."
+    if (needy := names[unsure.needs_excitation]).size:
+        yield f"A recording with excitation would say more about {listed(needy)}."
+    if dead := judgement.losses.dead:
+        yield f"Dead sensors, which always read zero: {listed(dead, 12)}."
+    if probability := judgement.losses.probability:
+        yield f"{probability:.1%} of the readings were lost, and read zero."

@@ -1,0 +1,228 @@
+"""Predicting with a simulator that has only `reset` and `step`.
+
+Such a simulator cannot be put into a recorded state. So it is run at parameter values around the
+fit, a regression learns its steps, and the regression is put into recorded states in its place.
+Each round narrows the values, which makes the regression more accurate.
+"""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
+
+from polyspan.arrays import Array
+from polyspan.calibration.logs import Logs, Segments
+from polyspan.calibration.probe import Run, excited, open_without_faults, play
+from polyspan.calibration.problem import Effort, Prediction, Predictor
+from polyspan.calibration.regression import VALIDATION, Regression, Samples, typical_size
+from polyspan.calibration.unknowns import Unknowns
+from polyspan.errors import SimulationError
+from polyspan.policy.spaces import Space
+
+LONGEST_WINDOW = 4  # rows of observations and actions that stand in for the state
+STEPS = 4000  # of the simulator in a round, and half as many more for each parameter
+RUN_STEPS = (30, 200)
+EXCITATIONS = (0.03, 0.15, 0.6)
+NARROWEST = 0.1  # the half-width of the last round, in coordinates
+MOST_ROUNDS = 6
+
+
+class Played(NamedTuple):
+    run: Run
+    parameters: Array  # from -1 to 1
+
+
+class SurrogatePredictor(Predictor):
+    """A start is the last few observations. It is accurate within `widths` of `centre`."""
+
+    effort = Effort(400, 1500, 10_000, horizons=(12, 60), tolerance=1e-3, smoothing=1e-6)
+
+    def __init__(
+        self,
+        unknowns: Unknowns,
+        sensors: Space,
+        actuators: Space,
+        logs: Logs,
+        rng: np.random.Generator,
+        centre: Array,
+        widths: Array,
+        earlier: "SurrogatePredictor | None" = None,
+    ) -> None:
+        super().__init__(unknowns, sensors, actuators)
+        self.logs, self.rng, self.earlier = logs, rng, earlier
+        self.varied = np.flatnonzero(unknowns.of_physics & (widths > 0))
+        low = np.maximum(centre - widths, unknowns.low)
+        high = np.minimum(centre + widths, unknowns.high)
+        self.centre = centre.copy()
+        self.centre[self.varied] = (low + high)[self.varied] / 2
+        self.widths = (high - low)[self.varied] / 2
+        self.round: int = earlier.round + 1 if earlier else 0
+        self.played = self._played()
+
+        windows = [earlier.memory + 1] if earlier else range(1, LONGEST_WINDOW + 1)
+        tries = []
+        for window in windows:
+            samples = self._samples(window)
+            moves = typical_size(samples.targets, samples.weights) + 1e-300
+            regression = Regression.of(samples, actuators, rng)
+            shares = regression.errors / moves
+            tries.append((np.log(shares[:-1] + 1e-3), window, regression, shares))
+            if shares[:-1].max() < 1e-3:
+                break
+        # The shortest window on which no sensor is predicted much worse than on any other.
+        best = np.min([each[0] for each in tries], axis=0)
+        _, window, self.regression, shares = min(tries, key=lambda t: max((t[0] - best).max(), 0.7))
+        self.memory, self.knows_rewards = window - 1, shares[-1] < 0.05
+        # A random signal, such as a set point that wanders, says nothing about the parameters.
+        self.predicts = earlier.predicts if earlier else shares[:-1] <= max(0.8, shares[:-1].min())
+        self.from_start = np.ones(sensors.width, bool)
+        self.start_units = np.tile(logs.spread[: sensors.width], window)
+
+    def starts(self, point: Array, logs: Logs, segments: Segments) -> Array:
+        firsts = logs.firsts[logs.recording_of(segments.rows)][:, None]
+        rows = np.maximum(segments.rows[:, None] + np.arange(-self.memory, 1), firsts)
+        readings, lost = logs.observations[rows], logs.lost[rows]
+        for age in (1, -1, 2, -2, 3):  # a lost reading is taken from a row nearby
+            near = np.clip(rows - age, firsts, len(logs) - 1)
+            readings, lost = (
+                np.where(lost, logs.observations[near], readings),
+                lost & logs.lost[near],
+            )
+        return readings[:, :, : self.sensors.width].reshape(len(rows), -1)
+
+    def predict(self, points: Array, starts: Array, segments: Segments) -> Prediction:
+        systems = [self.unknowns.system(point) for point in points]
+        actions = np.stack([self.delivered(each, segments, self.memory) for each in systems])
+        parameters = (points - self.centre)[:, self.varied] / self.widths
+        windows = starts.reshape(*starts.shape[:2], self.memory + 1, -1)
+        return self._rolled_out(parameters, windows, actions)
+
+    def own_error(self, horizon: int) -> Array:
+        errors, weights = [np.zeros((1, self.sensors.width))], [np.full(1, 1e-300)]
+        for run, parameters in self.played[1::VALIDATION]:
+            steps = min(horizon, len(run.actions) - self.memory)
+            if steps < 1:
+                continue
+            length = self.memory + steps
+            seen, actions = _windows(run.observations, length + 1), _windows(run.actions, length)
+            seen, actions = seen[None, ::steps], actions[None, ::steps]
+            predicted = self._rolled_out(parameters[None], seen[:, :, :-steps], actions)
+            errors.append(np.vstack((predicted.observations - seen[:, :, self.memory :])[0]))
+            weights.append(self._closeness(np.vstack(seen[0, :, self.memory :])))
+        return typical_size(np.vstack(errors), np.concatenate(weights))
+
+    def at(self, point: Array) -> "SurrogatePredictor":
+        known: SurrogatePredictor | None = self
+        while known:
+            if not len(known.varied) and not (known.centre - point)[self.unknowns.of_physics].any():
+                return known
+            known = known.earlier
+        return self.around(point, np.zeros(len(point)))
+
+    def around(self, centre: Array, widths: Array) -> "SurrogatePredictor":
+        spaces = self.sensors, self.actuators
+        return SurrogatePredictor(self.unknowns, *spaces, self.logs, self.rng, centre, widths, self)
+
+    def widened(self, point: Array) -> "SurrogatePredictor":
+        if not self.unknowns.of_physics.any():
+            return self
+        return self.around(point, np.full(len(point), 3 * NARROWEST if point.any() else np.inf))
+
+    def narrowed(self, point: Array, widths: Array) -> "SurrogatePredictor | None":
+        if not len(self.varied) or self.round >= MOST_ROUNDS:
+            return None
+        unknowns, varied = self.unknowns, self.varied
+        outside = np.abs(point - self.centre)[varied] > 1.3 * self.widths
+        least = np.maximum(widths, np.where(unknowns.whole, 1, NARROWEST))[varied]
+        least = np.minimum(least, (unknowns.high - unknowns.low)[varied] / 2)
+        if not outside.any() and (self.widths < 1.5 * least).all():
+            return None
+        narrower = np.zeros(len(point))
+        narrower[varied] = np.maximum(np.where(outside, self.widths, self.widths / 4), least)
+        return self.around(point, narrower)
+
+    @np.errstate(all="ignore")
+    def _rolled_out(self, parameters: Array, windows: Array, actions: Array) -> Prediction:
+        """From `windows` (S, N, window, sensors), under `actions` (S, N, memory + T, actuators)."""
+        weights, size = self.regression.at(parameters), self.memory + 1
+        steps = actions.shape[2] - self.memory
+        rows = np.concatenate([windows, np.empty((*windows.shape[:2], steps, windows.shape[3]))], 2)
+        rewards = np.empty((*windows.shape[:2], steps))
+        for t in range(steps):
+            features = self.regression.features(
+                rows[:, :, t : t + size], actions[:, :, t : t + size]
+            )
+            outputs = features @ weights
+            rows[:, :, t + size] = rows[:, :, t + size - 1] + outputs[..., :-1]
+            rewards[:, :, t] = outputs[..., -1] if self.knows_rewards else np.nan
+        return Prediction(rows[:, :, self.memory :], rewards)
+
+    def _played(self) -> list[Played]:
+        """Runs of systems from all over the widths, under actions like the recorded ones."""
+        count = 1 if not len(self.varied) else min(8 + 8 * len(self.varied), 64)
+        budget = STEPS * (1 + min(len(self.varied), 8) / 2) / count
+        strata = self.rng.permuted(np.tile(np.arange(count), (len(self.varied), 1)), axis=1).T
+        played = []
+        for shares in (strata + self.rng.random(strata.shape)) / count:
+            point = self.centre.copy()
+            point[self.varied] += self.widths * (2 * shares - 1)
+            values = self.unknowns.values(point)
+            parameters = (self.unknowns.point(values) - self.centre)[self.varied] / self.widths
+            with open_without_faults(self.unknowns.task(values)) as envs:
+                spent = 0
+                while spent < budget:
+                    steps = int(min(self.rng.integers(*RUN_STEPS), budget - spent + RUN_STEPS[0]))
+                    run = play(envs, int(self.rng.integers(2**31)), *self._controller(steps))
+                    played += [Played(run, parameters)] * (len(run.actions) > 0)
+                    spent += len(run.actions) + 1
+        if sum(len(run.actions) >= LONGEST_WINDOW for run, _ in played[1::VALIDATION]) < 1:
+            raise SimulationError(
+                f"the episodes of {self.unknowns.source} end or break within a few steps under the "
+                "recorded actions, so there is nothing to fit"
+            )
+        return played
+
+    def _controller(self, steps: int) -> tuple[int, Callable[[int, Array], Array]]:
+        """It repeats recorded actions in their order, or takes that of the nearest observation."""
+        logs, rng, width = self.logs, self.rng, self.sensors.width
+        in_order = rng.random() < 0.5
+        if in_order:
+            first = rng.choice(logs.firsts) if rng.random() < 0.5 else rng.integers(len(logs))
+            rows = (first + np.arange(steps)) % len(logs)
+        else:
+            rows = rng.integers(len(logs), size=300)
+        actions = self.delivered(self.unknowns.system(self.centre), logs.segments(rows, 1))[:, 0]
+        actions = excited(actions, self.actuators, rng.choice(EXCITATIONS), rng)
+        if in_order:
+            return steps, lambda t, _: actions[t]
+        spread = logs.spread[:width]
+        known = logs.observations[rows, :width] / spread
+        lengths = np.square(known).sum(axis=1) / 2
+        return steps, lambda _, seen: actions[(lengths - known @ (seen / spread)).argmin()]
+
+    def _samples(self, window: int) -> Samples:
+        parts = []
+        for number, (run, parameters) in enumerate(self.played):
+            if len(run.actions) >= window:
+                seen = _windows(run.observations[:-1], window)
+                changes = np.diff(run.observations, axis=0)
+                targets = np.column_stack([changes, run.rewards])[window - 1 :]
+                each = np.tile(parameters, (len(seen), 1)), targets, self._closeness(seen[:, -1])
+                parts.append(
+                    (seen, _windows(run.actions, window), *each, np.full(len(seen), number))
+                )
+        return Samples(*map(np.concatenate, zip(*parts, strict=True)))
+
+    def _closeness(self, observations: Array) -> Array:
+        """Near 1 for observations like those of the logs and of resets, and falling beyond them."""
+        logged = self.logs.observations[:: 1 + len(self.logs) // 2000, : self.sensors.width]
+        usual = np.vstack([logged, *(run.observations[0] for run, _ in self.played)])
+        low, high = usual.min(axis=0), usual.max(axis=0)
+        beyond = np.maximum(low - observations, observations - high).clip(0) / (high - low + 1e-9)
+        return 1 / (1 + np.square(2 * beyond.clip(max=10)).sum(axis=1)) ** 2
+
+
+def _windows(rows: Array, length: int) -> Array:
+    """Every stretch (n, length, width) of `rows`."""
+    return sliding_window_view(rows, length, axis=0).mT
