@@ -82,13 +82,15 @@ def test_users_text_stays_text():
             FINDINGS,
             simulator=text,
             notes=(text,),
+            sensors=(text, "b"),
+            traces=(trace()._replace(name=text),),
             values={text: 1.0},
             intervals={text: (0, 2)},
             stock={text: 1.0},
         )
     )
     assert "script" not in page.tags and "onload" not in page.attributes
-    assert page.text.count(text) >= 4
+    assert page.text.count(text) == 7
 
 
 def test_a_long_trace_shows_where_the_fit_is_worst_and_the_worst_signals():

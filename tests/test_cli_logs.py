@@ -57,3 +57,22 @@ def test_record_writes_what_the_function_returns(python, tmp_path):
     for file, log in zip(sorted((tmp_path / "logs").iterdir()), expected, strict=True):
         assert np.array_equal(ps.Recording.load(file).observations, log.observations)
         assert file.name in done.stdout
+
+
+def test_calibrate_fits_a_faster_log_that_a_spreadsheet_saved(python, tmp_path):
+    with ps.task("Pendulum-v1").open(1) as envs:
+        policy = built(envs.observation_space, envs.action_space)
+    [log] = ps.record(policy, ps.task("Pendulum-v1", mass=1.5), excitation=0.5)
+    rows = np.repeat(np.c_[log.actions, log.observations[:-1]], 5, axis=0)
+    lines = [";".join(f"{x:.9f}" for x in (10 * n, *row)) for n, row in enumerate(rows)]
+    text = "Rig 4;;;;\nUhr [ms];Moment;Cos;Sin;Tempo\n" + "\n".join(lines).replace(".", ",")
+    (tmp_path / "rig.csv").write_text(text, "utf-8-sig", newline="\r\n")
+    words = "calibrate Pendulum-v1 rig.csv --scale mass=0.5:2 --time uhr --dt 0.05 --out fit"
+    words += " --observations cos,sin tempo --actions moment --json"
+    done = python("-m", "polyspan", *words.split(), cwd=tmp_path)
+    assert done.returncode == 0, done.stderr
+    assert json.loads(done.stdout)["values"]["mass"] == pytest.approx(1.5, rel=1e-3)
+    assert "<b>Tempo</b>" in (tmp_path / "fit" / "report.html").read_text("utf-8")
+
+    again = python("-m", "polyspan", *words.split(), cwd=tmp_path)
+    assert "fit already exists" in again.stderr and not again.stdout

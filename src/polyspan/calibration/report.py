@@ -21,16 +21,15 @@ def render(findings: Findings) -> str:
     environment.filters |= {"percent": _percent, "number": _number}
     few = len(findings.values) <= ALL_SHOWN
     notable = {*findings.moved, *findings.at_bound}
-    width = len(findings.noise) or sum(trace.recorded.shape[1] for trace in findings.traces[:1])
-    sensors = getattr(findings, "sensors", ()) or [str(index) for index in range(width)]
-    sensors = [f"observation {name}" if name.isdigit() else name for name in sensors]
+    sensors = findings.sensors or map(str, range(len(findings.noise)))
+    labels = [f"observation {name}" if name.isdigit() else name for name in sensors]
     return environment.get_template("report.html").render(
         fit=findings,
         sentence=VERDICTS[findings.verdict],
         shown=[name for name in findings.values if few or name in notable],
         folded=[name for name in findings.values if not (few or name in notable)],
-        sensors=sensors,
-        sections=[report_charts.section(trace, sensors) for trace in findings.traces],
+        sensors=labels,
+        sections=[report_charts.section(trace, labels) for trace in findings.traces],
     )
 
 

@@ -14,7 +14,7 @@ from polyspan.calibration.findings import Trace
 
 LEFT, RIGHT = 58, 472  # of both panels, in the units of the chart's view box
 SIGNAL_PANEL, ERROR_PANEL = (6, 106), (120, 164)  # the top and the bottom of each
-MOST_STEPS = 200  # any more would blur the lines
+MOST_ROWS = 201  # any more would blur the lines
 MOST_CHARTS = 24  # for one recording
 
 
@@ -42,7 +42,7 @@ class Section(NamedTuple):
 
     name: str
     steps: range
-    whole: bool  # whether those are all the steps of the trace
+    rows: int  # of the whole trace
     ticks: list[Tick]
     held_out: list[tuple[float, float]]  # the left edge and the width of each stretch
     charts: list[Chart]
@@ -75,9 +75,9 @@ def section(trace: Trace, sensors: Sequence[str]) -> Section:
     edges = np.flatnonzero(np.diff(trace.held_out[rows], prepend=False, append=False))
     edges = np.interp(edges - 0.5, range(len(x)), x).round(1)
     return Section(
-        name=getattr(trace, "name", "") or f"recording {trace.recording + 1}",
+        name=trace.name or f"recording {trace.recording + 1}",
         steps=steps,
-        whole=len(steps) == len(recorded),
+        rows=len(recorded),
         ticks=[Tick(round(np.interp(mark, steps, x), 1), f"{mark:,.0f}") for mark in marks],
         held_out=[(left, round(right - left, 1)) for left, right in edges.reshape(-1, 2)],
         charts=charts,
@@ -86,7 +86,7 @@ def section(trace: Trace, sensors: Sequence[str]) -> Section:
 
 
 def _worst_stretch(errors: Array) -> range:
-    length = min(len(errors), MOST_STEPS)
+    length = min(len(errors), MOST_ROWS)
     first = int(np.convolve(errors, np.ones(length), "valid").argmax())
     return range(first, first + length)
 
