@@ -8,6 +8,7 @@ from typing import Annotated, Any
 import polyspan as ps
 from polyspan.cli.options import UNCHANGED, ChangeOptions, Env, Number, PolicyPath, shown_as
 from polyspan.cli.printing import print_json
+from polyspan.cli.sampling import sampling_mode
 
 
 def record(
@@ -21,6 +22,7 @@ def record(
     max_steps: Number = None,
     seed: int = 0,
     sample: bool = False,
+    deterministic: bool = False,
     json: bool = False,
     changes: ChangeOptions = UNCHANGED,
 ) -> None:
@@ -34,14 +36,15 @@ def record(
         excitation: Add a random signal of at most this share of half each action's range, as 0.1.
         max_steps: End each episode after so many steps.
         seed: Fixes the start states and the excitation.
-        sample: Draw the actions, and do not take the likeliest.
+        sample: Draw the actions. This is the default on the maze.
+        deterministic: Take the likeliest actions. This is the default elsewhere.
         json: Print the result as JSON.
     """
-    loaded = ps.load(policy)
+    mode, loaded = sampling_mode(sample, deterministic), ps.load(policy)
     target = changes.for_testing(loaded, env)
     how: dict[str, Any] = {"excitation": excitation, "max_steps": max_steps, "seed": seed}
     try:
-        logs = ps.record(loaded, target, episodes, sample=sample or None, out=out, **how)
+        logs = ps.record(loaded, target, episodes, sample=mode, out=out, **how)
     except BaseException as error:
         if getattr(error, "recordings", None):
             print(f"What was recorded until now is in {out}", file=sys.stderr)
