@@ -15,9 +15,9 @@ from hypothesis import strategies as st
 from probes import SMALL, Cue, Kept, Steady, random_policy, weights
 
 import polyspan as ps
-from polyspan.envs.users import opening, workers
+from polyspan.envs.users import placement, probing, process
 from polyspan.envs.users.spaces import from_gymnasium, to_gymnasium
-from polyspan.envs.users.vigil import Vigil
+from polyspan.envs.users.spin_wait import SpinWait
 
 SINGLE = SMALL | {"method": "single"}
 LEAVES = [
@@ -88,11 +88,11 @@ def test_a_mixed_action_is_learned_from_a_mixed_observation():
             return {"cue": 5 + self.cue, "noise": self.np_random.random(1)}, {}
 
         def step(self, action):
-            choice, amount, (bit,) = action
+            choice, force, (bit,) = action
             reward = (
                 int(choice == 2 * self.cue - 1)
                 + int(bit != self.cue)
-                - abs(amount[0] - 150 - 100 * self.cue) / 100
+                - abs(force[0] - 150 - 100 * self.cue) / 100
             )
             return {"cue": 5, "noise": [0]}, reward, True, False, {}
 
@@ -107,7 +107,7 @@ def test_a_mixed_action_is_learned_from_a_mixed_observation():
         (spaces.Box(0, 255, (1080, 1920, 3), np.uint8), "limit of 1,000,000.*GB"),
         (spaces.Discrete(10**10), "would need about .* GB"),
     ],
-    ids=["text", "sequence", "image", "choices"],
+    ids=["text", "sequence", "image", "discrete"],
 )
 def test_other_spaces_are_refused_before_training(space, message):
     for pair in ((space, spaces.Discrete(2)), (spaces.Discrete(2), space)):
@@ -259,39 +259,39 @@ def test_workers_give_the_same_result_as_this_process():
 def test_the_slower_an_environment_the_more_of_it_moves_to_workers(
     seconds, cores, here, away, monkeypatch
 ):
-    monkeypatch.setattr(opening, "usable_cores", lambda: cores)
-    monkeypatch.setattr(opening, "_seconds_per_step", lambda batch: seconds)
-    made, lanes = [], np.arange(16)
+    monkeypatch.setattr(placement, "usable_cores", lambda: cores)
+    monkeypatch.setattr(placement, "probe", lambda *a: probing.probe(*a)._replace(seconds=seconds))
+    made, indices = [], np.arange(16)
 
     def make():
         made.append(gym.make("CartPole-v1"))
         return made[-1]
 
-    with ps.task(make).open(16, steps=10**6) as batch, ps.task(make).open(16) as serial:
-        assert len(made) == 1 + here + 16  # the timed one, this process's share, and `serial`
+    with ps.task(make).open(16, steps=10**6) as envs, ps.task(make).open(16) as serial:
+        assert len(made) == 3 + here + 16  # the spare ones, this process's share, and `serial`
         assert len(multiprocessing.active_children()) == away
-        for each in (batch, serial):
-            each.reset(lanes, lanes.tolist())
-        got, expected = (each.step(lanes[None] % 2, lanes != 3) for each in (batch, serial))
+        for each in (envs, serial):
+            each.reset(indices, indices.tolist())
+        got, expected = (each.step(indices[None] % 2, indices != 3) for each in (envs, serial))
         np.testing.assert_equal(got, expected)
     assert not multiprocessing.active_children()
 
 
-@pytest.mark.parametrize(("cores", "lanes", "count"), [(64, 16, 16), (32, 64, 32), (6, 8, 4)])
+@pytest.mark.parametrize(("cores", "num_envs", "count"), [(64, 16, 16), (32, 64, 32), (6, 8, 4)])
 def test_no_worker_is_started_that_leaves_the_largest_share_as_it_was(
-    cores, lanes, count, monkeypatch
+    cores, num_envs, count, monkeypatch
 ):
-    monkeypatch.setattr(opening, "usable_cores", lambda: cores)
-    assert opening._workers_that_pay(1e-2, lanes, 10**6) == count
+    monkeypatch.setattr(placement, "usable_cores", lambda: cores)
+    assert placement._processes(1e-2, num_envs, 10**6) == count
 
 
-def test_waiting_awake_gives_way_when_it_is_in_vain():
+def test_spinning_stops_when_it_keeps_timing_out():
     silent, _other_end = multiprocessing.Pipe()
-    vigil, waits = Vigil(silent, wanted=hasattr(os, "sched_yield")), 0
+    wait, spins = SpinWait(silent, wanted=hasattr(os, "sched_yield")), 0
     for _ in range(5000):
-        waits += vigil.wanted and vigil.rest <= 1
-        assert not vigil.keep()
-    assert waits < 20
+        spins += wait.wanted and wait.skipping <= 1
+        assert not wait.spin()
+    assert spins < 20
 
 
 def test_a_feature_that_differs_only_in_a_reset_step_is_constant():
@@ -315,9 +315,9 @@ def test_an_environment_that_cannot_travel_stays_here(monkeypatch, caplog):
     import threading
 
     lock = threading.Lock()
-    monkeypatch.setattr(opening, "_workers_that_pay", lambda *_: 2)
-    with ps.task(lambda: lock and Steady()).open(4, steps=10**6) as batch:
-        assert batch.num_envs == 4 and "stays in this process" in caplog.text
+    monkeypatch.setattr(placement, "_processes", lambda *_: 2)
+    with ps.task(lambda: lock and Steady()).open(4, steps=10**6) as envs:
+        assert envs.num_envs == 4 and "stays in this process" in caplog.text
 
 
 @pytest.mark.parametrize(
@@ -334,21 +334,23 @@ def test_a_worker_in_trouble_raises_and_is_ended(mishap, message, monkeypatch, t
 
     class Troubled(gym.Wrapper):
         def step(self, action):
-            if os.getpid() != parent:
+            if os.getpid() != parent and (tmp_path / "armed").exists():
                 mishap()
             return super().step(action)
 
         def close(self):
-            (tmp_path / f"{os.getpid()}-{id(self)}").touch()
+            if (tmp_path / "armed").exists():
+                (tmp_path / f"closed-{os.getpid()}").touch()
 
-    with ps.task(lambda: Troubled(gym.make("CartPole-v1"))).open(2, steps=1, workers=2) as batch:
-        batch.reset(np.arange(2), [0, 1])
-        monkeypatch.setattr(workers, "ANSWER_SECONDS", 2)
-        monkeypatch.setattr(workers, "CLOSE_SECONDS", 3)
+    with ps.task(lambda: Troubled(gym.make("CartPole-v1"))).open(2, steps=1, workers=2) as envs:
+        envs.reset(np.arange(2), [0, 1])
+        (tmp_path / "armed").touch()
+        monkeypatch.setattr(process, "ANSWER_SECONDS", 2)
+        monkeypatch.setattr(process, "CLOSE_SECONDS", 3)
         with pytest.raises(ps.SimulationError, match=message):
-            batch.step(np.zeros((1, 2)), np.array([True, False]))
-    assert not any(worker.process.is_alive() for worker in batch.workers)
-    assert len(list(tmp_path.iterdir())) == (3 if "Zero" in message else 2)
+            envs.step(np.zeros((1, 2)), np.array([True, False]))
+    assert not any(worker.process.is_alive() for worker in envs.workers)
+    assert len(list(tmp_path.glob("closed-*"))) == (2 if "Zero" in message else 1)
 
 
 def test_a_script_without_a_main_guard_runs_once(python, tmp_path):

@@ -6,6 +6,7 @@ from typing import Any, cast
 
 import numpy as np
 
+from polyspan.envs.catalogue import FAMILIES
 from polyspan.envs.description import Description
 from polyspan.envs.faulty import FaultyVecEnv
 from polyspan.envs.mujoco.gymnasium_family import change_model, changed_env
@@ -81,7 +82,7 @@ def _open_gymnasium(
     first = systems[0]
     plain = not (first.factors or first.draws_from_rng or _ranges(first, "kwarg"))
     if first.is_object or (plain and all(_same_instances(first, each) for each in systems)):
-        return open_envs([first.source], first.kwargs, num_envs, steps, workers)
+        return open_envs([first.source], first.kwargs, num_envs, steps, workers, [*FAMILIES])
     return open_envs([_factory_of(system) for system in systems], {}, num_envs, steps, workers)
 
 
@@ -93,7 +94,7 @@ def _same_instances(one: Description, other: Description) -> bool:
 def _factory_of(task: Description) -> Callable[[], Any]:
     """A function that makes one Gymnasium environment of `task`, and that a worker can get."""
     from polyspan.envs.redrawn import Redrawn
-    from polyspan.envs.users.opening import _factory
+    from polyspan.envs.users.factories import factory
 
     arguments, factors = (
         {task.settings[name].key: each for name, each in _ranges(task, kind).items()}
@@ -101,10 +102,14 @@ def _factory_of(task: Description) -> Callable[[], Any]:
     )
     remakes = bool(arguments) or task.draws_from_rng
     if not (remakes or factors):
-        make = _factory(task.source, task.kwargs)
+        make = factory(task.source, task.kwargs, [*FAMILIES])
         return partial(changed_env, make, dict(task.factors)) if task.factors else make
     make = partial(
-        _instance, _factory(task.source, {}), task.kwargs, arguments, task.draws_from_rng
+        _instance,
+        factory(task.source, {}, [*FAMILIES]),
+        task.kwargs,
+        arguments,
+        task.draws_from_rng,
     )
     change = partial(_change, dict(task.factors), factors) if task.factors else None
     return partial(Redrawn, make, remakes, change)

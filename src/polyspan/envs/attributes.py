@@ -27,6 +27,7 @@ BOOKKEEPING = {  # what Gymnasium keeps on environments and wrappers
 }
 STORES = ("STORE_SUBSCR", "STORE_SLICE")
 MUTATORS = ("append", "extend", "insert", "add", "update", "pop", "remove", "clear", "fill")
+NO_SETTINGS = {"numpy", "gymnasium", "sys", "os", "time"}  # what is read from these is no setting
 LIBRARIES = {"gymnasium", "polyspan", *sys.stdlib_module_names}
 
 
@@ -38,7 +39,10 @@ def settings_of(layers: Sequence[Any], *, unused: bool) -> dict[str, Any]:
     methods = [method for layer in layers for method in _methods(type(layer))]
     changed = (_changed(each.__code__) for each in methods if each.__name__ != "__init__")
     state = set().union(*changed)
-    found = dict(_outer_numbers(methods))
+    found = {}
+    for name, value in _outer_values(methods):
+        if state.isdisjoint(name.split(".")) and (unused or _immutable(value)):
+            found |= leaves(name, value)
     for index, layer in enumerate(layers):
         prefix = f"{type(layer).__name__}[{index}]." if index else ""
         constructors = [m for m in _methods(type(layer)) if m.__name__ == "__init__"]
@@ -86,7 +90,7 @@ def _leaves(name: str, value: Any, depth: int) -> Leaves:
             yield name, _digest(rounded.tobytes())
         case types.FunctionType():
             numbers = [each for each in value.__code__.co_consts if _is_setting(each)]
-            parts = {"constants": numbers, **dict(_outer_numbers([value]))}
+            parts = {"constants": numbers, **dict(_outer_values([value]))}
         case Mapping():
             parts = {
                 checksum(key) if isinstance(key, str) else index: item
@@ -138,28 +142,48 @@ def _class_numbers(kind: type) -> dict[str, Any]:
     return {k: v for k, v in members.items() if _is_setting(v) and not k.startswith("__")}
 
 
-def _outer_numbers(functions: Sequence[types.FunctionType]) -> Leaves:
-    """The numbers that the user's functions read from their closures and from their modules."""
+def _outer_values(functions: Sequence[types.FunctionType]) -> Leaves:
+    """The values that the user's functions read from their closures and from their modules."""
     for function in functions:
         if str(function.__module__).partition(".")[0] in LIBRARIES:
             continue
         scope, code = function.__globals__, function.__code__
+        keys = [*code.co_names, *(each for each in code.co_consts if isinstance(each, str))]
         seen = {name: scope[name] for name in code.co_names if name in scope}
-        for module in [each for each in seen.values() if isinstance(each, types.ModuleType)]:
-            seen |= {name: vars(module)[name] for name in code.co_names if name in vars(module)}
         for name, cell in zip(code.co_freevars, function.__closure__ or (), strict=True):
             seen[name] = cell.cell_contents if cell != types.CellType() else None
         for name, value in seen.items():
-            if not isinstance(value, np.ndarray) and _is_setting(value):
-                yield from _leaves(name, value, 0)
+            yield from _parts_read(name, value, keys, 0)
+
+
+def _parts_read(name: str, value: Any, keys: Sequence[str], depth: int) -> Leaves:
+    """Of a table, a module or an object, only the entries that the code names.
+
+    The others may be about anything, such as whether to resume.
+    """
+    if isinstance(value, str) and not _is_word(value):
+        return
+    if _is_setting(value) or isinstance(value, str | tuple | list):
+        yield name, value
+    elif depth < MAX_DEPTH and str(_home(value)).partition(".")[0] not in NO_SETTINGS:
+        table = value if isinstance(value, Mapping) else getattr(value, "__dict__", {})
+        for key in filter(table.__contains__, keys):
+            # The key of a table is the user's text, so it is not shown.
+            part = checksum(key) if table is value else key
+            yield from _parts_read(f"{name}.{part}", table[key], keys, depth + 1)
+
+
+def _home(value: Any) -> str:
+    return value.__name__ if isinstance(value, types.ModuleType) else type(value).__module__
 
 
 def _changed(code: types.CodeType) -> set[str]:
-    """The attributes that a method assigns, or changes in place."""
+    """The attributes, globals and closure variables that a method assigns or changes in place."""
     names = set()
     for line in _lines(code):
         in_place = any(op.opname in STORES or op.argval in MUTATORS for op in line)
-        kinds = ("STORE_ATTR", "LOAD_ATTR") if in_place else ("STORE_ATTR",)
+        verbs = ("STORE", "LOAD") if in_place else ("STORE",)
+        kinds = {f"{verb}_{place}" for verb in verbs for place in ("ATTR", "GLOBAL", "DEREF")}
         names |= {op.argval for op in line if op.opname in kinds}
     return names.union(*(_changed(c) for c in code.co_consts if isinstance(c, types.CodeType)))
 

@@ -45,7 +45,7 @@ def shadows_built_in(name: str) -> bool:
 def resolved(source: Any) -> Any:
     """What `module:Object` names. Any other source stays as it is."""
     if isinstance(source, str) and ":" in source:
-        from polyspan.envs.users.opening import named_object
+        from polyspan.envs.users.factories import named_object
 
         return named_object(source)
     return source
@@ -59,6 +59,6 @@ def own_family(source: Any) -> Family | None:
 
 def gymnasium_family(source: Any, kwargs: Mapping[str, Any], name: str) -> Family | None:
     """The family of what `source` makes, if that is a `MujocoEnv`. It makes one instance."""
-    from polyspan.envs.users.opening import _factory
+    from polyspan.envs.users.factories import factory
 
-    return mujoco_env_family(_factory(source, kwargs), name)
+    return mujoco_env_family(factory(source, kwargs, [*FAMILIES]), name)

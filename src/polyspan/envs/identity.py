@@ -21,12 +21,15 @@ STEPS_PER_PROBING_STEP = 200
 STATES, STEPS_FROM_EACH = 96, 4  # for `Equations`
 
 
-def identify(task: Task, steps: int | None = None) -> tuple[Record, int]:
+def identify(
+    task: Task, steps: int | None = None, *, envs: VecEnv | None = None
+) -> tuple[Record, int]:
     """Return a JSON record of `task` with no user's text in it, and the steps that this took.
 
     An environment that we can make is run twice on the same seeds and actions, and only what
     repeats is kept. That takes at most 2,000 steps, or 1% of the `steps` of the work ahead but at
     least 24. An environment object may be a real machine, so it is never reset or stepped.
+    Nor are `envs`, the task's only instance if it is already open; no other is then made.
     """
     settings = leaves("faults", task.all_faults)
     record: Record = {
@@ -35,23 +38,30 @@ def identify(task: Task, steps: int | None = None) -> tuple[Record, int]:
         "settings": settings,
         "traces": {},
     }
-    if family := task.family:
-        record["parts"] |= {"class": type(family).__name__, "variant": task.variant or "none"}
-        for name, value in task.physics.items():
-            settings |= leaves(name, value)
-        if isinstance(family, Equations) and family is not FAMILIES.get(family.id):
+    family = task.family
+    record["parts"]["variant"] = task.variant or "none"
+    for name, value in (task.physics if family else task.factors).items():
+        settings |= leaves(name, value)
+    if family:
+        record["parts"]["class"] = type(family).__name__
+        if family is FAMILIES.get(family.id):
+            return record, 0
+        if isinstance(family, Equations):
             _add_equations(record, family)
-        return record, 0
-    bare = replace(task, faults=(), systems=())
-    if hasattr(task.source, "step") and not isinstance(task.source, type):
-        with bare.open(1) as envs:
-            record["parts"] |= _parts(envs)
-            settings |= settings_of(envs.layers, unused=False)
-        return record, 0
-    length = MAX_STEPS if steps is None else steps // STEPS_PER_PROBING_STEP
-    system = bare.drawn(1).systems[0] if bare.varies else bare
-    arguments = _arguments(task)
-    taken = _add_probed(record, system, min(max(length, MIN_STEPS), MAX_STEPS))
+            return record, 0
+    if task.is_object and not envs:
+        with replace(task, faults=()).open(1) as opened:
+            return identify(task, envs=opened)
+    arguments, taken = _arguments(task), 0
+    if envs and not family:
+        record["parts"] |= _parts(envs)
+        found = settings_of(envs.layers, unused=False)
+        settings |= found if task.is_object else _without_paths(found)
+    else:
+        bare = replace(task, faults=(), systems=())
+        system = bare.drawn(1).systems[0] if bare.varies else bare
+        length = MAX_STEPS if steps is None else steps // STEPS_PER_PROBING_STEP
+        taken = _add_probed(record, system, min(max(length, MIN_STEPS), MAX_STEPS))
     # An argument that the steps have changed, such as a list that they log to, is no setting.
     settings |= {name: now for name, now in _arguments(task).items() if arguments.get(name) == now}
     return record, taken
@@ -103,19 +113,20 @@ def _spaces(owner: VecEnv | Equations) -> Record:
     }
 
 
+def _without_paths(settings: Record) -> Record:
+    """Text other than a word is mostly a path, an address or a token, and may differ each time."""
+    return {k: v for k, v in settings.items() if not isinstance(v, dict) or v.get("word", True)}
+
+
 def _add_probed(record: Record, task: Task, length: int) -> int:
     runs: list[tuple[Record, Trace]] = []
     for _ in range(2):  # one after the other, since some simulators allow only one instance
         with task.open(1) as envs:
-            record["parts"] |= _parts(envs)
-            runs.append((settings_of(envs.layers, unused=True), probe(envs, length)[0]))
+            record["parts"] |= _spaces(envs) if task.family else _parts(envs)
+            found = settings_of([task.family] if task.family else envs.layers, unused=True)
+            runs.append((_without_paths(found), probe(envs, length).trace))
     (settings, trace), (settings_again, trace_again) = runs
-    for name, value in settings.items():
-        # Text other than a word is mostly a path, an address or a token. The steps show whether
-        # it matters.
-        is_word = not isinstance(value, dict) or value.get("word", True)
-        if is_word and settings_again.get(name, ...) == value:
-            record["settings"][name] = value
+    record["settings"] |= {k: v for k, v in settings.items() if settings_again.get(k, ...) == v}
     repeated = {name: values for name, values in trace.items() if values == trace_again[name]}
     # Rewards or ends with few possible values can repeat by chance in a random environment.
     if len(repeated) < len(trace):

@@ -6,7 +6,7 @@ from typing import Any
 import gymnasium
 import numpy as np
 
-from polyspan.envs.users.serial import made
+from polyspan.envs.users.interface import made
 from polyspan.errors import InputError
 from polyspan.seeds import stream
 

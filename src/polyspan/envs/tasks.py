@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any, TypeAlias, Union
 from polyspan.envs.assembly import open_task
 from polyspan.envs.catalogue import FAMILIES as FAMILIES
 from polyspan.envs.catalogue import built_in_id, own_family, shadows_built_in
+from polyspan.envs.classic.equations import Equations
 from polyspan.envs.description import Description
 from polyspan.envs.family import Family
 from polyspan.envs.faults import FAULTS, Fault
@@ -56,7 +57,9 @@ class Task(Description):
         """This task as a Gymnasium environment."""
         from polyspan.envs.as_gymnasium import make_env
 
-        return make_env(self)
+        name = self.family.id if self.family else "Task"
+        # `Equations` may count on actions inside their bounds. Other tasks see to that themselves.
+        return make_env(partial(self.open, 1), name, isinstance(self.family, Equations))
 
     def to_json(self) -> dict[str, Any]:
         """A record for people and for `from_json`, with `HIDDEN` for each text argument.

@@ -1,7 +1,7 @@
-"""The one stepping interface: copies of an environment, side by side in lanes.
+"""The one stepping interface: a vector env, which holds several environments side by side.
 
-Observations and actions are flat matrices (width, lanes) in the environment's own units.
-A batch never resets a lane unasked, so `step` always returns the true next observation.
+Observations and actions are flat matrices (width, num_envs) in the environment's own units.
+No environment is reset unasked, so `step` always returns the true next observation.
 """
 
 from abc import ABC, abstractmethod
@@ -11,6 +11,7 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 
 from polyspan.arrays import Array
+from polyspan.envs.users.wrapper_names import changing_by_name
 from polyspan.errors import InputError, SimulationError
 from polyspan.policy.spaces import Space
 
@@ -20,21 +21,23 @@ EPISODE_CAP = 100_000  # steps, unless the environment declares a longer time li
 class Step(NamedTuple):
     """New arrays, which the caller may keep. A broken simulation shows as a NaN reward."""
 
-    observations: Array  # (width, lanes)
-    rewards: Array  # (lanes,), like the flags below
+    observations: Array  # (width, num_envs)
+    rewards: Array  # (num_envs,), like the flags below
     terminated: Array
     truncated: Array
-    valid: Array  # the lanes that made a transition; the others hold no information
-    infos: Array = None  # (keys, lanes) after `VecEnv.watch`, with NaN where a lane gave none
+    valid: Array  # the environments that made a transition; the others hold no information
+    infos: Array = None  # (keys, num_envs) after `VecEnv.watch`, with NaN where one is missing
 
     def broken(self) -> Array:
-        """The lanes that gave a NaN or an infinity."""
+        """The environments that gave a NaN or an infinity."""
         finite = np.isfinite(self.observations).all(axis=0) & np.isfinite(self.rewards)
         return self.valid & ~finite
 
 
 # The episodes under way: arrays and generator states, under the names that checkpoints use.
 Snapshot = dict[str, Any]
+# The "count", "mean" and "var" of a wrapper such as Gymnasium's `NormalizeObservation`.
+Statistics = dict[str, Any]
 
 
 class Streams(dict[int, np.random.Generator]):
@@ -58,26 +61,40 @@ class VecEnv(ABC):
     limit: int | None = None  # the time limit that the environment declares
     wrappers: tuple[str, ...] = ()
     layers: Sequence[Any] = ()  # a Gymnasium environment in this process, then its wrappers
-    in_lockstep = False  # whether lanes can be neither held still nor reset one by one
+    in_lockstep = False  # whether environments can be neither paused nor reset one by one
     seeds_each_env = True  # or else the first seed seeds them all
     unseen_steps = 0  # steps that were taken, but were valid in no `Step`
     restorable = False  # whether `snapshot` holds all that its episodes depend on
     watched: tuple[str, ...] = ()
 
     @abstractmethod
-    def reset(self, lanes: Array, seeds: Sequence[int] | None = None) -> Array:
-        """Start an episode in each of `lanes` (indices) and return their first observations.
+    def reset(self, indices: Array, seeds: Sequence[int] | None = None) -> Array:
+        """Start an episode at each of `indices`, and return their first observations.
 
-        Without seeds, each lane goes on with its own random stream.
+        Without seeds, each environment goes on with its own random stream.
         """
 
     @abstractmethod
     def step(self, actions: Array, active: Array) -> Step:
-        """Advance the lanes where `active` is true."""
+        """Advance the environments where `active` is true."""
 
     def watch(self, keys: tuple[str, ...]) -> None:
         """Make each `Step` bring these numbers from the environment's `info`."""
         self.watched = keys
+
+    def watch_wrappers(self) -> None:  # noqa: B027
+        """Observe, during the coming steps, which wrappers change observations or actions."""
+
+    def changing_wrappers(self) -> list[dict[str, Any]]:
+        """The "name" of each wrapper that may do so, and whether it "sets_bounds" of its own."""
+        return changing_by_name(self.wrappers)
+
+    def running_statistics(self) -> list[list[Statistics]]:
+        """For each environment, those of each wrapper that standardises observations."""
+        return []
+
+    def freeze_statistics(self, statistics: Sequence[Statistics]) -> None:  # noqa: B027
+        """Hold those wrappers at these values, until this is closed."""
 
     def snapshot(self) -> Snapshot:
         """A copy of the episodes under way, if they are `restorable`."""
@@ -87,7 +104,7 @@ class VecEnv(ABC):
         """Go on from a `snapshot`."""
 
     def close(self) -> None:  # noqa: B027
-        """Release whatever the batch opened."""
+        """Release whatever this opened."""
 
     def __enter__(self) -> Self:
         return self
@@ -97,29 +114,29 @@ class VecEnv(ABC):
 
 
 class Simulator(VecEnv):
-    """A batch whose physics is ours. It keeps each lane's clock and random stream."""
+    """A vector env whose physics is ours. It keeps each environment's clock and random stream."""
 
     limit: int
     restorable = True
 
-    def __init__(self, lanes: int) -> None:
-        self.num_envs = lanes
-        self.ages = np.zeros(lanes, int)
+    def __init__(self, num_envs: int) -> None:
+        self.num_envs = num_envs
+        self.ages = np.zeros(num_envs, int)
         self.rngs = Streams()
 
     @abstractmethod
-    def start(self, lanes: Array, rngs: Sequence[np.random.Generator]) -> Array:
-        """Draw a start state for each of `lanes`, and return their observations."""
+    def start(self, indices: Array, rngs: Sequence[np.random.Generator]) -> Array:
+        """Draw a start state for each of `indices`, and return their observations."""
 
     @abstractmethod
     def advance(self, actions: Array, active: Array) -> tuple[Array, Array, Array]:
-        """Return the observations, the rewards and which lanes terminated."""
+        """Return the observations, the rewards and which environments terminated."""
 
-    def reset(self, lanes: Array, seeds: Sequence[int] | None = None) -> Array:
+    def reset(self, indices: Array, seeds: Sequence[int] | None = None) -> Array:
         if seeds is not None:
-            self.rngs |= zip(lanes.tolist(), map(np.random.default_rng, seeds), strict=True)
-        self.ages[lanes] = 0
-        return self.start(lanes, [self.rngs[lane] for lane in lanes.tolist()])
+            self.rngs |= zip(indices.tolist(), map(np.random.default_rng, seeds), strict=True)
+        self.ages[indices] = 0
+        return self.start(indices, [self.rngs[index] for index in indices.tolist()])
 
     def step(self, actions: Array, active: Array) -> Step:
         self.ages += active
@@ -136,17 +153,26 @@ class Simulator(VecEnv):
 
 
 def check_spaces(
-    one: object, other: object, ones: str = "the policy's", others: str = "the environment's"
+    one: object,
+    other: object,
+    ones: str = "the policy's",
+    others: str = "the environment's",
+    *,
+    any_order: bool = False,
 ) -> None:
-    """Refuse two policies or batches whose spaces differ, in the words `ones` and `others`."""
+    """Refuse two policies or vector envs whose spaces differ, in the words `ones` and `others`.
+
+    The bounds of a `Box` of observations may differ, since no policy uses them. With `any_order`,
+    so may the order of a `Dict`'s keys; the caller must then rearrange the flat values.
+    """
     for what in ("observation", "action"):
         ours, theirs = getattr(one, f"{what}_space"), getattr(other, f"{what}_space")
-        if not ours.matches(theirs):
+        if not ours.matches(theirs, bounds=what == "action", any_order=any_order):
             raise InputError(f"{ones} {what} space is {ours}, but {others} is {theirs}")
 
 
-def check_episode_length(batch: VecEnv, length: int) -> None:
-    cap = max(EPISODE_CAP, batch.limit or 0)
+def check_episode_length(envs: VecEnv, length: int) -> None:
+    cap = max(EPISODE_CAP, envs.limit or 0)
     if length >= cap:
         raise SimulationError(
             f"an episode has not ended after {cap:,} steps; give the environment a time limit, "

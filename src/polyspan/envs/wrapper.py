@@ -1,9 +1,10 @@
 """The base of a vector env that stands in front of another."""
 
 from collections.abc import Sequence
+from typing import Any
 
 from polyspan.arrays import Array
-from polyspan.envs.vec_env import Snapshot, Step, VecEnv
+from polyspan.envs.vec_env import Snapshot, Statistics, Step, VecEnv
 
 
 class VecEnvWrapper(VecEnv):
@@ -13,6 +14,7 @@ class VecEnvWrapper(VecEnv):
         self.inner = inner
         self.observation_space, self.action_space = inner.observation_space, inner.action_space
         self.num_envs, self.limit, self.wrappers = inner.num_envs, inner.limit, inner.wrappers
+        self.layers, self.watched = inner.layers, inner.watched
         self.in_lockstep, self.seeds_each_env = inner.in_lockstep, inner.seeds_each_env
         self.unseen_steps, self.restorable = inner.unseen_steps, inner.restorable
 
@@ -29,6 +31,15 @@ class VecEnvWrapper(VecEnv):
     def watch(self, keys: tuple[str, ...]) -> None:
         super().watch(keys)
         self.inner.watch(keys)
+
+    def changing_wrappers(self) -> list[dict[str, Any]]:
+        return self.inner.changing_wrappers()
+
+    def running_statistics(self) -> list[list[Statistics]]:
+        return self.inner.running_statistics()
+
+    def freeze_statistics(self, statistics: Sequence[Statistics]) -> None:
+        self.inner.freeze_statistics(statistics)
 
     def snapshot(self) -> Snapshot:
         return self.inner.snapshot()

@@ -14,6 +14,7 @@ from polyspan.errors import InputError
 LEAVES = ("Box", "Discrete", "MultiDiscrete", "MultiBinary")
 CONTAINERS = ("Tuple", "Dict")
 MAX_DEPTH = 32
+FLOAT32_MAX = float(np.finfo(np.float32).max)
 
 
 @dataclass(frozen=True)
@@ -64,7 +65,7 @@ class Space:
 
     @cached_property
     def continuous(self) -> Array:
-        """Which numbers of a flat value are amounts; the others name a choice."""
+        """Which numbers of a flat value are continuous; the others are discrete."""
         widths = [leaf.width for leaf in self.leaves]
         return np.repeat([leaf.kind == "Box" for leaf in self.leaves], widths)
 
@@ -107,6 +108,10 @@ class Space:
         if self.kind in LEAVES:
             if not self.dtype.startswith("float"):
                 columns = columns.round()
+            if self.dtype.endswith(
+                "int64"
+            ):  # as a float, its largest value rounds up and overflows
+                columns = np.minimum(columns, np.nextafter(float(np.iinfo(self.dtype).max), 0))
             return columns.T.astype(self.dtype, order="C").reshape(columns.shape[1], *self.shape)
         pieces = np.split(columns, np.cumsum([part.width for part in self.parts])[:-1])
         return self._joined([p.unflatten(c) for p, c in zip(self.parts, pieces, strict=True)])
@@ -120,13 +125,39 @@ class Space:
             return list(batch)
         return [np.asarray(value) for value in batch]  # a Box holds arrays, even with no axes
 
-    def matches(self, other: "Space") -> bool:
-        """Whether both spaces hold the same values, whatever their floating-point precision."""
+    def matches(self, other: "Space", *, bounds: bool = True, any_order: bool = False) -> bool:
+        """Whether both spaces hold the same values, whatever their floating-point precision.
+
+        Without `bounds`, those of a `Box` may differ. With `any_order`, the order of keys may.
+        """
+        other = other.ordered_like(self) if any_order else other
         if (self.kind, self.shape, self.keys) != (other.kind, other.shape, other.keys):
             return False
         if self.kind in CONTAINERS:
-            return all(a.matches(b) for a, b in zip(self.parts, other.parts, strict=True))
-        return np.allclose((self.low, self.high), (other.low, other.high), rtol=1e-6, atol=0)
+            pairs = zip(self.parts, other.parts, strict=True)
+            return all(ours.matches(theirs, bounds=bounds) for ours, theirs in pairs)
+        if self.kind != "Box":
+            return (self.low, self.high) == (other.low, other.high)
+        tolerance = 1e-3 if "float16" in (self.dtype, other.dtype) else 1e-6
+        # The largest float32, the largest float64 and infinity all spell "no bound".
+        ours, theirs = (each.bounds.clip(-FLOAT32_MAX, FLOAT32_MAX) for each in (self, other))
+        return not bounds or np.allclose(ours, theirs, rtol=tolerance, atol=0)
+
+    def ordered_like(self, other: "Space") -> "Space":
+        """This space with its keys in the order of `other`'s, wherever both have the same keys."""
+        if self.kind in LEAVES or self.kind != other.kind or set(self.keys) != set(other.keys):
+            return self
+        ours, theirs = (dict(zip(each.keys, each.parts, strict=True)) for each in (self, other))
+        return self.container(self.kind, {k: ours[k].ordered_like(v) for k, v in theirs.items()})
+
+    def rows_for(self, reordered: "Space") -> Array:
+        """The indices that turn a flat value of this space into one of `reordered`."""
+        if self.kind in LEAVES:
+            return np.arange(self.width)
+        starts = np.cumsum([0, *(part.width for part in self.parts)])
+        places = [self.keys.index(key) for key in reordered.keys]
+        pairs = zip(places, reordered.parts, strict=True)
+        return np.concatenate([starts[i] + self.parts[i].rows_for(part) for i, part in pairs])
 
     def to_json(self) -> dict[str, Any]:
         if self.kind in CONTAINERS:

@@ -1,7 +1,11 @@
 """A few seeded steps of an environment, and whether two such traces show the same behaviour."""
 
+import itertools
+import math
 import time
+import timeit
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 
@@ -11,51 +15,63 @@ from polyspan.policy.spaces import Space
 from polyspan.seeds import reset_seeds, stream
 
 Trace = dict[str, list[float]]
-MAX_EPISODES = 8
+MAX_EPISODES = 10
 TOLERANCE = 1e-6  # relative; another processor may round float32 differently
 JUMP = 1000  # rounding errors grow by less than this factor in one step
 
 
-def probe(envs: VecEnv, steps: int) -> tuple[Trace, float]:
-    """Run one unused environment on fixed seeds and actions, for at most `steps`.
+class Probed(NamedTuple):
+    trace: Trace  # of the first environment
+    steps: int  # of all environments
+    seconds: float  # the median for one step of one environment
 
-    It is reset only at the start and after an episode has ended. Return its trace, and the median
-    time of a step in seconds.
+
+def probe(envs: VecEnv, steps: int) -> Probed:
+    """Run unused environments in turn on fixed seeds and actions, each for at most `steps`.
+
+    An environment is reset only at its start and after an episode has ended.
     """
-    first, active = np.zeros(1, int), np.ones(1, bool)
-    actions = random_actions(envs.action_space, steps)
-    seeds = reset_seeds(0, "probing", MAX_EPISODES)
-    observations, outcomes, times, ended = [], [], [], True
-    for action in actions.T:
-        if ended and not seeds:
+    count, turns = envs.num_envs, np.eye(envs.num_envs, dtype=bool)
+    seeds = [reset_seeds(index, "probing", MAX_EPISODES) for index in range(count)]
+    actions = np.stack([random_actions(envs.action_space, steps, i) for i in range(count)], axis=2)
+    observations, outcomes, times, ended = [], [], [], [True] * count
+    for clock, index in itertools.product(range(steps), range(count)):
+        if ended[index] and not seeds[index]:
             break
-        if ended:
-            observations.append(summary(envs.reset(first, [seeds.pop()])))
+        seen = [envs.reset(np.array([index]), [seeds[index].pop()])] if ended[index] else []
         start = time.perf_counter()
-        step = envs.step(action[:, None], active)
+        step = envs.step(actions[:, clock], turns[index])
         times.append(time.perf_counter() - start)
-        observations.append(summary(step.observations))
-        outcomes.append((step.rewards[0], step.terminated[0] + 2 * step.truncated[0]))
-        if step.broken()[0]:
+        ended[index] = step.terminated[index] or step.truncated[index]
+        if index == 0:
+            observations += [summary(each) for each in (*seen, step.observations[:, :1])]
+            outcomes.append((step.rewards[0], step.terminated[0] + 2 * step.truncated[0]))
+        if not math.isfinite(step.rewards[index] + observations[-1][0]):
             break
-        ended = step.terminated[0] or step.truncated[0]
-    return trace_of(np.concatenate(observations), *np.array(outcomes).T), float(np.median(times))
+    trace = trace_of(np.concatenate(observations), *np.array(outcomes).T)
+    return Probed(trace, len(times), float(np.median(times)) - _overhead(envs, actions[:, 0]))
 
 
-def random_actions(space: Space, count: int) -> Array:
+def _overhead(envs: VecEnv, actions: Array) -> float:
+    """The seconds that a step takes with no environment active."""
+    idle = np.zeros(envs.num_envs, bool)
+    return min(timeit.repeat(lambda: envs.step(actions, idle), number=1, repeat=3))
+
+
+def random_actions(space: Space, count: int, seed: int = 0) -> Array:
     """Actions (width, count) inside the bounds, and within 100 of zero where those allow it."""
     low, high = (space.nearest_zero + np.array([[[-1]], [[1]]]) * 100).clip(*space.bounds)
     low, high = np.where(np.isfinite(space.bounds), [low, high], space.nearest_zero)
     high = np.where(np.isinf(space.bounds[1]), high + 1, high)
     low = np.where(np.isinf(space.bounds[0]), low - 1, low)
-    actions = stream(0, "probing").uniform(low.T, high.T, (count, space.width)).T
+    actions = stream(seed, "probing").uniform(low.T, high.T, (count, space.width)).T
     return np.where(space.continuous[:, None], actions, actions.round())
 
 
 @np.errstate(invalid="ignore")
 def summary(observations: Array) -> Array:
     """One number for each column. The arcsinh keeps a large input from hiding the others."""
-    weights = np.linspace(1, 2, len(observations)) ** 0.5
+    weights = np.sqrt(np.arange(len(observations), 2 * len(observations)))
     return (weights[:, None] * np.arcsinh(observations)).sum(axis=0)
 
 
@@ -79,6 +95,11 @@ def differ(one: Sequence[float], other: Sequence[float]) -> bool:
         return False
     first = int(np.argmax(errors > TOLERANCE))
     return bool(errors[first] > JUMP * errors[:first].max(initial=0) or first < 8)
+
+
+def distance(one: Trace, other: Trace) -> float:
+    """The sum of the differences between two traces, within their common length."""
+    return sum(abs(a - b) for name in one for a, b in zip(one[name], other[name], strict=False))
 
 
 def _typical(values: Array) -> float:

@@ -1,7 +1,6 @@
 """Gymnasium environments stepped one after another in this process."""
 
-import inspect
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Sequence
 from contextlib import ExitStack
 from typing import Any
 
@@ -9,91 +8,147 @@ import gymnasium
 import numpy as np
 
 from polyspan.arrays import Array
+from polyspan.envs.users import interface
+from polyspan.envs.users.effects import WrapperWatch
+from polyspan.envs.users.generators import GlobalGenerators, may_use_random
+from polyspan.envs.users.interface import WRONG_STEP, Factory, made, made_again
+from polyspan.envs.users.layers import (
+    freeze,
+    layers_of,
+    normalisers_of,
+    statistics_of,
+    time_limit,
+    wrappers_of,
+)
 from polyspan.envs.users.spaces import from_gymnasium
-from polyspan.envs.vec_env import Step, VecEnv
+from polyspan.envs.vec_env import Statistics, Step, VecEnv
 from polyspan.errors import InputError
 
-Factory = Callable[[], Any]
 NUMBERS = {float, int, bool, np.float64, np.float32, np.int64, np.bool_}
 OUTCOMES = ("reward", "terminated flag", "truncated flag")
-UNLISTED = ("OrderEnforcing", "PassiveEnvChecker", "Redrawn")  # wrappers that no user chose
-WRONG_STEP = "the environment's step must return (observation, reward, terminated, truncated, info)"
+CONSTRUCTOR_SEEDS, RESET_SEEDS = 1 << 40, 2 << 40  # offsets that keep global generators apart
 
 
 class SerialVecEnv(VecEnv):
-    """Starts with one lane. `owned` says whether closing the batch closes that environment."""
+    def __init__(
+        self, factories: Sequence[Factory], *, owned: bool = True, first_index: int = 0
+    ) -> None:
+        """Open an environment with each factory. If one fails, all are closed.
 
-    def __init__(self, env: gymnasium.Env[Any, Any], *, owned: bool) -> None:
-        self.envs, self.num_envs, self.closing = [env], 1, ExitStack()
-        with ExitStack() as stack:
-            if owned:
-                stack.callback(env.close)
-            _check_interface(env)
-            self.observation_space = from_gymnasium(env.observation_space, "observation")
-            self.action_space = from_gymnasium(env.action_space, "action")
-            self.wrappers, self.limit = wrappers_of(env), time_limit(env)
-            self.layers = layers_of(env)
-            self.closing = stack.pop_all()
+        Args:
+            owned: Whether closing this closes the environments.
+            first_index: The place of the first environment, if other processes hold some too.
+        """
+        self.envs: list[gymnasium.Env[Any, Any]] = []
+        self.num_envs, self.generators = len(factories), GlobalGenerators()
+        self.cores: set[int] = set()
+        self.wrapper_watch: WrapperWatch | None = None
+        with ExitStack() as self.closing:
+            self.closing.callback(self.generators.close)
+            with self.generators.seeding():
+                for index, factory in enumerate(factories):
+                    self.generators.seed(index, CONSTRUCTOR_SEEDS + first_index + index)
+                    self._add(made_again(factory) if index else made(factory), owned)
+            first = self.envs[0]
+            self.observation_space = from_gymnasium(first.observation_space, "observation")
+            self.action_space = from_gymnasium(first.action_space, "action")
+            self.layers, self.limit = layers_of(first), time_limit(first)
+            self.wrappers = wrappers_of(first)
+            self.generators.uses_python |= may_use_random(self.layers)
+            self.closing = self.closing.pop_all()
+        # An array of this shape is a flat observation as it is. No array fits a Dict or a Tuple.
+        self.shape = None if self.observation_space.parts else self.observation_space.shape
 
     @classmethod
     def opened(cls, factories: Sequence[Factory]) -> "SerialVecEnv":
-        return cls(made(factories[0]), owned=True)._grown(factories[1:])
+        return cls(factories)
 
-    def _grown(self, factories: Sequence[Factory]) -> "SerialVecEnv":
-        """Open one more environment with each. If one fails, all are closed."""
+    def _add(self, env: gymnasium.Env[Any, Any], owned: bool) -> None:
+        if id(env.unwrapped) in self.cores:
+            raise InputError(
+                "the function returned the same environment twice; make a new one at each call, "
+                "or pass the environment itself"
+            )
+        self.cores.add(id(env.unwrapped))
+        if owned:
+            self.closing.callback(env.close)
+        self.envs.append(env)
         first = self.envs[0]
-        with self.closing as stack:
-            cores = {id(first.unwrapped)}
-            for factory in factories:
-                env = made(factory)
-                if id(env.unwrapped) in cores:
-                    raise InputError(
-                        "the function returned the same environment twice; make a new one at each "
-                        "call, or pass the environment itself"
-                    )
-                cores.add(id(env.unwrapped))
-                stack.callback(env.close)
-                self.envs.append(env)
-                if (env.observation_space, env.action_space) != (
-                    first.observation_space,
-                    first.action_space,
-                ):
-                    raise InputError("the function made environments with different spaces")
-            self.closing = stack.pop_all()
-        self.num_envs = len(self.envs)
-        return self
+        if env is first:
+            interface.check_interface(env)
+            return
+        for what in ("observation", "action"):
+            ours, theirs = (getattr(each, f"{what}_space", None) for each in (first, env))
+            if ours is not theirs and not _same_space(ours, theirs, what):
+                raise InputError(f"the function made environments with different {what} spaces")
 
-    def reset(self, lanes: Array, seeds: Sequence[int] | None = None) -> Array:
-        rows = np.empty((len(lanes), self.observation_space.width))
-        for row, lane in enumerate(lanes.tolist()):
-            result = self.envs[lane].reset(seed=None if seeds is None else seeds[row])
-            if not (isinstance(result, tuple) and len(result) == 2 and isinstance(result[1], dict)):
-                raise InputError("the environment's reset must return (observation, info)")
-            rows[row] = self._flat(result[0])
+    def reset(self, indices: Array, seeds: Sequence[int] | None = None) -> Array:
+        rows = np.empty((len(indices), self.observation_space.width))
+        with self.generators if seeds is None else self.generators.seeding():
+            for row, index in enumerate(indices.tolist()):
+                if seeds is None:
+                    self.generators.select(index)
+                else:
+                    self.generators.seed(index, RESET_SEEDS + int(seeds[row]))
+                result = self.envs[index].reset(seed=None if seeds is None else seeds[row])
+                is_pair = isinstance(result, tuple) and len(result) == 2
+                if not (is_pair and isinstance(result[1], dict)):
+                    raise InputError("the environment's reset must return (observation, info)")
+                rows[row] = self._flat(result[0])
         return rows.T
 
     def step(self, actions: Array, active: Array) -> Step:
+        # The loop runs for every step of every environment, so the usual case makes few calls.
+        envs, select, shape = self.envs, self.generators.select, self.shape
         values = self.action_space.items(self.action_space.unflatten(actions))
         rows = np.zeros((self.num_envs, self.observation_space.width))
-        outcomes: list[Any] = [(0, 0, 0)] * self.num_envs
+        shaped = rows if shape is None else rows.reshape(self.num_envs, *shape)
+        outcomes: list[Any] = [0.0, False, False] * self.num_envs
         infos = np.full((len(self.watched), self.num_envs), np.nan) if self.watched else None
-        for lane in np.flatnonzero(active).tolist():
-            try:
-                result = self.envs[lane].step(values[lane])
-            except ValueError as error:  # a wrapper unpacks the result before we see it
-                if "(expected 5, got 4)" not in str(error):
+        with self.generators:
+            for index in active.nonzero()[0].tolist():
+                select(index)
+                try:
+                    result = envs[index].step(values[index])
+                except ValueError as error:
+                    if interface.failed_to_unpack_step(error):
+                        raise InputError(WRONG_STEP) from error
                     raise
-                raise InputError(WRONG_STEP) from error
-            if not isinstance(result, (tuple, list)) or len(result) != 5:
-                raise InputError(WRONG_STEP)
-            # Copy at once: environments reuse their buffers, even across instances.
-            rows[lane], outcomes[lane] = self._flat(result[0]), result[1:4]
-            if not NUMBERS.issuperset(map(type, outcomes[lane])):
-                outcomes[lane] = tuple(map(_number, outcomes[lane], OUTCOMES))
-            if infos is not None:
-                infos[:, lane] = info_numbers(result[4], self.watched)
-        rewards, terminated, truncated = np.array(outcomes, float).T
-        return Step(rows.T, rewards, terminated != 0, truncated != 0, active.copy(), infos)
+                try:
+                    seen, reward, terminated, truncated, info = result
+                except (TypeError, ValueError):
+                    raise InputError(WRONG_STEP) from None
+                # Copy at once: environments reuse their buffers, even across instances.
+                if type(seen) is np.ndarray and seen.shape == shape and seen.dtype.kind == "f":
+                    shaped[index] = seen
+                else:
+                    rows[index] = self._flat(seen)
+                outcome: Any = reward, terminated, truncated
+                if not (
+                    type(reward) in NUMBERS
+                    and type(terminated) in NUMBERS
+                    and type(truncated) in NUMBERS
+                ):
+                    outcome = map(interface.number, outcome, OUTCOMES)
+                outcomes[3 * index : 3 * index + 3] = outcome
+                if infos is not None:
+                    infos[:, index] = interface.info_numbers(info, self.watched)
+        rewards = np.array(outcomes[::3], float)
+        ends = np.array(outcomes[1::3], bool), np.array(outcomes[2::3], bool)
+        return Step(rows.T, rewards, *ends, active.copy(), infos)
+
+    def watch_wrappers(self) -> None:
+        self.wrapper_watch = WrapperWatch(self.layers, self.closing)
+
+    def changing_wrappers(self) -> list[dict[str, Any]]:
+        return self.wrapper_watch.changing() if self.wrapper_watch else super().changing_wrappers()
+
+    def running_statistics(self) -> list[list[Statistics]]:
+        return [list(map(statistics_of, normalisers_of(layers_of(env)))) for env in self.envs]
+
+    def freeze_statistics(self, statistics: Sequence[Statistics]) -> None:
+        for env in self.envs:
+            freeze(normalisers_of(layers_of(env)), statistics, self.closing)
 
     def close(self) -> None:
         self.closing.close()
@@ -105,58 +160,9 @@ class SerialVecEnv(VecEnv):
             raise InputError(f"the environment gave a wrong observation: {error}") from None
 
 
-def _check_interface(env: gymnasium.Env[Any, Any]) -> None:
-    for name in ("observation_space", "action_space"):
-        if not hasattr(env, name):
-            raise InputError(f"the environment has no {name}")
-    wrapped = {"options": None} if env is not env.unwrapped else {}
-    try:
-        inspect.signature(env.unwrapped.reset).bind(seed=0, **wrapped)
-    except TypeError:
-        raise InputError("the environment needs reset(self, *, seed=None, options=None)") from None
-
-
-def _number(value: Any, what: str) -> Any:
-    array = np.asarray(value)
-    if array.size != 1 or array.dtype.kind not in "fiub":
-        raise InputError(f"the environment's {what} must be one number, not {value!r:.80}")
-    return array.item()
-
-
-def info_numbers(info: Any, keys: tuple[str, ...]) -> list[float]:
-    """The numbers under `keys` in one step's `info`, with NaN for those that it lacks."""
-    found = info if isinstance(info, Mapping) else {}
-    return [np.nan if found.get(k) is None else _number(found[k], f"info[{k!r}]") for k in keys]
-
-
-def made(factory: Factory) -> gymnasium.Env[Any, Any]:
-    env = factory()
-    if not isinstance(env, gymnasium.Env):
-        raise InputError(f"the function must return a gymnasium.Env, not {type(env).__name__}")
-    return env
-
-
-def _layers(env: Any) -> list[Any]:
-    """The wrappers around an environment, innermost first."""
-    wraps = isinstance(env, gymnasium.Wrapper | gymnasium.vector.VectorWrapper)
-    return [*_layers(env.env), env] if wraps else []
-
-
-def layers_of(env: Any) -> list[Any]:
-    """An environment and its wrappers, innermost first, also inside a `SyncVectorEnv`."""
-    core = env.unwrapped
-    inner = layers_of(core.envs[0]) if isinstance(core, gymnasium.vector.SyncVectorEnv) else [core]
-    return [*inner, *(w for w in _layers(env) if type(w).__name__ not in UNLISTED)]
-
-
-def wrappers_of(env: Any) -> tuple[str, ...]:
-    names = (type(layer).__name__ for layer in _layers(env))
-    return tuple(name for name in names if name not in UNLISTED)
-
-
-def time_limit(env: Any) -> int | None:
-    # `env.spec` would copy the environment's arguments, and is missing without `gymnasium.make`.
-    limits = [
-        w._max_episode_steps for w in _layers(env) if isinstance(w, gymnasium.wrappers.TimeLimit)
-    ]
-    return min(limits, default=None)
+def _same_space(ours: Any, theirs: Any, what: str) -> bool:
+    """Values are read by key, and observation bounds are not used, so both may differ."""
+    if ours == theirs:
+        return True
+    ours, theirs = from_gymnasium(ours, what), from_gymnasium(theirs, what)
+    return ours.matches(theirs, bounds=what == "action", any_order=True)

@@ -32,6 +32,11 @@ def _width(space: Any, role: str, depth: int) -> int:
         return sum(_width(part, role, depth + 1) for part in _parts(space).values())
     if isinstance(space, spaces.Box | spaces.Discrete | spaces.MultiDiscrete | spaces.MultiBinary):
         return int(np.prod(space.shape or ()))
+    if type(space).__module__.partition(".")[0] == "gym":
+        raise InputError(
+            f"the {role} space {type(space).__name__} comes from the old package gym; build it "
+            "with gymnasium.spaces"
+        )
     raise InputError(
         f"the {role} space {type(space).__name__} is not supported; "
         f"valid: {', '.join(LEAVES + CONTAINERS)}"
@@ -72,6 +77,9 @@ def to_gymnasium(space: Space) -> spaces.Space[Any]:
         case "Box":
             if np.issubdtype(dtype, np.floating):
                 low, high = low.astype(dtype), high.astype(dtype)
+            elif np.issubdtype(dtype, np.integer):  # as a float, the largest int64 has rounded up
+                exact = np.vectorize(lambda x: min(int(x), np.iinfo(dtype).max), otypes=[dtype])
+                low, high = exact(low), exact(high)
             return spaces.Box(low, high, space.shape, dtype)
         case "Discrete":
             return spaces.Discrete(int(high - low) + 1, start=int(low), dtype=dtype)

@@ -1,0 +1,111 @@
+"""Global generators of its own for each environment that draws from `np.random` or `random`.
+
+Its episodes then repeat from their seed, whichever environments share its process, and the
+caller's generators stay as they were.
+"""
+
+import random
+import sys
+from collections.abc import Sequence
+from types import FunctionType, ModuleType
+from typing import Any
+
+import numpy as np
+
+# Swapping the state of `random` takes 15 µs, as long as a light environment's step. So it goes on
+# after this many steps only if the environment has drawn from it, or if its code could.
+TRIAL_STEPS = 256
+MOST_FUNCTIONS = 500  # that are searched for a use of `random`
+NOT_SEARCHED = {"gymnasium", "numpy", "polyspan", *sys.stdlib_module_names}
+
+
+class GlobalGenerators:
+    """Inside `with`, `select` makes the global generators those of one environment."""
+
+    def __init__(self) -> None:
+        self.numpy: list[np.random.MT19937] = []
+        self.python: list[Any] = []  # a state, or the seed while nothing has been drawn
+        self.uses_python, self.trial_steps = False, TRIAL_STEPS
+        self.selected: tuple[int, Any] | None = None  # an index, and the state that it was given
+        self.first_numpy_state: Any = np.random.get_state(legacy=False)  # noqa: NPY002
+
+    def seeding(self) -> "GlobalGenerators":
+        """For a `with` around constructors and seeded resets, which always swaps `random` too."""
+        self.trial_steps = max(self.trial_steps, 1)
+        return self
+
+    def __enter__(self) -> None:
+        self.swaps_python = self.uses_python or self.trial_steps > 0
+        self.callers_python = random.getstate() if self.swaps_python else None
+        self.callers_numpy = np.random.get_bit_generator()
+
+    def select(self, index: int) -> None:
+        np.random.set_bit_generator(self.numpy[index])
+        if self.swaps_python:
+            self._put_away()
+            state = self.python[index]
+            random.seed(state) if isinstance(state, int) else random.setstate(state)
+            self.selected = index, random.getstate() if isinstance(state, int) else state
+
+    def seed(self, index: int, seed: int) -> None:
+        """Select an environment, which may be the next new one, and seed its generators."""
+        self._put_away()
+        if index == len(self.numpy):
+            self.numpy.append(np.random.MT19937(0))
+            self.python.append(seed)
+        self.python[index] = seed
+        self.select(index)
+        np.random.seed([seed % 2**32, seed >> 32 & 0xFFFFFFFF])  # noqa: NPY002
+
+    def __exit__(self, *exception: object) -> None:
+        np.random.set_bit_generator(self.callers_numpy)
+        if self.callers_python:
+            self._put_away()
+            random.setstate(self.callers_python)
+
+    def close(self) -> None:
+        """NumPy draws normal numbers in pairs, and a swap drops the spare one. Give it back."""
+        first = self.first_numpy_state
+        if first["has_gauss"]:
+            now: Any = np.random.get_state(legacy=False)  # noqa: NPY002
+            if all(np.array_equal(v, now["state"].get(k)) for k, v in first["state"].items()):
+                np.random.set_state(first)  # noqa: NPY002
+
+    def _put_away(self) -> None:
+        if self.selected:
+            (index, before), self.selected = self.selected, None
+            self.trial_steps -= 1
+            if (now := random.getstate()) != before:
+                self.python[index], self.uses_python = now, True
+
+
+def may_use_random(layers: Sequence[Any]) -> bool:
+    """Whether the code that these objects can reach by name uses Python's `random`."""
+    waiting = [*layers, *(value for layer in layers for value in vars(layer).values())]
+    seen: set[int] = set()
+    for value in waiting:  # which grows meanwhile
+        if value is random or type(getattr(value, "__self__", None)) is random.Random:
+            return True
+        kind = value if isinstance(value, type | FunctionType) else type(value)
+        searched = str(kind.__module__).partition(".")[0] not in NOT_SEARCHED
+        if not searched or id(kind) in seen or len(seen) > MOST_FUNCTIONS:
+            continue
+        seen.add(id(kind))
+        if isinstance(kind, FunctionType):
+            waiting += _named_by(kind)
+        else:
+            members = (getattr(each, "__func__", each) for each in vars(kind).values())
+            waiting += [*kind.__bases__, *members]
+    return False
+
+
+def _named_by(function: FunctionType) -> list[Any]:
+    codes = [function.__code__]
+    for code in codes:  # which grows by the functions and comprehensions inside
+        codes += [each for each in code.co_consts if isinstance(each, type(code))]
+    names = {name for code in codes for name in code.co_names}
+    found = [function.__globals__[name] for name in names & function.__globals__.keys()]
+    modules = [vars(each) for each in found if isinstance(each, ModuleType)]
+    imports_it = any("random" in code.co_varnames and "random" in code.co_names for code in codes)
+    members = [module[name] for module in modules for name in names & module.keys()]
+    return found + members + [random] * imports_it
