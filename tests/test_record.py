@@ -52,6 +52,15 @@ def test_a_recording_holds_what_was_seen_sent_and_paid():
     assert not np.array_equal(first.observations, second.observations)
 
 
+def test_columns_keep_their_names_when_the_policy_lists_a_dict_in_another_order():
+    class Swapped(Rig):
+        observation_space = spaces.Dict(list(Rig.observation_space.spaces.items())[::-1])
+
+    [log] = ps.record(random_policy(Swapped), Rig())
+    assert log.observation_names == ("pose.0", "pose.1", "clock")
+    assert log.observations[:, 2].tolist() == [0, 1, 2, 3, 4, 5, 6]
+
+
 def test_episodes_of_different_lengths_replay_in_gymnasium():
     logs = ps.record(random_policy("CartPole-v1"), "CartPole-v1", 5, excitation=0.5)
     assert len({len(log) for log in logs}) > 1

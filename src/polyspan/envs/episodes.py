@@ -8,8 +8,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from polyspan.arrays import Array
+from polyspan.envs.compatibility import check_compatible
 from polyspan.envs.excitation import Excitation
-from polyspan.envs.vec_env import VecEnv, check_episode_length, check_spaces
+from polyspan.envs.vec_env import VecEnv, check_episode_length
 from polyspan.policy.policy import Policy
 from polyspan.seeds import stream
 
@@ -70,7 +71,7 @@ def run_episodes(
     Args:
         sample: Draw the actions, and do not take the likeliest.
         cut_at: End each episode after so many steps.
-        record: Keep each episode's observations, actions and rewards.
+        record: Keep each episode's steps, flat, in the order of the policy's spaces.
         stop_if: A function of one observation, in the environment's own form. When it returns
             true, the episode fails and no further action is taken in it.
         excitation: The size of the `Excitation` to add to the actions.
@@ -80,7 +81,7 @@ def run_episodes(
     size = envs.num_envs if envs.seeds_each_env or len(set(seeds)) == len(seeds) else 1
     episodes: list[Episode] = []
     try:
-        check_spaces(policy, envs)
+        envs = check_compatible(policy, envs)
         if points is not None and len(seeds) > size:  # a block may then span two groups
             points = np.repeat(points, len(seeds) // points.shape[1], axis=1)
         for first in range(0, len(seeds), size):
