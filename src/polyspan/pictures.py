@@ -61,7 +61,7 @@ def draw_trials(
     members = list(dict.fromkeys(map(tuple, points)))
     size = len(members[0])
     on_a_line = size <= 2
-    figure, axes = _figure(title, "point" if on_a_line else "member, by its anchors' weights")
+    figure, axes = _figure(title, "point" if on_a_line else "member (anchor: weight)")
     place_of = {point: point[-1] if on_a_line else i for i, point in enumerate(members)}
     places = np.array([place_of[tuple(point)] for point in points])
     returns = np.array(values, float)
@@ -74,11 +74,13 @@ def draw_trials(
 
     last = len(START_MARKERS) - 1
     starts = np.minimum(shared_starts or [0] * len(points), last)
+    # Markers of different starts stand side by side, so that equal returns do not hide each other.
+    beside = places + 0.015 * (np.ptp(places) or 1) * (starts - starts.max() / 2)
     for start in np.unique(starts).tolist():
         label = f"start {start}" + " or later" * (start == last)
         label = label if shared_starts else "trial, from a start of its own"
         style = {"color": START_COLOURS[start], "label": label}
-        axes.plot(places[starts == start], returns[starts == start], START_MARKERS[start], **style)
+        axes.plot(beside[starts == start], returns[starts == start], START_MARKERS[start], **style)
     if (failed := np.isnan(returns)).any():
         style = {"color": "red", "transform": axes.get_xaxis_transform(), "label": "failed"}
         axes.plot(places[failed], [0.03] * failed.sum(), "x", **style)
@@ -97,7 +99,7 @@ def draw_trials(
 def _weights(point: Sequence[float]) -> str:
     """The three largest, a line for each."""
     largest = sorted(np.argsort(-np.abs(point), kind="stable")[:3])
-    return "\n".join(f"#{i}: {point[i]:.2f}" for i in largest if round(point[i], 2))
+    return "\n".join(f"{i}: {point[i]:.2f}" for i in largest if round(point[i], 2))
 
 
 def check_format(path: Path) -> str:

@@ -112,7 +112,7 @@ class Monitor:
         """Open a saved monitor. Nothing is imported, so pass a `strategy` of your own again."""
         given = STRATEGIES.make(strategy) if strategy else None
 
-        def parse(policy: Policy, record: Record) -> Self:
+        def parse(policy: Policy, record: Record) -> Any:
             used = given or records.stored_strategy(record["strategy"])
             monitor = cls(policy, strategy=used, **record["settings"])
             monitor.episodes = checked("episodes", record["episodes"], records.Count)
@@ -123,6 +123,7 @@ class Monitor:
                 monitor.search = Search.from_record(policy, record["search"], used)
             return monitor
 
+        monitor: Self
         monitor, stored = Folder(path, "monitor", FORMAT).read(parse)
         if monitor.trials and isinstance(monitor.strategy, records.Absent):
             monitor.strategy.propose()  # refuses now, and not at the next alarm

@@ -21,7 +21,8 @@ from polyspan.storage import PathLike
 
 __all__ = ["Adaptation", "Score", "adapt", "evaluate", "open_for", "samples"]
 
-BUILT_IN_LANES = 256  # the most environments of a built-in task that are opened by default
+BUILT_IN_ENVS = 256  # the most environments of a built-in task that are opened by default
+BUILT_IN_LANES = BUILT_IN_ENVS
 
 
 @dataclass(frozen=True, eq=False)
@@ -133,4 +134,4 @@ def samples(target: Task, sample: bool | None) -> bool:
 def open_for(target: Task, episodes: int, num_envs: int | None = None) -> VecEnv:
     """Environments for so many episodes. A user's is opened once, unless more are asked for."""
     num_envs = checked("num_envs", num_envs, Annotated[int, Bounds(1, 65_536)] | None)
-    return target.open(min(episodes, num_envs or (BUILT_IN_LANES if target.family else 1)))
+    return target.open(min(episodes, num_envs or (BUILT_IN_ENVS if target.family else 1)))

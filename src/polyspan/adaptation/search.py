@@ -8,6 +8,7 @@ from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
+from functools import partial
 from types import FrameType
 from typing import Annotated, Any, Self
 
@@ -160,7 +161,7 @@ class Search:
     def load(cls, path: PathLike, *, strategy: str | Strategy | None = None) -> Self:
         """Open a saved search. Nothing is imported, so pass a `strategy` of your own again."""
         given = STRATEGIES.make(strategy) if strategy else None
-        search, stored = _folder(path).read(lambda *both: cls.from_record(*both, given))
+        search, stored = _folder(path).read(partial(cls.from_record, strategy=given))
         search._stored.add(stored)
         return search
 

@@ -73,6 +73,7 @@ def adapt(
 
     # Whatever goes wrong from here on, the trials are shown and the policy is written first.
     failure: BaseException | None = None
+    found: ps.Adaptation | None
     try:
         found = ps.adapt(
             unadapted, target, episodes, strategy=strategy or DEFAULT_STRATEGY, **shared

@@ -22,6 +22,7 @@ from polyspan.settings import Fraction
 TRIAL_COUNTS = (3, 5, 10, 20)
 OWN_START_RISKS, SHARED_START_RISKS = (0.5, 1, 0.5, 0.25), (1, 1, 0.25, 0.08)
 FIRST_OPTIMISM, LAST_OPTIMISM = 3.0, -0.3  # in standard deviations of the gain
+PROVEN = 0.999  # a member whose gain is this likely needs no more trials
 ONE_BY_ONE = 32  # trials; later ones come in growing batches, since the posterior's cost is cubic
 SPREAD = 21  # evenly spread candidates
 
@@ -64,6 +65,10 @@ class Bayes(Strategy):
         home, counts = policy.point.tobytes(), Counter(trial.point.tobytes() for trial in told)
         barred = {trial.point.tobytes() for trial in trials if trial.failed or trial.vetoed}
         challengers = [point for point in ranked if point.tobytes() not in barred | {home}]
+        if home not in barred and 3 < len(told) < ONE_BY_ONE:
+            chances = chances_of_gain(sound(trials))
+            proven = {trial.point.tobytes() for trial in chances if chances[trial] > PROVEN}
+            challengers = [p for p in challengers if p.tobytes() not in proven] or challengers
         if left == 1 and home not in barred:  # one trial cannot prove a member that is new
             challengers = [p for p in challengers if counts[p.tobytes()]] or challengers
         if not challengers:
