@@ -27,7 +27,7 @@ def draw_returns(history: History, window: int, title: str, path: Path) -> None:
     figure, axes = _figure(title, "episode")
     if (stressed := np.flatnonzero(history.stressed)).size:
         dots = stressed + 1, history.returns[stressed]
-        axes.plot(*dots, ".", color="0.75", markersize=2, label="under stress")
+        axes.plot(*dots, ".", color="0.75", markersize=2, label="growing an anchor")
     plain = np.flatnonzero(history.stressed == 0)
     episodes, returns = plain + 1, history.returns[plain]
     axes.plot(

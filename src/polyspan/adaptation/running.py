@@ -19,7 +19,7 @@ from polyspan.seeds import reset_seeds
 from polyspan.settings import Bounds, Episodes, Seed, checked
 from polyspan.storage import PathLike
 
-__all__ = ["Adaptation", "Score", "adapt", "evaluate", "open_for", "samples"]
+__all__ = ["Adaptation", "Score", "adapt", "evaluate", "open_for"]
 
 BUILT_IN_ENVS = 256  # the most environments of a built-in task that are opened by default
 BUILT_IN_LANES = BUILT_IN_ENVS
@@ -77,7 +77,7 @@ def adapt(
         num_envs: How many instances to open. For your own environment the default is one.
     """
     target = task(env)
-    sample = samples(target, sample)
+    sample = target.sampled if sample is None else bool(sample)
     run = SearchRun(
         policy, target, episodes, strategy=strategy, seed=seed, minimise=minimise, sample=sample
     )
@@ -114,7 +114,7 @@ def evaluate(
     policy, target = as_policy(policy), task(env)
     episodes = checked("episodes", episodes, Episodes)
     seeds = reset_seeds(checked("seed", seed, Seed), "evaluation", episodes)
-    sample = samples(target, sample)
+    sample = target.sampled if sample is None else bool(sample)
     with open_for(target, episodes, num_envs) as envs:
         results = run_episodes(envs, policy, seeds, sample=sample)
     for number, episode in enumerate(results):
@@ -122,13 +122,6 @@ def evaluate(
             raise SimulationError(f"{target} gave {episode.fault} of episode {number}")
     returns, lengths = [e.total for e in results], [e.length for e in results]
     return Score(np.array(returns), np.array(lengths), not sample)
-
-
-def samples(target: Task, sample: bool | None) -> bool:
-    """Whether to draw the actions: as asked, or else in the task's own mode."""
-    if sample is None:
-        return bool(target.family and target.family.sampled)
-    return bool(sample)
 
 
 def open_for(target: Task, episodes: int, num_envs: int | None = None) -> VecEnv:

@@ -10,7 +10,7 @@ import numpy as np
 
 from polyspan.adaptation.strategies.base import Strategy, allowed, distinct, points_of, sound
 from polyspan.adaptation.strategies.posterior import gains
-from polyspan.adaptation.strategies.prior import prior_of
+from polyspan.adaptation.strategies.prior import NO_PRIOR, prior_of
 from polyspan.adaptation.trial import Trial
 from polyspan.arrays import Array
 from polyspan.policy.domains import Domain
@@ -20,7 +20,8 @@ from polyspan.settings import Fraction
 # The risk that a `confidence` allows holds after five trials, and these shares of it after other
 # counts. More trials give luck more chances, and three say little about the size of the noise.
 TRIAL_COUNTS = (3, 5, 10, 20)
-OWN_START_RISKS, SHARED_START_RISKS = (0.5, 1, 0.5, 0.25), (1, 1, 0.25, 0.08)
+OWN_START_RISKS, SHARED_START_RISKS = (0.5, 1, 0.5, 0.25), (1, 1, 0.35, 0.1)
+PRIOR_LEEWAY = 1.6  # the most by which a table of training returns can multiply that risk
 FIRST_OPTIMISM, LAST_OPTIMISM = 3.0, -0.3  # in standard deviations of the gain
 PROVEN = 0.999  # a member whose gain is this likely needs no more trials
 ONE_BY_ONE = 32  # trials; later ones come in growing batches, since the posterior's cost is cubic
@@ -32,7 +33,7 @@ class Bayes(Strategy):
     """Try the member with the highest bound on its gain, and keep it only if that gain is sure."""
 
     confidence: Fraction = 0.93  # that the winner is better than the unadapted policy
-    shared_confidence: Fraction = 0.87  # in its place, where the starts are shared
+    shared_confidence: Fraction = 0.91  # in its place, where the starts are shared
 
     def candidates(self, policy: Policy, trials: Sequence[Trial]) -> Array:
         """The points that may be tried next."""
@@ -83,24 +84,32 @@ class Bayes(Strategy):
         return np.transpose(batch)
 
     def choose(self, trials: Sequence[Trial]) -> Trial | None:
-        """The choice rests on the trials alone, so that a misleading prior cannot sway it."""
+        """The gain must be likely on the trials alone, so a misleading prior can do little."""
         chances = chances_of_gain(trials)
         if trials[0].number:  # the unadapted policy failed or was vetoed, so any member is better
             return next(iter(chances))
-        shared = trials[0].shared_start
+        shared, origin = trials[0].shared_start, trials[0].policy.origin
         risk = 1 - (self.shared_confidence if shared else self.confidence)
         shares = SHARED_START_RISKS if shared else OWN_START_RISKS
         risk *= float(np.interp(len(trials), TRIAL_COUNTS, shares))
-        return next(t for t, chance in chances.items() if chance > 1 - risk or t is trials[0])
+        informed = chances_of_gain(trials, with_prior=True) if "returns" in origin else chances
+        for trial, chance in chances.items():
+            if chance > 1 - risk * (PRIOR_LEEWAY if informed[trial] > 1 - risk else 1):
+                return trial
+            if trial is trials[0]:  # the members that follow are expected to be worse
+                break
+        return trials[0]
 
 
-def chances_of_gain(trials: Sequence[Trial]) -> dict[Trial, float]:
+def chances_of_gain(trials: Sequence[Trial], with_prior: bool = False) -> dict[Trial, float]:
     """Each point's first trial, best first, with the probability that it beats `trials[0]`."""
     firsts: dict[bytes, Trial] = {}
     for trial in trials:
         firsts.setdefault(trial.point.tobytes(), trial)
     members = list(firsts.values())
-    mean, std = gains(points_of(members), trials)
+    points = points_of(members)
+    prior = prior_of(trials[0].policy, points, trials) if with_prior else NO_PRIOR
+    mean, std = gains(points, trials, prior)
     leads = mean.round(9) / std.clip(1e-12)
     order = np.argsort(-mean.round(9), kind="stable")
     return {members[index]: NormalDist().cdf(leads[index]) for index in order}
