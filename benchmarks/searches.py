@@ -5,7 +5,7 @@
 It trains `span` policies on five tasks, and runs each member that a search asks for from many
 starts of each changed system. Searches are then replayed on that table of returns, and judged on
 the starts that they did not use. FOLDER keeps the policies and the tables for the next run.
-The search's constants were tuned on the policies and changes of `--tuning`, and on no others.
+Tune the search on the policies and changes of `--tuning`, and measure it on the default ones.
 """
 
 import argparse

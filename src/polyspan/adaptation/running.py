@@ -127,4 +127,6 @@ def evaluate(
 def open_for(target: Task, episodes: int, num_envs: int | None = None) -> VecEnv:
     """Environments for so many episodes. A user's is opened once, unless more are asked for."""
     num_envs = checked("num_envs", num_envs, Annotated[int, Bounds(1, 65_536)] | None)
-    return target.open(min(episodes, num_envs or (BUILT_IN_ENVS if target.family else 1)))
+    count = min(episodes, num_envs or (BUILT_IN_ENVS if target.family else 1))
+    # Given the steps ahead, `open` checks that several instances do not share one simulator.
+    return target.open(count, steps=episodes, workers=0)

@@ -19,6 +19,7 @@ from polyspan.cli.options import (
     check_new,
 )
 from polyspan.cli.printing import note_other_task, print_json, print_trials
+from polyspan.cli.sampling import sampling_mode
 from polyspan.errors import InputError, SimulationError
 from polyspan.settings import Bounds, checked
 
@@ -67,7 +68,9 @@ def adapt(
     target = changes.for_testing(unadapted, env)
     score = checked("score", score, Annotated[int, Bounds(0, 1_000_000)] | None)
     count = (SCORE_EPISODES if target.family else 0) if score is None else score
-    shared: dict[str, Any] = dict(seed=seed, sample=_mode(sample, deterministic), num_envs=num_envs)
+    shared: dict[str, Any] = dict(
+        seed=seed, sample=sampling_mode(sample, deterministic), num_envs=num_envs
+    )
     _check_outputs(unadapted, out, plot)
     say: Callable[[str], None] = (lambda _: None) if json else print
 
@@ -151,19 +154,13 @@ def evaluate(
     """
     loaded = ps.load(policy)
     target = changes.for_testing(loaded, env)
-    mode = _mode(sample, deterministic)
+    mode = sampling_mode(sample, deterministic)
     score = ps.evaluate(loaded, target, episodes, seed=seed, sample=mode, num_envs=num_envs)
     if json:
         print_json({"env": str(target), "point": loaded.point, **_report(score)})
     else:
         print(f"{target}: {score}")
         note_other_task(loaded, target)
-
-
-def _mode(sample: bool, deterministic: bool) -> bool | None:
-    if sample and deterministic:
-        raise InputError("give --sample or --deterministic, not both")
-    return sample if sample or deterministic else None
 
 
 def _check_outputs(policy: "ps.Policy", out: Path | None, plot: Path | None) -> None:
