@@ -75,6 +75,15 @@ def test_the_report_has_the_verdict_the_values_and_the_errors():
     assert not page.attributes & {"src", "href"} and "svg" in page.tags
 
 
+def test_among_many_parameters_those_that_kept_their_value_are_folded_away():
+    more = {f"joint{index}": 1.0 for index in range(20)}
+    values = {name: {**getattr(FINDINGS, name), **more} for name in ("values", "stock")}
+    intervals = {**FINDINGS.intervals, **dict.fromkeys(more, (0.9, 1.1))}
+    text = Page(replace(FINDINGS, intervals=intervals, **values)).text
+    shown, folded = text.split("21 that stay at their stock values, 1 of them undetermined")
+    assert "leak 0.1" in shown and "joint7" not in shown and "joint7 1 1 0.9 to 1.1" in folded
+
+
 def test_users_text_stays_text():
     text = '"><script onload=x>{{ 7 }}'
     page = Page(
