@@ -12,8 +12,12 @@ import gymnasium
 import numpy as np
 
 import polyspan as ps
+from polyspan.envs.users.probing import MAX_EPISODES
+from polyspan.seeds import reset_seeds
 
 LENGTH = 4
+PAY = 1.0
+PROBING_SEEDS = reset_seeds(0, "probing", MAX_EPISODES)
 SMALL = {
     "steps": 1024,
     "algo": {"num_envs": 4, "rollout_steps": 16, "epochs": 1, "minibatches": 1},
@@ -35,23 +39,31 @@ class Dial(gymnasium.Env):
 
     def reset(self, *, seed=None, options=None):
         super().reset(seed=seed)
+        if self.trouble == "raise":
+            raise RuntimeError("the dial came off")
+        # A study first tries a few steps in its own process, and these leave no trace.
+        if seed not in PROBING_SEEDS:
+            self._leave_a_trace(seed)
+        self.age, self.state = 0, self.np_random.uniform(-1, 1, 2).astype(np.float32)
+        return self.state, {}
+
+    def _leave_a_trace(self, seed):
         if self.log:
             cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else 1
             line = {"seed": seed, "pid": os.getpid(), "file": __file__, "cores": cores}
             with Path(self.log).open("a") as file:
                 file.write(json.dumps(line | {"node": os.environ.get("LAB_NODE")}) + "\n")
-        if self.trouble == "raise":
-            raise RuntimeError("the dial came off")
+        if self.trouble == "jam":
+            raise RuntimeError("the dial is stuck")
         if self.trouble == "die":
             os.kill(os.getpid(), signal.SIGKILL)
         if self.log:
             _hold(Path(f"{self.log}.hold"))
-        self.age, self.state = 0, self.np_random.uniform(-1, 1, 2).astype(np.float32)
-        return self.state, {}
 
     def step(self, action):
         self.age += 1
-        return self.state, -float((action[0] - self.target) ** 2), False, self.age == LENGTH, {}
+        reward = -PAY * float((action[0] - self.target) ** 2)
+        return self.state, reward, False, self.age == LENGTH, {}
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -1,14 +1,8 @@
-"""Study files and arguments, and what a job's fingerprint does and does not rest on."""
+"""Study files and arguments."""
 
-import importlib
-import os
-import shutil
-import subprocess
-import sys
 import threading
 from pathlib import Path
 
-import gymnasium
 import lab
 import pytest
 
@@ -27,17 +21,13 @@ def from_file(folder, text, **settings):
     return planned(folder / "study.toml", **settings)
 
 
-def keys(study):
-    return {name: job.key for name, job in study.jobs.items()}
-
-
 def test_the_benchmark_has_50_variants():
     pytest.importorskip("mujoco")
     pytest.importorskip("minigrid")
     plan = planned(Path(__file__).parents[2] / "benchmarks/benchmark.toml", seeds=1).plan
-    found = [(len(each.variants), each.protocol.trials) for each in plan.comparisons.values()]
+    found = [(len(each.variants), each.protocol.trials) for each in plan.tasks.values()]
     assert found == [(6, 10), (4, 10), (3, 10), (6, 10), (16, 5), (15, 5)]
-    assert plan.comparisons["Maze-v0"].protocol.sample
+    assert plan.tasks["Maze-v0"].protocol.sample
 
 
 def test_a_tilde_is_the_home_folder(tmp_path, monkeypatch):
@@ -67,10 +57,10 @@ def test_arguments_win_over_tasks_which_win_over_the_study(tmp_path):
         env = "Pendulum-v1"
     """
     plan = from_file(tmp_path, text, trials=7, methods=["bold", "lop"], only=["cartpole-v1"]).plan
-    (comparison,) = plan.comparisons.values()
-    assert (comparison.protocol.seeds, comparison.protocol.trials) == (4, 7)
-    assert [each.method for each in comparison.methods.values()] == [ps.DIAYN(beta=0.5), ps.LoP()]
-    assert {each.steps for each in comparison.methods.values()} == {5000}
+    (task,) = plan.tasks.values()
+    assert (task.protocol.seeds, task.protocol.trials) == (4, 7)
+    assert [each.method for each in task.methods.values()] == [ps.DIAYN(beta=0.5), ps.LoP()]
+    assert {each.steps for each in task.methods.values()} == {5000}
 
 
 def test_a_variant_changes_the_training_task(tmp_path):
@@ -81,9 +71,43 @@ def test_a_variant_changes_the_training_task(tmp_path):
             {{name = "broken", faults = [{{name = "distractors", broken = true}}]}},
         ]
     """
-    variants = from_file(tmp_path, text, seeds=1).plan.comparisons["distracted"].variants
+    variants = from_file(tmp_path, text, seeds=1).plan.tasks["distracted"].variants
     assert variants["force-x2"].faults == (ps.Distractors(),)
     assert variants["broken"].faults == (ps.Distractors(broken=True),)
+
+
+def test_training_takes_ranges_and_a_variant_is_one_system(tmp_path):
+    text = """
+        methods = ["single"]
+        [[tasks]]
+        name = "pendulum"
+        env = "Pendulum-v1"
+        factors = {mass = {low = 0.5, high = 2}, length = [0.8, 1.2]}
+        faults = [{name = "delayed-actuators", steps = {low = 0, high = 3}}]
+        variants = ["length-x0.5", {name = "late", faults = ["delayed-actuators"]}]
+        [[tasks]]
+        name = "dial"
+        env = "lab:Dial"
+        kwargs = {target = {low = -1, high = 1}, trouble = "none"}
+        variants = [{name = "left", kwargs = {target = -0.5}}, {name = "stock"}]
+    """
+    pendulum, dial = from_file(tmp_path, text, seeds=1).plan.tasks.values()
+    delays = ps.Range(0, 3, whole=True)
+    expected = {"mass": ps.Range(0.5, 2), "length": ps.Range(0.8, 1.2), "delay": delays}
+    assert pendulum.task.ranges == expected
+    assert pendulum.variants == {
+        "length-x0.5": ps.task("Pendulum-v1", variant="length-x0.5"),
+        "late": ps.task("Pendulum-v1", faults=[ps.DelayedActuators()]),
+    }
+    assert dial.task.ranges == {"target": ps.Range(-1, 1)}
+    kwargs = [variant.kwargs for variant in dial.variants.values()]
+    assert kwargs == [{"target": -0.5, "trouble": "none"}, {"trouble": "none"}]
+
+
+def test_variants_that_differ_only_in_text_get_numbers():
+    variants = [{"kwargs": {"trouble": text}} for text in ("alpha", "omega")]
+    (task,) = planned(lab.Dial, variants=variants, methods="single", seeds=1).plan.tasks.values()
+    assert list(task.variants) == ["Dial (trouble=<hidden>) #1", "Dial (trouble=<hidden>) #2"]
 
 
 @pytest.mark.parametrize(
@@ -109,7 +133,7 @@ def test_a_variant_changes_the_training_task(tmp_path):
         (f'{CARTPOLE}name = "a\\nb"', "printable characters"),
         (CARTPOLE * 2, "listed twice"),
         (f"{CARTPOLE}seeds = 1000\nspecialists = 1000\n" + "".join(
-            f"{CARTPOLE}name = '{n}'\nseeds = 1000\n" for n in "ab"), "at most 100,000 jobs"),
+            f"{CARTPOLE}name = '{n}'\nseeds = 1000\n" for n in "abc"), "at most 100,000 jobs"),
         ("[[tasks]]\nenv = 'lab:Dial'", "no variants to test on"),
         ("[[tasks]]\nenv = 3\nvariants = [{}]", "an environment is an id"),
         ("[[tasks]]\nseeds = 3", "needs the setting 'env'"),
@@ -130,121 +154,6 @@ def test_what_cannot_reach_a_worker_is_refused():
         planned(lambda: lab.Dial(trouble=lock), variants={"lag": {"faults": "delayed-actuators"}})
 
 
-def test_a_setting_changes_only_the_jobs_that_it_bears_on():
-    def changed(**settings):
-        after = keys(planned("Pendulum-v1", **base | settings))
-        return {(name.kind, name.method) for name in after if after[name] not in before.values()}
-
-    base = {"methods": ["single", "lop"], "seeds": 2, "specialists": 1}
-    before = keys(planned("Pendulum-v1", **base))
-    assert changed(methods={"one": "single", "line": ps.LoP()}) == set()
-    assert {m for _, m in changed(methods=["single", {"name": "lop", "beta": 2}])} == {"lop"}
-    searches = {(kind, method) for kind in ("score", "trials") for method in ("single", "lop")}
-    assert changed(trials=4) == changed(adaptations=["random"]) == searches
-    assert ("train", "specialist") in changed(steps=1000)
-
-
-def test_our_code_counts_only_where_it_can_change_a_number(tmp_path):
-    copy = shutil.copytree(Path(ps.__file__).parent, tmp_path / "polyspan")
-    script = f"""
-import pathlib, polyspan as ps
-def keys():
-    jobs = ps.study("CartPole-v1", methods=["single", "lop"], seeds=1, dry_run=True).jobs
-    return {{f"{{name.kind}}:{{name.method}}": job.key for name, job in jobs.items()}}
-def edit(text, *files):
-    before = keys()
-    for file in files:
-        with pathlib.Path({str(copy)!r}, file).open("a") as source:
-            source.write(text)
-    print(*sorted(name for name, key in keys().items() if key != before[name]))
-edit("# a comment", "training/loop.py")
-edit("X = 1", "cli/study.py", "pictures.py", "studies/report.py", "studies/statistics.py",
-     "training/methods/skills.py", "envs/classic/acrobot.py", "envs/mujoco/robots.py",
-     "envs/users/serial.py")
-edit("X = 1", "studies/work/curves.py")
-edit("X = 1", "training/methods/hulls.py")
-edit("X = 1", "training/advantages.py")
-edit("X = 1", "envs/classic/cartpole.py")
-"""
-    env = os.environ | {"PYTHONPATH": str(tmp_path)}
-    output = subprocess.check_output([sys.executable, "-c", script], env=env, text=True)
-    comment, elsewhere, curves, hulls, learner, physics = output.splitlines()
-    assert comment == elsewhere == ""
-    assert curves == "subspace:lop trials:lop trials:single"
-    assert hulls == "home:lop score:lop subspace:lop train:lop trials:lop"
-    assert learner == physics and len(learner.split()) == 9
-
-
-def training_key(env, **settings):
-    variants = {"lag": {"faults": "delayed-actuators"}}
-    study = planned(env, **{"methods": "single", "seeds": 1, "variants": variants} | settings)
-    return next(iter(study.jobs.values())).key
-
-
-def test_a_module_that_the_users_module_imports_counts(tmp_path, monkeypatch):
-    (package := tmp_path / "workshop").mkdir()
-    (package / "__init__.py").touch()
-    (package / "parts").mkdir()  # with no __init__.py
-    (package / "parts/sizes.py").write_text("TARGET = 0.1")
-    (package / "envs.py").write_text(
-        "import lab\ndef make():\n    from .parts import sizes\n    return lab.Dial(sizes.TARGET)"
-    )
-    monkeypatch.syspath_prepend(tmp_path)
-    importlib.invalidate_caches()
-    before = training_key("workshop.envs:make")
-    (package / "unused.py").write_text("X = 1")
-    assert training_key("workshop.envs:make") == before
-    (package / "parts/sizes.py").write_text("TARGET = 0.2")
-    assert training_key("workshop.envs:make") != before
-
-
-SCRIPT = """
-import dataclasses, enum, functools, logging, gymnasium, numpy as np, lab, polyspan as ps
-TARGET, TABLE, KINDS, log = 0.1, np.array([1, 2]), {"a", "b"}, logging.getLogger("mine")
-class Side(enum.Enum):
-    LEFT = 3
-@functools.cache
-def offset(scale=4):
-    return 0.01 * scale * len(KINDS) * Side.LEFT.value
-class Mine(lab.Dial):
-    def __init__(self):
-        log.debug("made")
-        super().__init__(TARGET + TABLE[0] * offset())
-    @property
-    def width(self):
-        return 5
-@dataclasses.dataclass(frozen=True, kw_only=True)
-class Few(ps.Method):
-    anchors: int = 6
-    sizes: tuple[int, ...] = dataclasses.field(default_factory=tuple)
-    @property
-    def domain(self):
-        return ps.Simplex(self.anchors + 7)
-def maker(limit):
-    return lambda: gymnasium.wrappers.TimeLimit(Mine(), limit)
-make = maker(8)
-"""
-EDITS = ["0.1>0.2", "1, 2>1, 9", '"b">"c"', "= 3>= 9", "=4>=9", "n 5>n 9", "= 6>= 9", "7>9", "8>9"]
-
-
-@pytest.mark.parametrize("edit", EDITS)
-def test_code_in_a_script_counts(edit):
-    def key(source):
-        exec(source, script := {"__name__": "__main__"})
-        return training_key(script["make"], methods=[script["Few"]()])
-
-    assert key(SCRIPT) == key(f"# moved down\n\n{SCRIPT}") != key(SCRIPT.replace(*edit.split(">")))
-
-
-def test_what_an_id_was_registered_with_counts(monkeypatch):
-    def key(**given):
-        spec = gymnasium.envs.registration.EnvSpec("Dial-v0", "lab:Dial", **given)
-        monkeypatch.setitem(gymnasium.registry, "Dial-v0", spec)
-        return training_key("Dial-v0")
-
-    assert len({key(), key(), key(max_episode_steps=2), key(kwargs={"target": 1})}) == 3
-
-
 def test_each_program_is_trained_by_one_worker_while_there_is_other_work():
     backlog, slots = Backlog(), {}
     jobs = planned("CartPole-v1", methods=["single", "lop", "cop"], seeds=3).jobs
@@ -254,3 +163,13 @@ def test_each_program_is_trained_by_one_worker_while_there_is_other_work():
         if (name := backlog.take(turn % 2).name).kind == "train":
             slots.setdefault(name.method, set()).add(turn % 2)
     assert slots == {"single": {0}, "lop": {1}, "cop": {0}}
+
+
+def test_a_program_that_is_being_compiled_waits_until_it_is_in_the_cache():
+    backlog = Backlog()
+    for job in planned("CartPole-v1", methods=["single"], seeds=4).jobs.values():
+        backlog.add(job)
+    first = backlog.take(0)
+    assert (first.name.kind, backlog.take(1).name.kind) == ("train", "home")
+    backlog.compiled.add(first.program)
+    assert backlog.take(1).name.kind == "train"

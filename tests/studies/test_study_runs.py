@@ -8,9 +8,11 @@ import shutil
 import subprocess
 import sys
 import time
+from contextlib import closing
 from dataclasses import replace
 from html.parser import HTMLParser
 from pathlib import Path
+from xml.etree import ElementTree
 
 import filelock
 import gymnasium
@@ -20,10 +22,12 @@ import pytest
 import tomli_w
 
 import polyspan as ps
-from polyspan.studies import worker
+from polyspan.studies import figures
 from polyspan.studies.jobs import Name
-from polyspan.studies.work.chance import Uniform
-from polyspan.studies.work.scoring import Score
+from polyspan.studies.pool import LocalPool
+from polyspan.studies.work.adapters import FineTuning, Searching
+from polyspan.studies.work.random_policy import Uniform
+from polyspan.studies.work.scoring import Scoring
 
 ODD = "=SUM(A1) <script>alert(1)</script> $x^$ | [b]\N{NO-BREAK SPACE}é"
 SETTINGS = lab.SMALL | {
@@ -66,12 +70,12 @@ def test_the_table_is_what_adapt_and_evaluate_give(finished):
     study, out = finished
     assert study.complete and not study.failures
     table = study.tables["dial"]
-    names = ["single + grid", *(f"{ODD} + {use}" for use in ("grid", "Beyond", "none"))]
+    names = ["single", *(f"{ODD} + {use}" for use in ("grid", "Beyond", "none"))]
     assert [row.name for row in table.rows] == [*names, "specialist", "random policy"]
 
     trained = study.jobs[Name("train", "dial", ODD, 2)]
     policy, gains = ps.load(out / f"policies/{trained.key}.safetensors"), []
-    curves = study.results[Name("trials", "dial", ODD, 2, "Beyond")]
+    curves = study.results[Name("score", "dial", ODD, 2, "Beyond")]
     assert table.protocol.trial_counts == (1, 2, 3, 6)
     for column, (name, target) in enumerate({"left": -0.5, "right": 0.5}.items()):
         variant = ps.task(lab.Dial, kwargs={"target": target})
@@ -79,13 +83,12 @@ def test_the_table_is_what_adapt_and_evaluate_give(finished):
         before, after = (ps.evaluate(each, variant, 4, seed=2) for each in (policy, found.policy))
         assert table[f"{ODD} + none"].returns[2, column] == pytest.approx(before.mean)
         assert table[f"{ODD} + Beyond"].returns[2, column] == pytest.approx(after.mean)
-        firsts = before.returns[0], after.returns[0]
-        assert curves[name]["returns"][::2] == pytest.approx(firsts, rel=1e-4)
+        assert curves[name]["curve"][::2] == pytest.approx([before.mean, after.mean])
         gains.append(after.mean - before.mean)
     assert any(gains)  # or the two rows could have been swapped
 
-    at_home = ps.evaluate(policy, lab.Dial, 4, seed=2).mean
-    assert table[f"{ODD} + grid"].at_home[2, 0] == pytest.approx(at_home)
+    training_returns = ps.evaluate(policy, lab.Dial, 4, seed=2).mean
+    assert table[f"{ODD} + grid"].training_returns[2, 0] == pytest.approx(training_returns)
     specialist, chance, single = (
         table[n].mean.value for n in ("specialist", "random policy", names[0])
     )
@@ -95,17 +98,37 @@ def test_the_table_is_what_adapt_and_evaluate_give(finished):
 
 
 @pytest.mark.filterwarnings("ignore::polyspan.SearchWarning")
-@pytest.mark.parametrize("use", [ps.Grid(), ps.Reinforce(num_envs=1)], ids=["grid", "finetune"])
+@pytest.mark.parametrize(
+    "use", [Searching(ps.Grid()), FineTuning.from_table({})], ids=["grid", "tune"]
+)
 def test_adapting_takes_exactly_k_episodes_and_the_score_takes_fresh_ones(finished, tmp_path, use):
     policy = ps.load(next((finished[1] / "policies").iterdir()))
     variant = ps.task(lab.Dial, kwargs={"log": str(log := tmp_path / "log")})
-    unadapted = Score({"v": variant}, 0, 4, False).run(policy)[0]["v"]
-    adapted = Score({"v": variant}, 0, 4, False, use, 3).run(policy)[0]["v"]
+    unadapted = Scoring({"v": variant}, 0, 4, False).run(policy)[0]["v"]
+    adapted = Scoring({"v": variant}, 0, 4, False, use, 3).run(policy)[0]["v"]
     seeds = [line["seed"] for line in lab.resets(log)]
     assert len(seeds) == 4 + 3 + 4 and seeds[:4] == seeds[-4:]
     assert not set(seeds[4:7]) & set(seeds[:4])
     assert (adapted["trials"], adapted["trial_steps"]) == (3, 3 * lab.LENGTH)
-    assert isinstance(use, ps.Grid) or adapted["returns"] != unadapted["returns"]
+    assert isinstance(use, Searching) or adapted["returns"] != unadapted["returns"]
+
+
+def test_the_picture_against_k_passes_through_the_table(finished):
+    table = finished[0].tables["dial"]
+    at = table.protocol.trial_counts.index(table.protocol.trials)
+    single, pair = figures.trial_lines(table, "Beyond")
+    for line, name in (single, "single"), (pair, f"{ODD} + Beyond"):
+        assert (line.y[at], *line.band[:, at]) == pytest.approx(table[name].mean)
+    assert pair.y[0] == pytest.approx(table[f"{ODD} + none"].mean.value)
+
+
+@pytest.mark.parametrize("scale", [1e-5, 1, 1e5])
+def test_the_label_of_an_axis_is_whole_beside_wide_ticks(scale):
+    line = figures.Line("single", [0, 1], scale * np.array([-10.0, -11.5]))
+    styles = {"single": figures.Style("black", ())}
+    svg = figures._svg([line], styles, figures.SMALL, {"ylabel": "return"})
+    (label,) = (each for each in ElementTree.fromstring(svg).iter() if each.text == "return")
+    assert float(label.get("x")) >= 9  # its baseline is at least the font's height from the edge
 
 
 def test_the_random_policy_is_uniform():
@@ -114,9 +137,9 @@ def test_the_random_policy_is_uniform():
         action_space = spaces.Tuple([spaces.Discrete(3), spaces.Box(2, 6, (1,))])
 
     policy, rng = Uniform.on(ps.task(Mixed)), np.random.default_rng(0)
-    choices, amounts = policy.act(np.ones((8000, 2)), sample=True, rng=rng)
-    assert np.bincount(choices) / 8000 == pytest.approx([1 / 3] * 3, abs=0.02)
-    assert np.histogram(amounts, 8, (2, 6))[0] / 8000 == pytest.approx([1 / 8] * 8, abs=0.02)
+    discrete, continuous = policy.act(np.ones((8000, 2)), sample=True, rng=rng)
+    assert np.bincount(discrete) / 8000 == pytest.approx([1 / 3] * 3, abs=0.02)
+    assert np.histogram(continuous, 8, (2, 6))[0] / 8000 == pytest.approx([1 / 8] * 8, abs=0.02)
 
 
 def test_a_second_run_does_nothing_and_writes_the_same_report(finished, copy):
@@ -128,12 +151,9 @@ def test_a_second_run_does_nothing_and_writes_the_same_report(finished, copy):
 def test_a_change_is_named_and_destroys_nothing(copy, capsys):
     before = {path: path.read_bytes() for path in (copy / "results").iterdir()}
     changed = ps.study(SETTINGS, out=copy, trials=2, workers=1)
-    assert "trials changed from 3 to 2 (9 jobs)" in changed.changes
+    assert "trials changed from 3 to 2 (6 jobs)" in changed.changes
     assert "trials changed from 3 to 2" in capsys.readouterr().err
-    assert {name.kind for name, state in changed.states.items() if state == "ran"} == {
-        "score",
-        "trials",
-    }
+    assert {name.kind for name, state in changed.states.items() if state == "ran"} == {"score"}
     assert all(path.read_bytes() == content for path, content in before.items())
     assert ps.study(SETTINGS, out=copy, dry_run=True).complete
 
@@ -171,8 +191,9 @@ def test_a_folder_that_is_not_ours_or_is_in_use_is_refused(copy):
 def test_a_worker_with_other_code_refuses_the_job(finished):
     job = finished[0].jobs[Name("score", "dial", "random policy", 0)]
     stale = replace(job, code={**job.code, "library numpy": "1.0"})
-    with pytest.raises(ps.InputError, match="another version of: library numpy"):
-        worker._perform(stale.order(), None)
+    with closing(LocalPool(1)) as pool:
+        outcome = pool.submit(0, stale.order(), None).result()
+    assert outcome.result is None and "another version of: library numpy" in outcome.error
 
 
 def test_names_stay_text(finished):
@@ -190,7 +211,9 @@ def test_names_stay_text(finished):
     page.feed((out / "report.html").read_text("utf-8"))
     assert "script" not in page.tags and all(link.startswith("#") for link in page.links)
     assert page.tags.count("figure") == 1 + 2 + 2  # learning, each strategy, each variant
-    assert {ODD, f"{ODD} + grid", "Learning curves", "Return against K: Beyond"} <= set(page.texts)
+    assert {ODD, "single", f"{ODD} + grid", "Learning curves", "Return against K: Beyond"} <= set(
+        page.texts
+    )
 
     lines = list(csv.DictReader((out / "results.csv").read_text("utf-8").splitlines()))
     assert {line["method"] for line in lines} == {
@@ -200,7 +223,7 @@ def test_names_stay_text(finished):
         "random policy",
     }
     searched = [line for line in lines if line["adaptation"] == "grid"]
-    assert len(searched) == 2 * 3 * 2 and {line["trials"] for line in searched} == {"3"}
+    assert len(searched) == 3 * 2 and {line["trials"] for line in searched} == {"3"}
     assert all(float(line["return"]) < 0 and (out / line["policy"]).exists() for line in searched)
     assert all(0.97 * 1024 <= int(line["training_steps"]) <= 1024 for line in searched)
     assert r"\<script\>" in (out / "summary.md").read_text("utf-8")
@@ -211,14 +234,16 @@ def test_a_job_that_raises_or_dies_loses_no_other(tmp_path):
     def task(name, **kwargs):
         return {"name": name, "env": "lab:Dial", "kwargs": kwargs, "variants": "lab:TESTS"}
 
-    tasks = [task("dies", trouble="die"), task("raises", trouble="raise"), task("sound")]
+    tasks = [task("dies", trouble="die"), task("raises", trouble="raise")]
+    tasks += [task("jams later", trouble="jam"), task("sound")]
     settings = lab.SMALL | {"tasks": tasks, "methods": ["single"], "seeds": 1}
     process = command(tmp_path, "--json", "--workers", "1", settings=settings)
     output, errors = process.communicate()
     report = json.loads(output)
-    assert process.returncode == 1 and "2 of 12 jobs failed, and 6 needed" in errors
-    assert [each["complete"] for each in report["tasks"]] == [False, False, True]
-    died, raised = report["failures"]
+    assert process.returncode == 1 and "3 of 12 jobs failed, and 6 needed" in errors
+    assert [each["complete"] for each in report["tasks"]] == [False, False, False, True]
+    died, raised, jammed = report["failures"]
+    assert jammed["error"].endswith("the dial is stuck") and "lab.py" in jammed["traceback"]
     assert "worker died" in died["error"] and raised["error"] == "RuntimeError: the dial came off"
     assert "the dial came off" in (tmp_path / "out/report.html").read_text("utf-8")
 

@@ -4,7 +4,7 @@ from scipy import stats
 
 from polyspan.studies import statistics
 from polyspan.studies.statistics import estimate, gap, interquartile_mean, mean
-from polyspan.studies.verdict import judge
+from polyspan.studies.verdict import verdict_on
 
 LEVELS = np.linspace(-2, 2, 8)  # of the variants; their mean and interquartile mean are 0
 
@@ -65,18 +65,18 @@ def test_known_values():
 @pytest.mark.parametrize("methods", [2, 5])
 def test_equal_methods_are_seldom_told_apart(rng, methods):
     tables = ({f"m{i}": correlated(rng, 5) for i in range(methods)} for _ in range(200))
-    verdicts = [judge(table, "m0") for table in tables]
+    verdicts = [verdict_on(table, "m0") for table in tables]
     assert np.mean([verdict.winner is not None for verdict in verdicts]) <= 0.08
     assert np.mean(["Clearly" in verdict.text for verdict in verdicts]) <= 0.08
 
 
 def test_verdicts(rng):
     single, twin, good = (correlated(rng, 5, level) for level in (0, 0, 20))
-    clear = judge({"single": single, "twin": twin, "good": good}, "single")
+    clear = verdict_on({"single": single, "twin": twin, "good": good}, "single")
     assert clear.winner == "good" and "Clearly better than single: good." in clear.text
-    close = judge({"single": single, "twin": twin, "bad": single - 20}, "single")
+    close = verdict_on({"single": single, "twin": twin, "bad": single - 20}, "single")
     assert close.winner is None and close.text.startswith("No method is clearly best.")
     assert "Nothing is clearly better than single. Clearly worse: bad." in close.text
-    assert "at least 3 seeds" in judge({"single": single[:2], "good": good[:2]}, "single").text
+    assert "at least 3 seeds" in verdict_on({"single": single[:2], "good": good[:2]}, "single").text
     perfect = np.full((5, 3), 500.0)
-    assert judge({"single": perfect, "twin": perfect + 1e-9}, "single").winner is None
+    assert verdict_on({"single": perfect, "twin": perfect + 1e-9}, "single").winner is None

@@ -103,8 +103,8 @@ def _list_jobs(found: "ps.Study", json: bool) -> None:
         return
     for name, state in states.items():
         print(f"{state:<9}{name}")
-    for task, comparison in found.plan.comparisons.items():
-        for method, refusal in comparison.left_out.items():
+    for task, plan in found.plan.tasks.items():
+        for method, refusal in plan.left_out.items():
             print(f"Left out of {task}: {method} {refusal}.")
     missing = [job.work for name, job in found.jobs.items() if states[name] == "missing"]
     steps = sum(work.settings.steps for work in missing if hasattr(work, "settings"))

@@ -3,7 +3,9 @@
 import logging
 import os
 import re
+import shutil
 import socket
+import tempfile
 from collections.abc import Iterable
 from concurrent.futures import Future
 from pathlib import Path
@@ -29,11 +31,10 @@ class RayPool(Pool):
         if ray.is_initialized():
             raise InputError("a study makes its own connection to Ray; call ray.shutdown() first")
         _check_reachable(address)
-        runtime: dict[str, Any] = {"env_vars": ENVIRONMENT}
-        if paths := sorted(map(str, modules)):
-            runtime["py_modules"] = paths
         try:
-            ray.init(address, runtime_env=runtime, log_to_driver=False, logging_level=logging.ERROR)
+            with tempfile.TemporaryDirectory() as scratch:
+                runtime, quiet = runtime_env(modules, Path(scratch)), logging.ERROR
+                ray.init(address, runtime_env=runtime, log_to_driver=False, logging_level=quiet)
         except (ConnectionError, RuntimeError) as error:
             raise InputError(f"cannot join the Ray cluster at {address}: {error}") from error
         self.slots = slots or max(1, int(ray.cluster_resources().get("CPU", 0)))
@@ -44,6 +45,21 @@ class RayPool(Pool):
 
     def close(self) -> None:
         self.ray.shutdown()
+
+
+def runtime_env(modules: Iterable[Path], scratch: Path) -> dict[str, Any]:
+    """Ray takes packages and `.py` files as modules, but not a compiled extension on its own.
+
+    Those are copied to `scratch`, which becomes the workers' folder and is on their path.
+    """
+    runtime: dict[str, Any] = {"env_vars": ENVIRONMENT}
+    for path in sorted(modules):
+        if path.is_dir() or path.suffix == ".py":
+            runtime.setdefault("py_modules", []).append(str(path))
+        else:
+            shutil.copy(path, scratch)
+            runtime["working_dir"] = str(scratch)
+    return runtime
 
 
 def _check_reachable(address: str) -> None:

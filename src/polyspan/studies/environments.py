@@ -1,19 +1,22 @@
 """A study's training environments and their variants, from the forms that users write."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import replace
 from typing import Any
 
-import gymnasium
-
+from polyspan.envs.ranges import Range, read_ranges
 from polyspan.envs.tasks import Task, task
 from polyspan.envs.users.opening import named_object
 from polyspan.envs.vec_env import check_spaces
 from polyspan.errors import InputError
 from polyspan.policy.spaces import Space
+from polyspan.redaction import HIDDEN
 from polyspan.settings import checked, import_object, with_valid_keys
+from polyspan.studies.failures import message_of
 from polyspan.studies.naming import as_table, by_name, inside, listed
 
-KEYS = ("name", "env", "variant", "factors", "faults", "kwargs")
+KEYS = ("name", "env", "variant", "factors", "faults", "kwargs", "model")
 
 
 def described(table: Mapping[str, Any], base: Task | None = None) -> Task:
@@ -27,15 +30,16 @@ def described(table: Mapping[str, Any], base: Task | None = None) -> Task:
         raise InputError("a task needs the setting 'env'")
     else:
         physics = "variant" in table or "factors" in table
-        base = base.without(physics=physics, faults="faults" in table)
+        base = _without_ranges(base.without(physics=physics, faults="faults" in table))
     for key in ("factors", "kwargs"):
         if not isinstance(table.get(key, {}), Mapping):
-            raise InputError(f"{key} must be a table, not {table[key]!r}")
+            raise InputError(f"{key} must be a table, not {type(table[key]).__name__}")
     changed = task(
         base,
         variant=checked("variant", table.get("variant"), str | None),
         faults=listed(table["faults"], "faults") if table.get("faults") else (),
-        kwargs=table.get("kwargs"),
+        kwargs=read_ranges(dict(table.get("kwargs", {}))),
+        model=table.get("model"),
     )
     return changed.scaled(table.get("factors", {}))
 
@@ -55,17 +59,52 @@ def variants_of(trained: Task, given: Any) -> dict[str, Task]:
     if isinstance(given, Mapping):
         given = [{"name": name, **as_table(item, "env")} for name, item in given.items()]
     items = listed(given, "variants")
-    return by_name((_variant(trained, item) for item in items), "variant", "name")
+    return by_name(numbered([_variant(trained, item) for item in items]), "variant", "name")
 
 
 def common_actions(trained: Task, variants: Mapping[str, Task]) -> Space:
     """Open every environment once, so that a wrong one is refused before any training."""
-    training = (trained.drawn(1) if trained.varies else trained).open(1)
-    training.close()
+    with _no_text_shown(trained):
+        training = (trained.drawn(1) if trained.varies else trained).open(1)
+        training.close()
     for name, variant in variants.items():
-        with inside(f"variant {name!r}"), variant.open(1) as batch:
-            check_spaces(batch, training, "its", "that of training")
+        with inside(f"variant {name!r}"), _no_text_shown(variant), variant.open(1) as envs:
+            check_spaces(envs, training, "its", "that of training")
     return training.action_space
+
+
+def numbered(named: list[tuple[object, Task]]) -> list[tuple[object, Task]]:
+    """Name each task whose name is None after itself.
+
+    Such a name hides text arguments, so tasks that differ only in those also get a number.
+    """
+    names = [str(each) if name is None else name for name, each in named]
+    result = []
+    for number, (shown, (name, each)) in enumerate(zip(names, named, strict=True), 1):
+        ambiguous = name is None and HIDDEN in str(shown) and names.count(shown) > 1
+        result.append((f"{shown} #{number}" if ambiguous else shown, each))
+    return result
+
+
+@contextmanager
+def _no_text_shown(opened: Task) -> Iterator[None]:
+    """A constructor's error may quote its arguments."""
+    try:
+        yield
+    except Exception as error:
+        if (message := message_of(error, [opened])) == str(error):
+            raise
+        raise InputError(f"{opened} cannot be opened: {type(error).__name__}: {message}") from None
+
+
+def _without_ranges(trained: Task) -> Task:
+    """A variant is one system. What has a range in training is left at its default."""
+    return replace(
+        trained,
+        factors={k: v for k, v in trained.factors.items() if not isinstance(v, Range)},
+        kwargs={k: v for k, v in trained.kwargs.items() if not isinstance(v, Range)},
+        faults=tuple(fault for fault in trained.faults if not fault.ranges),
+    )
 
 
 def _variant(trained: Task, item: Any) -> tuple[object, Task]:
@@ -75,12 +114,12 @@ def _variant(trained: Task, item: Any) -> tuple[object, Task]:
     table = with_valid_keys(as_table(item, "env"), KEYS, "variant setting")
     with inside(f"variant {table['name']!r}" if "name" in table else "a variant"):
         variant = described(table, trained)
-    return table.get("name", str(variant)), variant
+    return table.get("name"), variant
 
 
 def _source(env: Any) -> Task:
     result = task(named_object(env) if isinstance(env, str) else env)
-    if isinstance(result.source, gymnasium.Env | gymnasium.vector.VectorEnv):
+    if result.is_object:
         raise InputError(
             "a study opens many instances in other processes, so it cannot use an environment "
             "that is already made; pass a function that makes one"

@@ -8,18 +8,20 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
-from typing import Any, Literal, NamedTuple
+from typing import Any, Literal
 
 import numpy as np
 
 from polyspan import __version__
 from polyspan.storage import PathLike, write_atomically
-from polyspan.studies import sheets
-from polyspan.studies.contenders import NONE, SPECIALIST
+from polyspan.studies import formatting
+from polyspan.studies.failures import Failure
 from polyspan.studies.jobs import Job, Name
+from polyspan.studies.methods import SPECIALIST
 from polyspan.studies.plan import Plan
 from polyspan.studies.report import render
 from polyspan.studies.tables import Table, mean_gaps
+from polyspan.studies.work.adapters import NONE
 from polyspan.studies.work.base import Result
 from polyspan.studies.worker import Outcome
 
@@ -32,12 +34,6 @@ COLUMNS = (
     *("trials", "trial_steps", "training_steps", "point", "policy"),
 )
 State = Literal["stored", "ran", "failed", "missing"]  # stored: by an earlier run
-
-
-class Failure(NamedTuple):
-    job: str
-    error: str
-    traceback: str
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -72,8 +68,7 @@ class Study:
 
     @cached_property
     def tables(self) -> dict[str, Table]:
-        comparisons = self.plan.comparisons.items()
-        return {task: Table(task, comparison, self.results) for task, comparison in comparisons}
+        return {task: Table(task, plan, self.results) for task, plan in self.plan.tasks.items()}
 
     @property
     def complete(self) -> bool:
@@ -93,7 +88,7 @@ class Study:
             write_atomically(Path(folder, name).expanduser(), text.encode())
 
     def to_html(self) -> str:
-        return render(self)
+        return render(self.plan.name, self.tables, self.failures, self.versions)
 
     def to_json(self) -> dict[str, Any]:
         tasks, gaps = mean_gaps(self.tables.values())
@@ -110,11 +105,13 @@ class Study:
     def to_markdown(self) -> str:
         parts = []
         for task, table in self.tables.items():
-            title, *lines = map(sheets.escaped, (task, table.verdict.text, *table.notes()))
-            parts += [f"## {title}", " ".join(lines), f"{sheets.caption(table)}."]
-            parts += map(sheets.as_markdown, (sheets.summary(table), sheets.by_variant(table)))
-        if across := sheets.across_tasks(self.tables.values()):
-            parts += [f"## {sheets.escaped(across[0])}", sheets.as_markdown(across[1])]
+            title, *lines = map(formatting.escaped, (task, table.verdict.text, *table.notes()))
+            parts += [f"## {title}", " ".join(lines), f"{formatting.caption(table)}."]
+            parts += map(
+                formatting.as_markdown, (formatting.summary(table), formatting.by_variant(table))
+            )
+        if across := formatting.across_tasks(self.tables.values()):
+            parts += [f"## {formatting.escaped(across[0])}", formatting.as_markdown(across[1])]
         return "\n\n".join([*parts, f"{FOOTNOTE}\n"])
 
     def to_csv(self) -> str:
@@ -145,10 +142,10 @@ class Study:
         parts = []
         for task, table in self.tables.items():
             above = _wrapped(f"{task}: {table.verdict.text}")
-            below = _wrapped(f"{sheets.caption(table)}.", *table.notes())
-            parts += [above, sheets.as_text(sheets.summary(table)), below]
-        if across := sheets.across_tasks(self.tables.values()):
-            parts += [_wrapped(across[0]), sheets.as_text(across[1])]
+            below = _wrapped(f"{formatting.caption(table)}.", *table.notes())
+            parts += [above, formatting.as_text(formatting.summary(table)), below]
+        if across := formatting.across_tasks(self.tables.values()):
+            parts += [_wrapped(across[0]), formatting.as_text(across[1])]
         return "\n\n".join([*parts, FOOTNOTE])
 
     def __repr__(self) -> str:

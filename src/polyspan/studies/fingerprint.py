@@ -1,54 +1,41 @@
 """A job's work as plain data, which changes whenever the result could."""
 
-import copyreg
 import dataclasses
-import dis
 import functools
+import inspect
 import json
-import pkgutil
+import os
 import sys
 import types
-from collections.abc import Iterator
+from collections.abc import Callable
 from typing import Any
 
-import gymnasium
 import numpy as np
-from gymnasium.envs.registration import EnvSpec
 
+from polyspan.envs.attributes import checksum
 from polyspan.envs.tasks import Task
-from polyspan.errors import InputError
-from polyspan.settings import choose, fields_of, flattened
-from polyspan.studies.sources import CATALOGUES, GYMNASIUM, digest
-
-# What Python, `abc` and `dataclasses` keep on a class.
-BOOKKEEPING = {
-    *("__dict__", "__weakref__", "__doc__", "__module__", "__firstlineno__", "__slotnames__"),
-    *("__annotations__", "__annotate_func__", "__annotations_cache__", "__orig_bases__"),
-    *("__parameters__", "_abc_impl", "__dataclass_fields__", "__dataclass_params__", "__repr__"),
-}
+from polyspan.settings import fields_of
+from polyspan.studies.sources import digest
 
 
-class Description:
+class PlainData:
     """Code that a worker can import goes by its name, and its module is noted in `modules`.
 
     Other code, such as a lambda or a class in a script, goes by its instructions and by the
-    values that it refers to.
+    functions and classes that it refers to. With `values`, the data that it refers to counts too.
     """
 
-    def __init__(self, work: object) -> None:
+    def __init__(self, *, values: bool, name_of: Callable[[Task], str] = str) -> None:
         self.modules: set[str] = set()
-        self.specs: dict[str, EnvSpec] = {}  # a worker lacks what the user's script has registered
+        self._values, self._name_of = values, name_of
         self._open: list[int] = []
-        self.settings = {
-            key: json.dumps(value, sort_keys=True, ensure_ascii=False)
-            for key, value in flattened(self._plain(work))
-        }
 
-    def _plain(self, value: Any) -> Any:
-        if value is None or type(value) in (bool, int, float, str):
+    def of(self, value: Any) -> Any:
+        """`value` as data for JSON, with a checksum in place of each text."""
+        if value is None or type(value) in (bool, int, float):
             return value
         if id(value) in self._open:
-            return f"itself, {len(self._open) - self._open.index(id(value))} levels up"
+            return "itself"
         self._open.append(id(value))
         try:
             return self._compound(value)
@@ -57,107 +44,108 @@ class Description:
 
     def _compound(self, value: Any) -> Any:
         match value:
+            case str():
+                return f"text {checksum(value)}"
+            case os.PathLike():
+                return self.of(os.fspath(value))
+            case bytes():
+                return self.of(value.hex())
+            case Task():
+                return self._name_of(value)
             case types.ModuleType():
                 self.modules.add(value.__name__)
                 return value.__name__
             case type() | types.FunctionType():
                 return self._code(value)
             case types.CodeType():
-                return self._plain((value.co_code, value.co_names, value.co_consts))
-            case bytes():
-                return digest(value)
-            case np.ndarray() if value.dtype != object:
+                return [digest(value.co_code), value.co_names, self.of(value.co_consts)]
+            case np.ndarray() | np.generic() if value.dtype.kind in "fiub":
                 return f"{value.dtype}{list(value.shape)} {digest(value.tobytes())}"
-            case dict() | types.MappingProxyType():
-                if not all(isinstance(key, str) for key in value):
-                    return self._plain(list(value.items()))
-                return {key: self._plain(item) for key, item in value.items()}
+            case dict():
+                return self.of(list(value.items()))
             case list() | tuple():
-                return [self._plain(item) for item in value]
+                return [self.of(item) for item in value]
             case set() | frozenset():
-                return sorted((self._plain(item) for item in value), key=json.dumps)
-            case property():
-                return self._plain((value.fget, value.fset))
-            case staticmethod() | classmethod():
-                return self._plain(value.__func__)
-            case functools.cached_property():
-                return self._plain(value.func)
-            case Task():
-                return self._fields(value) | {"source": self._source(value)}
-        return self._fields(value) if dataclasses.is_dataclass(value) else self._pickled(value)
+                return sorted(map(self.of, value), key=json.dumps)
+            case functools.partial():
+                return self.of((value.func, value.args, value.keywords))
+            case types.MethodType():
+                return self.of((value.__func__, value.__self__))
+        if dataclasses.is_dataclass(value):
+            return {"class": self._code(type(value)), **self._fields(value)}
+        if code := _function_in(value):
+            return self.of(code)
+        counts = self._values and not _in_a_library(type(value))
+        return [self._code(type(value)), counts and self.of(getattr(value, "__dict__", None))]
 
     def _fields(self, value: Any) -> dict[str, Any]:
-        return {"class": self._plain(type(value))} | self._plain(fields_of(value))
+        """Our own settings stay readable, so that a later study can say which has changed."""
+        ours = type(value).__module__.startswith("polyspan.")
+        fields = {}
+        for name, item in fields_of(value).items():
+            if ours and isinstance(item, dict):
+                fields[name] = {key: self.of(each) for key, each in item.items()}
+            else:
+                fields[name] = item if ours and isinstance(item, str) else self.of(item)
+        return fields
 
-    def _source(self, task: Task) -> Any:
-        if task.family is task.source:  # the user's equations, which may have settings
-            return self._plain(task.source)
-        if task.family:
-            return self._plain(type(task.family))
-        self.modules.add(GYMNASIUM)
-        if not isinstance(task.source, str):
-            return self._plain(task.source)
-        module, _, name = task.source.rpartition(":")
-        spec = gymnasium.spec(choose(name, gymnasium.registry, "environment"))
-        if isinstance(spec.entry_point, str):
-            spec = dataclasses.replace(spec, entry_point=pkgutil.resolve_name(spec.entry_point))
-        self.specs[spec.id] = spec
-        self.modules |= {module} - {""}
-        self.modules |= {each.entry_point.partition(":")[0] for each in spec.additional_wrappers}
-        return self._plain(spec)
-
-    def _code(self, value: Any) -> Any:
-        bases = [self._plain(base) for base in getattr(value, "__bases__", ())]
+    def _code(self, value: Any) -> str:
+        bases = self.of(getattr(value, "__bases__", ()))
         if _importable(value):
             self.modules.add(value.__module__)
             return f"{value.__module__}:{value.__qualname__}"
-        self.modules |= CATALOGUES
         if isinstance(value, type):
-            parts = [bases, {k: v for k, v in vars(value).items() if k not in BOOKKEEPING}]
+            parts, members = [bases], vars(value)
+            # Python, `abc` and `dataclasses` keep their own records in a class.
+            used = [v for k, v in members.items() if not k.startswith("__") or callable(v)]
         else:
-            names = self._globals_and_imports(value.__code__)
-            used = {name: value.__globals__[name] for name in names if name in value.__globals__}
-            cells = [cell.cell_contents for cell in value.__closure__ or ()]
-            parts = [value.__code__, value.__defaults__, value.__kwdefaults__, used, cells]
-        content = json.dumps(self._plain(parts), sort_keys=True)
-        return f"{value.__name__} {digest(content.encode())}"
-
-    def _globals_and_imports(self, code: types.CodeType) -> list[str]:
-        """Return the global names that `code` reads, and note the modules that it imports."""
-        names, module = [], ""
-        for instruction in dis.get_instructions(code):
-            if instruction.opname in ("LOAD_GLOBAL", "LOAD_NAME"):
-                names.append(instruction.argval)
-            elif instruction.opname == "IMPORT_NAME":
-                self.modules.add(module := instruction.argval)
-            elif instruction.opname == "IMPORT_FROM":
-                self.modules.add(f"{module}.{instruction.argval}")
-            elif isinstance(instruction.argval, types.CodeType):
-                names += self._globals_and_imports(instruction.argval)
-        # After `import package.module`, the code names the package alone.
-        self.modules |= {name for name in sys.modules if _spelled_out(name, code.co_names)}
-        return names
-
-    def _pickled(self, value: Any) -> Any:
-        """Any other object goes by what pickling would keep of it."""
-        try:
-            reduce = copyreg.dispatch_table.get(type(value))
-            recipe = reduce(value) if reduce else value.__reduce_ex__(4)
-        except TypeError as error:
-            if isinstance(value, types.MemberDescriptorType):  # one of a class's __slots__
-                return value.__name__
-            raise InputError(
-                f"a study sends your objects to other processes, but {error}; "
-                "create it inside the function that makes the environment"
-            ) from None
-        if isinstance(recipe, str):  # the name of a global, such as a built-in function
-            self.modules.add(getattr(value, "__module__", None) or "builtins")
-            return [recipe, self._plain(getattr(value, "__wrapped__", None))]
-        return self._plain([list(part) if isinstance(part, Iterator) else part for part in recipe])
+            names, scope = _names(value.__code__), value.__globals__
+            self.modules.update(name for name in sys.modules if set(name.split(".")) <= names)
+            parts = [self.of(value.__code__)]
+            used = [scope[name] for name in sorted(names & scope.keys())]
+            used += [cell.cell_contents for cell in value.__closure__ or ()]
+            used += [*(value.__defaults__ or ()), *(value.__kwdefaults__ or {}).values()]
+        parts += [self.of(each) for each in used if self._values or _is_code(each)]
+        return f"{value.__name__} {digest(json.dumps(parts).encode())}"
 
 
-def _spelled_out(module: str, names: tuple[str, ...]) -> bool:
-    return "." in module and all(part in names for part in module.split("."))
+def task_code(task: Task, classes: list[type]) -> tuple[str, set[str]]:
+    """A digest of how `task` is written, and the modules that it names.
+
+    `classes` are those of its environment and wrappers. The values that their code reads are left
+    to `identify`, which can tell a setting from a counter or a cache.
+    """
+    code, arguments = PlainData(values=False), PlainData(values=True)
+    parts = [code.of([task.family or task.source, classes])]
+    parts += arguments.of([task.variant, task.factors, task.faults, task.kwargs, task.model])
+    if isinstance(task.source, str):
+        code.modules.add(task.source.rpartition(":")[0] or "polyspan")
+    return digest(json.dumps(parts).encode()), code.modules | arguments.modules
+
+
+def _function_in(value: Any) -> Any:
+    """The function behind a property or a decorator such as `functools.cache`, if it is one."""
+    if isinstance(value, property):
+        return value.fget
+    if isinstance(value, functools.cached_property):
+        return value.func
+    return inspect.getattr_static(value, "__wrapped__", None) and value.__wrapped__
+
+
+def _is_code(value: Any) -> bool:
+    return callable(value) or isinstance(value, types.ModuleType) or bool(_function_in(value))
+
+
+def _names(code: types.CodeType) -> set[str]:
+    """The globals, attributes and modules that `code` and the functions inside it name."""
+    inner = (_names(each) for each in code.co_consts if isinstance(each, types.CodeType))
+    return {part for name in code.co_names for part in name.split(".")}.union(*inner)
+
+
+def _in_a_library(kind: type) -> bool:
+    file = getattr(sys.modules.get(kind.__module__), "__file__", None) or ""
+    standard = kind.__module__.partition(".")[0] in sys.stdlib_module_names
+    return standard or "-packages" in file
 
 
 def _importable(value: Any) -> bool:

@@ -1,21 +1,25 @@
 """The study folder. Results are filed under their fingerprints, and none is ever removed."""
 
 import json
+import re
 from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
+from polyspan.envs.identity import Record, differences
 from polyspan.errors import InputError
 from polyspan.formats import check_version
 from polyspan.storage import is_vacant, locked, write_atomically
+from polyspan.studies.changes import reasons
 from polyspan.studies.jobs import Job
 from polyspan.studies.sources import digest
 from polyspan.studies.work.base import Result
 
 FORMAT = 1
-MARKER, RESULTS, POLICIES = "study.json", "results", "policies"
+MARKER, RESULTS, POLICIES, ENVIRONMENTS = "study.json", "results", "policies", "environments"
+ENVIRONMENT_NAME = re.compile(r"[0-9a-f]{20}-[0-9a-f]{20}")
 
 
 class StudyFolder:
@@ -31,12 +35,23 @@ class StudyFolder:
     @contextmanager
     def writing(self) -> Iterator[None]:
         busy = f"another study is writing to {self.path}; wait for it"
-        with locked(self.path, busy, subfolders=(RESULTS, POLICIES)):
+        with locked(self.path, busy, subfolders=(RESULTS, POLICIES, ENVIRONMENTS)):
             write_atomically(self.path / MARKER, json.dumps({"polyspan_study": FORMAT}).encode())
             yield
 
     def policy_path(self, job: Job) -> Path:
         return self.path / POLICIES / f"{job.key}.safetensors"
+
+    def stored_name(self, code: str, record: Record) -> str | None:
+        """The name of an environment with the same `code` that acted as `record` shows.
+
+        Two records of one environment need not be equal: another processor rounds differently.
+        """
+        for path in sorted((self.path / ENVIRONMENTS).glob(f"{code}-*.json")):
+            stored = _read(path)
+            if stored and stored.keys() == record.keys() and not differences(stored, record):
+                return path.stem
+        return None
 
     def result(self, job: Job) -> Result | None:
         """None if it is missing or damaged, or if its policy is."""
@@ -46,6 +61,10 @@ class StudyFolder:
         return record["result"]
 
     def store(self, job: Job, result: Result, policy: bytes | None) -> None:
+        for identity in job.identities:
+            path = self.path / ENVIRONMENTS / f"{identity.name}.json"
+            if _read(path) is None:
+                write_atomically(path, json.dumps(identity.record).encode())
         if policy:
             write_atomically(self.policy_path(job), policy)
         record = {"job": str(job.name), "result": result, "fingerprint": job.fingerprint}
@@ -60,12 +79,16 @@ class StudyFolder:
             record = _read(path) or {}
             if record.get("job") in wanted:
                 earlier[record["job"]] = record.get("fingerprint", {})
-        reasons = Counter(
+        counts = Counter(
             reason
             for name, old in earlier.items()
-            for reason in _differences(old, wanted[name].fingerprint)
+            for reason in reasons(old, wanted[name], self._environment)
         )
-        return [f"{reason} ({count} job{'s' * (count > 1)})" for reason, count in reasons.items()]
+        return [f"{reason} ({count} job{'s' * (count > 1)})" for reason, count in counts.items()]
+
+    def _environment(self, name: str) -> Record | None:
+        is_name = ENVIRONMENT_NAME.fullmatch(name)
+        return _read(self.path / ENVIRONMENTS / f"{name}.json") if is_name else None
 
     def _record_path(self, job: Job) -> Path:
         return self.path / RESULTS / f"{job.key}.json"
@@ -81,20 +104,3 @@ def _read(path: Path) -> dict[str, Any] | None:
     except (FileNotFoundError, ValueError, RecursionError):
         return None
     return record if isinstance(record, dict) else None
-
-
-def _differences(old: Mapping[str, str], new: Mapping[str, str]) -> list[str]:
-    if old == new:
-        return ["the stored result is damaged"]
-    if old.get("policy") != new.get("policy"):
-        return ["the policy is trained anew"]
-    reasons = []
-    for key in dict.fromkeys([*new, *old]):
-        if key not in old or key not in new:  # one line for a whole table, not one for each key
-            group = "the imports" if key.startswith(("code ", "library ")) else key.split(".")[0]
-            reasons.append(f"{group} changed")
-        elif old[key] != new[key] and key.startswith("code "):
-            reasons.append(f"the code of {key.removeprefix('code ')} changed")
-        elif old[key] != new[key]:
-            reasons.append(f"{key} changed from {old[key]:.80} to {new[key]:.80}")
-    return list(dict.fromkeys(reasons))

@@ -1,28 +1,33 @@
 """From a plan to its jobs. A job is known by the fingerprint of all that its result rests on."""
 
+import itertools
 import json
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any, Literal, NamedTuple
+from typing import Literal, NamedTuple
 
-import cloudpickle
-
-from polyspan.adaptation.strategies import Strategy
+from polyspan.envs.tasks import Task
+from polyspan.envs.users.transfer import pack
 from polyspan.errors import InputError
-from polyspan.studies.contenders import RANDOM, SPECIALIST
-from polyspan.studies.fingerprint import Description
-from polyspan.studies.plan import Comparison, Plan
-from polyspan.studies.sources import Sources, digest
+from polyspan.settings import flattened
+from polyspan.studies.fingerprint import PlainData
+from polyspan.studies.identities import Identity, StoredName, identity_of
+from polyspan.studies.methods import RANDOM, SPECIALIST
+from polyspan.studies.plan import Plan, TaskPlan
+from polyspan.studies.sources import ADAPTING, TRAINING, Sources, digest
+from polyspan.studies.work.adapters import Searching, Unadapted
 from polyspan.studies.work.base import Work
-from polyspan.studies.work.chance import Chance
-from polyspan.studies.work.curves import AgainstTrials, AlongSubspace
-from polyspan.studies.work.scoring import Score
-from polyspan.studies.work.training import Train
+from polyspan.studies.work.random_policy import RandomScoring
+from polyspan.studies.work.scoring import Scoring
+from polyspan.studies.work.subspace import AlongSubspace
+from polyspan.studies.work.training import PolicyTraining
+from polyspan.studies.worker import Order
+from polyspan.training.methods import Single
 
 MOST_JOBS = 100_000
 TRAINING_TASK = "training task"  # in place of a variant's name
-Kind = Literal["train", "score", "home", "subspace", "trials"]
+Kind = Literal["train", "score", "home", "subspace"]
 
 
 class Name(NamedTuple):
@@ -44,76 +49,102 @@ class Job:
     name: Name
     work: Work
     needs: "Job | None"  # the job that trains its policy
-    description: Description
+    settings: Mapping[str, str]  # the work's fields in JSON, under dotted names
+    identities: tuple[Identity, ...]  # of the environments among them
+    modules: frozenset[str]  # that they name
     code: Mapping[str, str]
 
     @property
     def fingerprint(self) -> dict[str, str]:
         policy = {"policy": self.needs.key} if self.needs else {}
-        return {**self.description.settings, **self.code, **policy}
+        return {**self.settings, **self.code, **policy}
 
     @cached_property
     def key(self) -> str:
         """Labels are no part of it, so renaming a method runs nothing again."""
         return digest(json.dumps(self.fingerprint, sort_keys=True).encode())
 
+    @cached_property
+    def program(self) -> str | None:
+        """Training jobs with the same `program` compile the same functions."""
+        if not isinstance(self.work, PolicyTraining):
+            return None
+        settings = self.work.settings
+        method = Single() if isinstance(settings.method, Single) else settings.method  # `span` too
+        return f"{self.name.task}, {settings.algo}, {settings.network}, {method}"
+
     def order(self) -> bytes:
         """What a worker is sent."""
-        modules, specs = frozenset(self.description.modules), self.description.specs
-        return cloudpickle.dumps((self.work, specs, modules, self.code))
+        survey = _our_parts(self.work), self.modules
+        return pack(Order(self.work, self.program, self.identities, survey, self.code))
 
 
-def list_jobs(plan: Plan, sources: Sources) -> dict[Name, Job]:
-    steps = []
-    for task, comparison in plan.comparisons.items():
-        for step in _steps(task, comparison):
-            steps.append(step)
-            if len(steps) > MOST_JOBS:
-                raise InputError(f"a study has at most {MOST_JOBS:,} jobs; split this one")
+def list_jobs(plan: Plan, sources: Sources, stored_name: StoredName) -> dict[Name, Job]:
+    every = (each for task, task_plan in plan.tasks.items() for each in _work_of(task, task_plan))
+    listed = list(itertools.islice(every, MOST_JOBS + 1))
+    if len(listed) > MOST_JOBS:
+        raise InputError(f"a study has at most {MOST_JOBS:,} jobs; split this one")
+    identities: dict[int, Identity] = {}  # by `id`, since a task's arguments cannot be hashed
+
+    def job(name: Name, work: Work, needs: Job | None) -> Job:
+        used: list[Identity] = []
+
+        def name_of(task: Task) -> str:
+            if id(task) not in identities:
+                steps = plan.tasks[name.task].specialist.steps
+                identities[id(task)] = identity_of(task, steps, stored_name)
+            used.append(identities[id(task)])
+            return used[-1].name
+
+        plain = PlainData(values=True, name_of=name_of)
+        settings = {key: json.dumps(value) for key, value in flattened(plain.of(work))}
+        modules = frozenset(plain.modules).union(*(each.modules for each in used))
+        code = sources.survey(_our_parts(work), modules)
+        return Job(name, work, needs, settings, tuple(used), modules, code)
+
     jobs: dict[Name, Job] = {}
-    for name, work, needs in steps:
-        description = Description(work)
-        code = sources.survey(frozenset(description.modules))
-        jobs[name] = Job(name, work, jobs[needs] if needs else None, description, code)
+    for name, work, needs in listed:
+        jobs[name] = job(name, work, jobs[needs] if needs else None)
     return jobs
 
 
-Steps = Iterator[tuple[Name, Work, Name | None]]
+Listing = Iterator[tuple[Name, Work, Name | None]]  # the last name is that of the job it needs
 
 
-def _steps(task: str, comparison: Comparison) -> Steps:
-    protocol = comparison.protocol
-    for method in comparison.methods:
+def _work_of(task: str, plan: TaskPlan) -> Listing:
+    protocol = plan.protocol
+    for method in plan.methods:
         for seed in protocol.seed_list():
-            yield from _method_steps(Name("train", task, method, seed), comparison)
+            yield from _work_on_one_policy(Name("train", task, method, seed), plan)
     scoring = protocol.score_episodes, protocol.sample
-    for label, variant in comparison.variants.items():
+    for label, variant in plan.variants.items():
         for seed in protocol.seed_list(protocol.specialists):
             name = Name("train", task, SPECIALIST, seed, label)
-            yield name, Train(variant, replace(comparison.specialist, seed=seed)), None
-            yield name._replace(kind="score"), Score({label: variant}, seed, *scoring), name
+            yield name, PolicyTraining(variant, replace(plan.specialist, seed=seed)), None
+            yield name._replace(kind="score"), Scoring({label: variant}, seed, *scoring), name
     for seed in protocol.seed_list() if protocol.random else ():
-        chance = Chance(comparison.variants, seed, protocol.score_episodes, sample=True)
-        yield Name("score", task, RANDOM, seed), chance, None
+        work = RandomScoring(plan.variants, seed, protocol.score_episodes, sample=True)
+        yield Name("score", task, RANDOM, seed), work, None
 
 
-def _method_steps(trained: Name, comparison: Comparison) -> Steps:
-    def step(kind: Kind, work: Work, detail: str = "") -> tuple[Name, Work, Name]:
-        return trained._replace(kind=kind, detail=detail), work, trained
+def _work_on_one_policy(trained: Name, plan: TaskPlan) -> Listing:
+    protocol, seed = plan.protocol, trained.seed
+    scoring = Scoring(plan.variants, seed, protocol.score_episodes, protocol.sample)
 
-    protocol, seed = comparison.protocol, trained.seed
-    settings = replace(comparison.methods[trained.method], seed=seed)
-    scoring: Any = seed, protocol.score_episodes, protocol.sample
-    drawing = comparison.variants, seed, protocol.curve_episodes, protocol.sample
-
-    yield trained, Train(comparison.task, settings), None
-    yield step("home", Score({TRAINING_TASK: comparison.task}, *scoring))
-    for label, use in comparison.adaptations_for(trained.method).items():
-        work = Score(comparison.variants, *scoring)
-        yield step("score", replace(work, use=use, trials=protocol.trials) if use else work, label)
-        if protocol.curve_episodes and isinstance(use, Strategy):
-            yield step("trials", AgainstTrials(*drawing, use, protocol.trial_counts), label)
+    yield trained, PolicyTraining(plan.task, replace(plan.methods[trained.method], seed=seed)), None
+    unchanged = replace(scoring, variants={TRAINING_TASK: plan.task})
+    yield trained._replace(kind="home"), unchanged, trained
+    for label, adapter in plan.adaptations_for(trained.method).items():
+        trials = 0 if isinstance(adapter, Unadapted) else protocol.trials
+        curve = protocol.trial_counts if isinstance(adapter, Searching) else ()
+        work = replace(scoring, adapter=adapter, trials=trials, curve=curve)
+        yield trained._replace(kind="score", detail=label), work, trained
     # The order of the anchors means nothing across seeds, so their walks could not be averaged.
     first = seed == protocol.first_seed
-    if protocol.curve_episodes and first and settings.method.domain.anchors > 1:
-        yield step("subspace", AlongSubspace(*drawing))
+    if protocol.curve_episodes and first and plan.has_subspace(trained.method):
+        walk = AlongSubspace(plan.variants, seed, protocol.curve_episodes, protocol.sample)
+        yield trained._replace(kind="subspace"), walk, trained
+
+
+def _our_parts(work: Work) -> tuple[str, ...]:
+    return TRAINING if isinstance(work, PolicyTraining) else ADAPTING

@@ -2,10 +2,13 @@
 
 import dataclasses
 import os
+import pickle
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Any
+
+import cloudpickle
 
 from polyspan.adaptation.search import MAX_TRIALS
 from polyspan.envs.classic.equations import Equations
@@ -16,14 +19,15 @@ from polyspan.formats import check_version
 from polyspan.policy.coding import Decoder
 from polyspan.settings import Bounds, Checked, choose, read_toml, with_valid_keys
 from polyspan.studies import environments
-from polyspan.studies.contenders import adaptations_of, methods_of, use_table
+from polyspan.studies.failures import message_of
+from polyspan.studies.methods import adaptations_of, methods_of
 from polyspan.studies.naming import as_table, by_name, checked_name, inside, listed
-from polyspan.studies.work.scoring import Use
-from polyspan.training.algorithms import Reinforce
+from polyspan.studies.work.adapters import NONE, Adapter, Unadapted
 from polyspan.training.config import Settings, resolve
+from polyspan.training.methods import Span
 
 FORMAT = 1
-Table = Mapping[str, Any]
+Section = Mapping[str, Any]  # of a study file, or the arguments that stand for one
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -33,7 +37,7 @@ class Protocol(Checked):
     trials: Annotated[int, Bounds(1, MAX_TRIALS // 2)]  # K; the report tries 2K too
     sample: bool
     score_episodes: Annotated[int, Bounds(1, 10_000)]
-    curve_episodes: Annotated[int, Bounds(0, 1000)]  # for each point of a picture; 0 draws none
+    curve_episodes: Annotated[int, Bounds(0, 1000)]  # for a point along the subspace; 0 skips it
     specialists: Annotated[int, Bounds(0, 1000)] = 0  # seeds, on each variant
     random: bool
 
@@ -42,8 +46,9 @@ class Protocol(Checked):
 
     @property
     def trial_counts(self) -> tuple[int, ...]:
-        """Where the return against K is measured."""
-        return tuple(sorted({1, (self.trials + 1) // 2, self.trials, 2 * self.trials}))
+        """Where the return against K is measured, unless the pictures are skipped."""
+        counts = {1, (self.trials + 1) // 2, self.trials, 2 * self.trials}
+        return tuple(sorted(counts)) if self.curve_episodes else ()
 
 
 PROTOCOL_KEYS = tuple(field.name for field in dataclasses.fields(Protocol))
@@ -52,23 +57,28 @@ SHARED_KEYS = ("methods", "adaptations", "variants", *TRAINING_KEYS, *PROTOCOL_K
 
 
 @dataclass(frozen=True)
-class Comparison:
+class TaskPlan:
     """The part of a study that is about one training task."""
 
     task: Task
     variants: Mapping[str, Task]
     methods: Mapping[str, Settings]
     left_out: Mapping[str, str]  # the methods that do not apply, and why
-    adaptations: Mapping[str, Use]
+    adaptations: Mapping[str, Adapter]
     specialist: Settings
     protocol: Protocol
 
-    def adaptations_for(self, method: str) -> dict[str, Use]:
-        """No search can change a policy with one member, so the first stands for all of them."""
-        if self.methods[method].method.domain.anchors > 1:
+    def has_subspace(self, method: str) -> bool:
+        """`span` is trained as a single policy, and gets its other anchors afterwards."""
+        kind = self.methods[method].method
+        return isinstance(kind, Span) or kind.domain.anchors > 1
+
+    def adaptations_for(self, method: str) -> dict[str, Adapter]:
+        """No search can change a policy with one member, so `none` stands for all of them."""
+        if self.has_subspace(method):
             return dict(self.adaptations)
-        alike = [name for name, use in self.adaptations.items() if not isinstance(use, Reinforce)]
-        return {name: use for name, use in self.adaptations.items() if name not in alike[1:]}
+        others = {name: each for name, each in self.adaptations.items() if not each.picks_a_member}
+        return others if len(others) == len(self.adaptations) else {NONE: Unadapted(), **others}
 
     def to_json(self) -> dict[str, Any]:
         def training(settings: Settings) -> dict[str, Any]:
@@ -78,24 +88,25 @@ class Comparison:
             "env": self.task.to_json(),
             "variants": {name: variant.to_json() for name, variant in self.variants.items()},
             "methods": {name: training(settings) for name, settings in self.methods.items()},
-            "adaptations": {name: use_table(use) for name, use in self.adaptations.items()},
+            "adaptations": {name: each.to_table() for name, each in self.adaptations.items()},
         }
 
 
 @dataclass(frozen=True)
 class Plan:
     name: str
-    comparisons: Mapping[str, Comparison]
+    tasks: Mapping[str, TaskPlan]
 
 
 def is_file(given: object) -> bool:
     return isinstance(given, os.PathLike) or str(given).lower().endswith(".toml")
 
 
-def make_plan(given: Any, overrides: Table, only: Iterable[str] | None = None) -> Plan:
+def make_plan(given: Any, overrides: Section, only: Iterable[str] | None = None) -> Plan:
     """A task's settings win over the study's, and `overrides` win over both."""
     if is_file(given):
-        given = read_toml(Path(given).expanduser())
+        path = Path(given).expanduser()
+        given = _with_models_in(path.parent, read_toml(path))
     elif not isinstance(given, Mapping):
         given = {"tasks": given}
     study = with_valid_keys(given, ("name", "format", "tasks", *SHARED_KEYS), "study setting")
@@ -105,28 +116,43 @@ def make_plan(given: Any, overrides: Table, only: Iterable[str] | None = None) -
     overrides = with_valid_keys(overrides, SHARED_KEYS, "study setting")
     overrides = {key: value for key, value in overrides.items() if value is not None}
 
-    items = enumerate(listed(study["tasks"], "tasks"), 1)
-    tasks = by_name((_task(number, item) for number, item in items), "task", "name")
+    items = [_task(number, item) for number, item in enumerate(listed(study["tasks"], "tasks"), 1)]
+    named = environments.numbered([(table.get("name"), trained) for trained, table in items])
+    tasks = by_name(zip((name for name, _ in named), items, strict=True), "task", "name")
     if only is not None:
         names = [choose(name, tasks, "task") for name in listed(only, "only")]
         tasks = {name: tasks[name] for name in names}
-    comparisons = {}
+    plans = {}
     for name, (trained, table) in tasks.items():
         with inside(f"task {name!r}"):
-            comparisons[name] = _comparison(trained, [study, table], overrides)
+            plans[name] = _task_plan(trained, [study, table], overrides)
+            _check_sendable(plans[name])
     title = study.get("name", next(iter(tasks)) if len(tasks) == 1 else f"{len(tasks)} tasks")
-    return Plan(checked_name(title, "the study's name"), comparisons)
+    return Plan(checked_name(title, "the study's name"), plans)
 
 
-def _task(number: int, item: Any) -> tuple[object, tuple[Task, Table]]:
+def _with_models_in(folder: Path, section: dict[str, Any]) -> dict[str, Any]:
+    """The path of a `model` in a task or a variant is relative to the study file."""
+    if isinstance(section.get("model"), str):
+        section["model"] = str(folder / Path(section["model"]).expanduser())
+    for key in ("tasks", "variants"):
+        items = section.get(key)
+        items = list(items.values()) if isinstance(items, dict) else items
+        for item in items if isinstance(items, list) else ():
+            if isinstance(item, dict):
+                _with_models_in(folder, item)
+    return section
+
+
+def _task(number: int, item: Any) -> tuple[Task, Section]:
     with inside(f"task {number}"):
         table = as_table(item, "env")
         table = with_valid_keys(table, (*environments.KEYS, *SHARED_KEYS), "task setting")
         trained = environments.described(table)
-    return table.get("name", str(trained)), (trained, table)
+    return trained, table
 
 
-def _comparison(trained: Task, layers: list[Table], overrides: Table) -> Comparison:
+def _task_plan(trained: Task, layers: list[Section], overrides: Section) -> TaskPlan:
     written = {key: value for layer in layers for key, value in layer.items()}
     table = written | dict(overrides)
     for key, labelled in (("methods", methods_of), ("adaptations", adaptations_of)):
@@ -145,15 +171,26 @@ def _comparison(trained: Task, layers: list[Table], overrides: Table) -> Compari
     if not methods:
         reasons = "; ".join(f"{label} {refusal}" for label, refusal in left_out.items())
         raise InputError(f"no method applies: {reasons}")
-    return Comparison(
+    return TaskPlan(
         trained,
         variants,
         methods,
         left_out,
         adaptations_of(table.get("adaptations")),
         resolve(trained, *shared, {"method": "single"}),
-        _protocol(trained.family, table),
+        _protocol(trained, table),
     )
+
+
+def _check_sendable(plan: TaskPlan) -> None:
+    try:
+        cloudpickle.dumps(plan)
+    except (TypeError, pickle.PicklingError) as error:
+        reason = message_of(error, [plan.task, *plan.variants.values()])
+        raise InputError(
+            f"a study sends your objects to other processes, but {reason}; create it inside the "
+            "function that makes the environment, or define it in a module"
+        ) from None
 
 
 def _picked(asked: Any, written: Any, labelled: Any) -> Any:
@@ -168,11 +205,12 @@ def _picked(asked: Any, written: Any, labelled: Any) -> Any:
     return [known.get(x, x) if isinstance(x, str) else x for x in listed(asked, "the list")]
 
 
-def _protocol(family: Family | None, table: Table) -> Protocol:
+def _protocol(trained: Task, table: Section) -> Protocol:
+    family = trained.family
     cheap = isinstance(family, Equations)  # many of its episodes at once cost little more than one
     defaults: dict[str, Any] = {
         "trials": (family or Family).trials,
-        "sample": (family or Family).sampled,
+        "sample": trained.sampled,
         "score_episodes": 50 if cheap else 10,
         "curve_episodes": 10 if cheap else 2,
         "random": bool(table.get("specialists")),  # the gap needs both

@@ -1,6 +1,5 @@
 """Where jobs run: the interface, and the processes on this machine."""
 
-import contextlib
 import os
 import signal
 import threading
@@ -11,11 +10,13 @@ from typing import Any
 
 import loky
 
+from polyspan.envs.users.lifeline import end_with_parent
 from polyspan.studies.worker import ENVIRONMENT, Outcome, perform
 
 
 class Pool(ABC):
     slots: int  # how many jobs run at once
+    is_local = False
 
     @abstractmethod
     def submit(self, slot: int, order: bytes, policy: bytes | None) -> Future[Outcome]:
@@ -28,6 +29,8 @@ class Pool(ABC):
 
 class LocalPool(Pool):
     """Each slot is an executor of its own, since a worker that dies breaks its whole executor."""
+
+    is_local = True
 
     def __init__(self, slots: int) -> None:
         self.slots = slots
@@ -43,27 +46,21 @@ class LocalPool(Pool):
                 return self.last[slot]
             except loky.BrokenProcessPool:
                 self.executors[slot].shutdown()
+        in_main_thread = threading.current_thread() is threading.main_thread()
         self.executors[slot] = loky.ProcessPoolExecutor(
-            1, initializer=_start, initargs=(self.lifeline,), env=ENVIRONMENT
+            1, initializer=_start, initargs=(self.lifeline, in_main_thread), env=ENVIRONMENT
         )
         self.last[slot] = self.executors[slot].submit(perform, order, policy)
         return self.last[slot]
 
     def close(self) -> None:
-        if not all(future.done() for future in self.last.values()):
-            self.our_end.close()
-        for executor in self.executors.values():
-            executor.shutdown()
+        for slot, executor in self.executors.items():
+            executor.shutdown(kill_workers=slot not in self.last or not self.last[slot].done())
         self.our_end.close()
         self.lifeline.close()
 
 
-def _start(lifeline: Any) -> None:
-    def end_with_the_study() -> None:
-        with contextlib.suppress(EOFError, OSError):
-            lifeline.recv_bytes()
-        os._exit(1)
-
-    threading.Thread(target=end_with_the_study, daemon=True).start()
+def _start(lifeline: Any, from_main_thread: bool) -> None:
+    end_with_parent(lifeline, from_main_thread=from_main_thread)
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C is the parent's to handle
     os.dup2(2, 1)  # what an environment prints must not land in the study's JSON

@@ -1,17 +1,19 @@
 """The report: one HTML page that needs no script, font or other file."""
 
 import json
-from typing import TYPE_CHECKING, Any
+from collections.abc import Mapping, Sequence
+from typing import Any
 
 import jinja2
 
-from polyspan.studies import figures, sheets
+from polyspan.studies import figures, formatting
+from polyspan.studies.failures import Failure
+from polyspan.studies.tables import Table
 
-if TYPE_CHECKING:
-    from polyspan.studies.findings import Study
 
-
-def render(study: "Study") -> str:
+def render(
+    name: str, tables: Mapping[str, Table], failures: Sequence[Failure], versions: Mapping[str, str]
+) -> str:
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader("polyspan.studies", "."),
         autoescape=True,
@@ -21,7 +23,8 @@ def render(study: "Study") -> str:
     )
     environment.filters["setting"] = _setting
     template = environment.get_template("report.html")
-    return template.render(study=study, sheets=sheets, figures=figures)
+    study = dict(name=name, tables=tables, failures=failures, versions=versions)
+    return template.render(study, formatting=formatting, figures=figures)
 
 
 def _setting(value: Any) -> str:

@@ -68,10 +68,10 @@ def study(
     plan = make_plan(tasks, settings | dict(seeds=seeds, steps=steps), only)
     out = out and Path(out).expanduser()
     sources = Sources()
-    jobs = list_jobs(plan, sources)
 
     with ExitStack() as stack:
         folder = StudyFolder(Path(out or stack.enter_context(tempfile.TemporaryDirectory())))
+        jobs = list_jobs(plan, sources, folder.stored_name)
         if not dry_run:
             stack.enter_context(folder.writing())
         stored = {job.key: folder.result(job) for job in jobs.values()}

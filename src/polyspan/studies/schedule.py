@@ -1,13 +1,14 @@
 """Handing jobs to a pool, so that few workers compile each program."""
 
+import warnings
 from collections import Counter, defaultdict, deque
-from collections.abc import Hashable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from concurrent.futures import FIRST_COMPLETED, Future, wait
 
 from polyspan.studies.folder import StudyFolder
 from polyspan.studies.jobs import Job
 from polyspan.studies.pool import Pool
-from polyspan.studies.worker import Outcome
+from polyspan.studies.worker import Outcome, run_work
 
 ATTEMPTS = 2  # for a job whose worker dies, which may be no fault of the job's
 
@@ -16,23 +17,27 @@ class Backlog:
     """The jobs that can start, by the program that they compile. Scoring goes under None."""
 
     def __init__(self) -> None:
-        self.ready: dict[Hashable, deque[Job]] = {}
-        self.held: dict[int, Hashable] = {}  # the program that each slot compiled last
+        self.ready: dict[str | None, deque[Job]] = {}
+        self.held: dict[int, str] = {}  # the program that each slot ran last
+        self.compiled: set[str | None] = set()  # the programs that are in the compile cache
 
     def add(self, job: Job) -> None:
-        program = (job.name.task, job.name.method) if job.name.kind == "train" else None
-        self.ready.setdefault(program, deque()).append(job)
+        self.ready.setdefault(job.program, deque()).append(job)
 
     def take(self, slot: int) -> Job:
-        """The slot's own program, else one that nobody has, else scoring, else another's."""
+        """The job that needs the least compiling. Training is longest, so it goes first."""
 
-        def cost(program: Hashable) -> int:
+        def rank(program: str | None) -> int:
             if program is None:
-                return 2
-            return 0 if program == self.held.get(slot) else 3 if program in taken else 1
+                return 3
+            if program == self.held.get(slot):
+                return 0
+            if program not in taken:
+                return 1
+            return 2 if program in self.compiled else 4  # or another slot is compiling it now
 
         taken = set(self.held.values())
-        program = min(self.ready, key=cost)
+        program = min(self.ready, key=rank)
         if program is not None:
             self.held[slot] = program
         job = self.ready[program].popleft()
@@ -45,18 +50,26 @@ def run_jobs(jobs: Iterable[Job], pool: Pool, folder: StudyFolder) -> Iterator[t
     """Run and store `jobs`, and yield each as it ends. One whose policy failed never starts."""
     distinct = {job.key: job for job in jobs}
     backlog, blocked = Backlog(), defaultdict(list)
+
+    def release(jobs: Iterable[Job]) -> Iterator[tuple[Job, Outcome]]:
+        for job in jobs:
+            if failures := [each.failure for each in job.identities if each.failure]:
+                yield job, Outcome(None, None, *failures[0])
+            else:
+                backlog.add(job)
+
+    def policy_of(job: Job) -> bytes | None:
+        return folder.policy_path(job.needs).read_bytes() if job.needs else None
+
     for job in distinct.values():
-        if job.needs and job.needs.key in distinct:
-            blocked[job.needs.key].append(job)
-        else:
-            backlog.add(job)
+        blocked[job.needs.key if job.needs and job.needs.key in distinct else None].append(job)
+    yield from release(blocked.pop(None))
     free, deaths = deque(range(pool.slots)), Counter[str]()
     running: dict[Future[Outcome], tuple[int, Job]] = {}
     while backlog.ready or running:
         while backlog.ready and free:
             job = backlog.take(slot := free.popleft())
-            policy = folder.policy_path(job.needs).read_bytes() if job.needs else None
-            running[pool.submit(slot, job.order(), policy)] = slot, job
+            running[pool.submit(slot, job.order(), policy_of(job))] = slot, job
         for future in wait(running, return_when=FIRST_COMPLETED).done:
             slot, job = running.pop(future)
             free.appendleft(slot)  # before any slot that has not started a worker yet
@@ -68,8 +81,11 @@ def run_jobs(jobs: Iterable[Job], pool: Pool, folder: StudyFolder) -> Iterator[t
                     yield job, Outcome(error="its worker died twice", traceback=str(death))
                 continue
             outcome = future.result()
+            if outcome.other_environment and pool.is_local:
+                warnings.warn(f"Jobs run in this process, since {outcome.error}.", stacklevel=1)
+                outcome = run_work(job.work, job.identities, policy_of(job))
             if outcome.result is not None:
                 folder.store(job, outcome.result, outcome.policy)
-                for waiting in blocked.pop(job.key, ()):
-                    backlog.add(waiting)
+                backlog.compiled.add(job.program)
+                yield from release(blocked.pop(job.key, ()))
             yield job, outcome._replace(policy=None)  # it is on disk, and need not fill the memory

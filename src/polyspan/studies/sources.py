@@ -1,4 +1,4 @@
-"""The code that a job can run: the modules that it reaches by imports, and the libraries."""
+"""The code that a job can run: ours, the user's modules, and the versions of the libraries."""
 
 import ast
 import contextlib
@@ -12,22 +12,18 @@ from importlib import metadata
 from importlib.machinery import ModuleSpec, PathFinder
 from pathlib import Path
 
-# Everything imports these, but a job uses one method and one kind of environment. They count only
-# for a job that names them, or that runs the user's code, which could reach any.
-GYMNASIUM = "polyspan.envs.users.opening"
-CATALOGUES = {
-    *("polyspan.training.methods", "polyspan.envs.classic", "polyspan.envs.mujoco"),
-    *("polyspan.envs.maze", "polyspan.envs.as_gymnasium", GYMNASIUM),
+PACKAGE = Path(__file__).parents[1]
+# The parts of polyspan that can change a number: in training, and in any other job.
+TRAINING = ("policy", "envs", "training")
+ADAPTING = (*TRAINING, "recordings", "calibration", "adaptation", "studies.work")
+LIBRARIES = ("numpy", "scipy", "jax", "jaxlib", "optax", "gymnasium")
+# We read neither the libraries' imports nor our own, so we are told what does their physics.
+ENGINES = {
+    "polyspan.envs.mujoco": "mujoco",
+    "polyspan.envs.maze": "minigrid",
+    "gymnasium.envs.mujoco": "mujoco",
+    "gymnasium.envs.box2d": "Box2D",
 }
-# These cannot change a number. What the defaults decide is in a job's resolved settings.
-HARMLESS = {
-    *("polyspan", "polyspan.pictures", "polyspan.errors", "polyspan.cores"),
-    *("polyspan.formats", "polyspan.storage"),
-    *("polyspan.training.defaults", "polyspan.training.folder", "polyspan.training.progress"),
-    *("cloudpickle", "loky", "safetensors", "threadpoolctl"),
-}
-# We do not read libraries, so we are told what does their arithmetic.
-ENGINES = {"jax": "jaxlib", "gymnasium.envs.mujoco": "mujoco", "gymnasium.envs.box2d": "Box2D"}
 
 
 def digest(data: bytes) -> str:
@@ -42,12 +38,13 @@ class Sources:
         self.survey = functools.cache(self._survey)
         self._read = functools.cache(self._read_anew)
 
-    def _survey(self, roots: frozenset[str]) -> dict[str, str]:
-        """A digest for each module that `roots` reach, and a version for each library."""
+    def _survey(self, parts: tuple[str, ...], modules: frozenset[str]) -> dict[str, str]:
+        """Digests of our `parts` and of the user's code that `modules` reach, and the versions."""
         found = {"library python": platform.python_version()}
-        seen, waiting = set(), list(roots)
+        found |= {f"code polyspan.{part}": _digest_of_ours(part) for part in parts}
+        seen, waiting = set(), [*modules, *LIBRARIES]
         while waiting:
-            if (name := waiting.pop()) not in seen and name not in HARMLESS:
+            if (name := waiting.pop()) not in seen:
                 seen.add(name)
                 entry, imports = self._read(name)
                 found |= entry
@@ -55,22 +52,23 @@ class Sources:
         return found
 
     def _read_anew(self, name: str) -> tuple[dict[str, str], set[str]]:
-        top, parent = name.partition(".")[0], name.rpartition(".")[0]
-        if top in HARMLESS - {"polyspan"} or top in sys.stdlib_module_names:
-            return {}, set()
-        if not (places := _places(_locate(top))):
-            return {}, set()
-        if top != "polyspan" and {"site-packages", "dist-packages"} & set(places[0].parts):
-            engines = {engine for user, engine in ENGINES.items() if name.startswith(user)}
+        top, parents = name.partition(".")[0], {name.rpartition(".")[0]} - {""}
+        engines = {engine for user, engine in ENGINES.items() if name.startswith(user)}
+        if top in ("polyspan", *sys.stdlib_module_names) or not (places := _places(_locate(top))):
+            return {}, engines
+        if {"site-packages", "dist-packages"} & set(places[0].parts):
             return {f"library {top}": _version(top)}, engines
         spec = _locate(name)
         if not (spec and spec.has_location and spec.origin):
-            return {}, {parent} - {""} - CATALOGUES
-        content, imports = _parsed(Path(spec.origin).read_bytes(), spec.parent or "")
-        if top == "polyspan":
-            return {f"code {name}": content}, imports - CATALOGUES
+            return {}, parents
         self.own.update(places)
-        return {f"code {name}": content}, (imports | CATALOGUES | {parent}) - {""}
+        content, imports = _parsed(Path(spec.origin).read_bytes(), spec.parent or "")
+        return {f"code {name}": content}, imports | parents
+
+
+def _digest_of_ours(part: str) -> str:
+    files = sorted(PACKAGE.joinpath(*part.split(".")).rglob("*.py"), key=Path.as_posix)
+    return digest(b"".join(file.read_bytes() for file in files))
 
 
 def _locate(name: str) -> ModuleSpec | None:
@@ -93,7 +91,6 @@ def _places(spec: ModuleSpec | None) -> list[Path]:
     return [Path(spec.origin)] if spec and spec.has_location and spec.origin else []
 
 
-@functools.lru_cache(maxsize=1024)
 def _parsed(source: bytes, package: str) -> tuple[str, set[str]]:
     """A digest that comments, docstrings and layout do not change, and what may be imported."""
     try:

@@ -7,7 +7,7 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
-from scipy import stats
+from scipy.special import stdtrit
 
 from polyspan.arrays import Array
 
@@ -29,7 +29,9 @@ def mean(returns: Array) -> Array:
 
 def interquartile_mean(returns: Array) -> Array:
     """The mean of the middle half of all entries."""
-    return stats.trim_mean(returns.reshape(*returns.shape[:-2], -1), 0.25, axis=-1)
+    entries = np.sort(returns.reshape(*returns.shape[:-2], -1))
+    count = entries.shape[-1]
+    return entries[..., count // 4 : count - count // 4].mean(axis=-1)
 
 
 @np.errstate(divide="ignore", invalid="ignore")
@@ -63,8 +65,8 @@ def estimate(
     ]
     if not np.isfinite(resampled).all():
         return Estimate(value)
-    error = np.std(resampled) * np.sqrt(seeds / (seeds - 1))  # resampling shrinks the spread
-    margin = float(error * stats.t.ppf((1 + confidence) / 2, seeds - 1))
+    error = np.std(resampled) * np.sqrt(seeds / (seeds - 1))  # undoes the bootstrap's bias
+    margin = float(error * stdtrit(seeds - 1, (1 + confidence) / 2))
     return Estimate(value, value - margin, value + margin)
 
 

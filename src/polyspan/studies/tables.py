@@ -9,11 +9,12 @@ import numpy as np
 
 from polyspan.arrays import Array
 from polyspan.studies import statistics
-from polyspan.studies.contenders import RANDOM, SPECIALIST
 from polyspan.studies.jobs import TRAINING_TASK, Name
-from polyspan.studies.plan import Comparison
+from polyspan.studies.methods import RANDOM, SPECIALIST
+from polyspan.studies.plan import TaskPlan
 from polyspan.studies.statistics import Estimate, estimate
-from polyspan.studies.verdict import Verdict, judge
+from polyspan.studies.verdict import Verdict, verdict_on
+from polyspan.studies.work.adapters import NONE
 from polyspan.studies.work.base import Result
 from polyspan.training.methods import Single
 
@@ -26,7 +27,7 @@ class Row:
     method: str
     adaptation: str  # empty for a reference
     returns: Array  # (seeds, variants)
-    at_home: Array  # (seeds, 1): unadapted, on the training task
+    training_returns: Array  # (seeds, 1): unadapted, on the training task
     planned: int  # seeds
 
     @property
@@ -47,20 +48,20 @@ class Row:
 
     @cached_property
     def training_task(self) -> Estimate | None:
-        return _known(statistics.mean, self.at_home)
+        return _known(statistics.mean, self.training_returns)
 
 
 class Table:
-    def __init__(self, task: str, comparison: Comparison, results: Mapping[Name, Result]) -> None:
-        self.task, self.comparison, self.results = task, comparison, results
-        self.variants, self.protocol = list(comparison.variants), comparison.protocol
-        self.contenders = list(self._contenders())
+    def __init__(self, task: str, plan: TaskPlan, results: Mapping[Name, Result]) -> None:
+        self.task, self.plan, self.results = task, plan, results
+        self.variants, self.protocol = list(plan.variants), plan.protocol
+        self.method_rows = list(self._method_rows())
         self.references = {row.method: row for row in self._references()}
-        self.rows = [*self.contenders, *self.references.values()]
+        self.rows = [*self.method_rows, *self.references.values()]
         self.complete = all(row.complete for row in self.rows)
-        kinds = {label: type(settings.method) for label, settings in comparison.methods.items()}
-        singles = (row for row in self.contenders if kinds[row.method] is Single)
-        self.baseline = next(singles, self.contenders[0])
+        kinds = {label: type(settings.method) for label, settings in plan.methods.items()}
+        singles = (row for row in self.method_rows if kinds[row.method] is Single)
+        self.baseline = next(singles, self.method_rows[0])
 
     def __getitem__(self, name: str) -> Row:
         return {row.name: row for row in self.rows}[name]
@@ -69,7 +70,7 @@ class Table:
     def verdict(self) -> Verdict:
         if lacking := [row.name for row in self.rows if not row.complete]:
             return Verdict(None, f"No verdict: results are missing for {', '.join(lacking)}.")
-        return judge({row.name: row.returns for row in self.contenders}, self.baseline.name)
+        return verdict_on({row.name: row.returns for row in self.method_rows}, self.baseline.name)
 
     @property
     def scale(self) -> tuple[Array, Array] | None:
@@ -89,7 +90,7 @@ class Table:
         return statistics.probability_of_beating(one.returns, other.returns)
 
     def notes(self) -> list[str]:
-        notes = [f"Left out: {name} {why}." for name, why in self.comparison.left_out.items()]
+        notes = [f"Left out: {name} {why}." for name, why in self.plan.left_out.items()]
         notes += [
             f"{row.name} has only {len(row.returns)} of its {row.planned} seeds."
             for row in self.rows
@@ -114,16 +115,16 @@ class Table:
             "winner": self.verdict.winner,
             "baseline": self.baseline.name,
             "notes": self.notes(),
-            "left_out": dict(self.comparison.left_out),
+            "left_out": dict(self.plan.left_out),
             "rows": [self._row_json(row) for row in self.rows],
-            "settings": self.comparison.to_json(),
+            "settings": self.plan.to_json(),
         }
 
     def _row_json(self, row: Row) -> dict[str, Any]:
         def plain(known: Estimate | None) -> dict[str, Any] | None:
             return known._asdict() if known else None
 
-        rivals = [other for other in self.contenders if row.adaptation and other is not row]
+        rivals = [other for other in self.method_rows if row.adaptation and other is not row]
         return {
             "name": row.name,
             "method": row.method,
@@ -137,16 +138,18 @@ class Table:
             "beats": {other.name: self.beats(row, other) for other in rivals},
         }
 
-    def _contenders(self) -> Iterator[Row]:
+    def _method_rows(self) -> Iterator[Row]:
         seeds = self.protocol.seed_list()
-        for method in self.comparison.methods:
-            homes = ([Name("home", self.task, method, seed)] for seed in seeds)
-            at_home = self._matrix(homes, [TRAINING_TASK])
-            for label in self.comparison.adaptations_for(method):
-                name = f"{method} + {label}" if len(self.comparison.adaptations) > 1 else method
+        for method in self.plan.methods:
+            jobs = ([Name("home", self.task, method, seed)] for seed in seeds)
+            training_returns = self._matrix(jobs, [TRAINING_TASK])
+            one_member = not self.plan.has_subspace(method)
+            for label in self.plan.adaptations_for(method):
+                plain = len(self.plan.adaptations) == 1 or (label == NONE and one_member)
+                name = method if plain else f"{method} + {label}"
                 scores = ([Name("score", self.task, method, seed, label)] for seed in seeds)
                 returns = self._matrix(scores, self.variants)
-                yield Row(name, method, label, returns, at_home, len(seeds))
+                yield Row(name, method, label, returns, training_returns, len(seeds))
 
     def _references(self) -> Iterator[Row]:
         protocol = self.protocol
@@ -180,8 +183,8 @@ def mean_gaps(tables: Iterable[Table]) -> tuple[list[str], dict[str, Estimate]]:
         return np.mean(gaps, axis=0)
 
     gaps = {}
-    for name in (row.name for row in scaled[0].contenders):
-        if all(name in (row.name for row in table.contenders) for table in scaled):
+    for name in (row.name for row in scaled[0].method_rows):
+        if all(name in (row.name for row in table.method_rows) for table in scaled):
             samples = [x for table in scaled for x in (table[name].returns, *(table.scale or ()))]
             found = estimate(mean_gap, *samples)
             one_seed = any(table.protocol.seeds == 1 for table in scaled)

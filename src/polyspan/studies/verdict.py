@@ -15,7 +15,7 @@ class Verdict(NamedTuple):
     text: str
 
 
-def judge(returns: Mapping[str, Array], baseline: str) -> Verdict:
+def verdict_on(returns: Mapping[str, Array], baseline: str) -> Verdict:
     """`returns` is a whole table, with the same seeds in every row."""
     best, *others = sorted(returns, key=lambda name: -mean(returns[name]))
     seeds = len(returns[best])

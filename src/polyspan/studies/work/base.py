@@ -1,7 +1,8 @@
 """What the work of every job has in common."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
 
@@ -22,22 +23,19 @@ class Work(ABC):
 
 @dataclass(frozen=True)
 class Measurement(Work):
-    """The same measurement on each variant. Variants share start states, and nothing else."""
+    """Work whose result has an entry for each variant. All variants use the same start states."""
 
     variants: Mapping[str, Task]
     seed: int
     episodes: int  # behind each return that is reported
     sample: bool
 
-    @abstractmethod
-    def measure(self, policy: Any, variant: Task) -> Result: ...
 
-    def run(self, policy: Any) -> tuple[Result, None]:
-        result = {}
-        for name, variant in self.variants.items():
-            try:
-                result[name] = self.measure(policy, variant)
-            except Exception as error:
-                error.add_note(f"(on {name})")
-                raise
-        return result, None
+@contextmanager
+def on_variant(name: str) -> Iterator[None]:
+    """Say in any exception which variant it came from."""
+    try:
+        yield
+    except Exception as error:
+        error.add_note(f"(on {name})")
+        raise

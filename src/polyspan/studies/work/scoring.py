@@ -1,65 +1,100 @@
 """The protocol: spend exactly K episodes on a variant, then score on fresh ones."""
 
-import warnings
-from dataclasses import dataclass
-from typing import Any
+import math
+from collections.abc import Hashable, Mapping
+from dataclasses import dataclass, field
+from typing import TypeVar
 
-from polyspan.adaptation.running import BUILT_IN_LANES, Adaptation, adapt, evaluate
-from polyspan.adaptation.search import SearchWarning
-from polyspan.adaptation.strategies import Strategy
-from polyspan.envs.tasks import Task
+import numpy as np
+
+from polyspan.adaptation.running import open_for
+from polyspan.envs.episodes import Episode, run_episodes
+from polyspan.errors import SimulationError
 from polyspan.policy.policy import Policy
 from polyspan.seeds import reset_seeds
-from polyspan.studies.work.base import Measurement, Result
-from polyspan.training.algorithms.reinforce import Reinforce
-from polyspan.training.methods.single import Single
-from polyspan.training.train import train
+from polyspan.studies.work.adapters import Adapted, Adapter, Case, Unadapted
+from polyspan.studies.work.base import Measurement, Result, on_variant
+from polyspan.studies.work.side_by_side import MOST_ENVS, Request, are_equations, run_side_by_side
 
-MOST_INSTANCES = 16  # of a user's environment, at once
-Use = Strategy | Reinforce | None  # of the K episodes: a search, fine-tuning, or none
+Key = TypeVar("Key", bound=Hashable)
+MOST_SYSTEMS = 256  # of a built-in task, at once
 
 
 @dataclass(frozen=True)
-class Score(Measurement):
-    use: Use = None
+class Scoring(Measurement):
+    """The result for a variant has the returns after K trials, and their mean at each `curve` K."""
+
+    adapter: Adapter = field(default_factory=Unadapted)
     trials: int = 0
+    curve: tuple[int, ...] = ()  # values of K, each of which gets an adaptation of its own
 
-    def measure(self, policy: Policy, variant: Task) -> Result:
-        point, trials, steps = policy.point, 0, 0
-        if isinstance(self.use, Strategy):
-            found = search(self, policy, variant, self.use, self.trials)
-            policy, point, trials, steps = found.policy, found.point, len(found.trials), found.steps
-        elif self.use:
-            policy = self._fine_tuned(policy, variant)
-            assert policy.history is not None
-            trials, steps = len(policy.history.returns), policy.history.steps
-        if variant.varies:  # a training task, which is scored on systems that training never had
-            count = min(self.episodes, BUILT_IN_LANES if variant.family else MOST_INSTANCES)
-            variant = variant.drawn(count, reset_seeds(self.seed, "systems", 1)[0])
-        how: dict[str, Any] = dict(seed=self.seed, sample=self.sample)
-        score = evaluate(
-            policy, variant, self.episodes, num_envs=len(variant.systems) or None, **how
-        )
-        spent = {"trials": trials, "trial_steps": steps}
-        return {"returns": score.returns.tolist(), "point": point.tolist(), **spent}
+    def run(self, policy: Policy) -> tuple[Result, None]:
+        counts = dict.fromkeys((self.trials, *self.curve))
+        cases = [Case(name, count) for name in self.variants for count in counts]
+        results = self.adapter.adapt_all(policy, self.variants, cases, self.seed, self.sample)
+        for case, each in results.items():
+            if case.trials == self.trials and isinstance(each, SimulationError):
+                raise each
+        adapted = {case: each for case, each in results.items() if isinstance(each, Adapted)}
+        episodes = fresh_episodes(self, {c: (c.variant, a.policy) for c, a in adapted.items()})
 
-    def _fine_tuned(self, policy: Policy, variant: Task) -> Policy:
-        assert isinstance(self.use, Reinforce)
-        return train(
-            variant,
-            start=policy,
-            algo=self.use,
-            method=Single(),
-            episodes=self.trials,
-            seed=reset_seeds(self.seed, "fine-tuning", 1)[0],  # not the starts of training
-            workers=0,
-            progress=False,
-        )
+        result = {}
+        for name in self.variants:
+            case = Case(name, self.trials)
+            result[name] = {
+                "returns": checked_returns(episodes[case], name),
+                "point": adapted[case].policy.point.tolist(),
+                "trials": adapted[case].trials,
+                "trial_steps": adapted[case].steps,
+                "curve": [mean_return(episodes.get(Case(name, k), [])) for k in self.curve],
+            }
+        return result, None
 
 
-def search(
-    work: Measurement, policy: Policy, variant: Task, strategy: Strategy, trials: int
-) -> Adaptation:
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore", SearchWarning)  # the table will show whether it helped
-        return adapt(policy, variant, trials, seed=work.seed, strategy=strategy, sample=work.sample)
+def fresh_episodes(
+    work: Measurement, wanted: Mapping[Key, tuple[str, Policy]]
+) -> dict[Key, list[Episode]]:
+    """The episodes that `polyspan.evaluate` would run, for each variant and policy.
+
+    A member of a subspace that is wanted twice on a variant runs once.
+    """
+    seeds = tuple(reset_seeds(work.seed, "evaluation", work.episodes))
+    episodes = {}
+    for subspace in {id(policy.actor): policy for _, policy in wanted.values()}.values():
+        requests = {
+            key: Request(variant, tuple(policy.point.tolist()), seeds)
+            for key, (variant, policy) in wanted.items()
+            if policy.actor is subspace.actor
+        }
+        if are_equations(work.variants) and len(seeds) <= MOST_ENVS:
+            ran = run_side_by_side(subspace, work.variants, requests.values(), work.sample)
+        else:
+            members = {request: wanted[key][1] for key, request in requests.items()}
+            ran = {
+                request: _run_alone(work, member, request) for request, member in members.items()
+            }
+        episodes |= {key: ran[request] for key, request in requests.items()}
+    return episodes
+
+
+def checked_returns(episodes: list[Episode], variant: str) -> list[float]:
+    for number, episode in enumerate(episodes):
+        if episode.fault:
+            raise SimulationError(f"{variant} gave {episode.fault} of episode {number}")
+    return [episode.total for episode in episodes]
+
+
+def mean_return(episodes: list[Episode]) -> float:
+    """NaN if there is no episode or one broke, which leaves a hole in a picture."""
+    return float(np.mean([episode.total for episode in episodes])) if episodes else math.nan
+
+
+def _run_alone(work: Measurement, policy: Policy, request: Request) -> list[Episode]:
+    task, count = work.variants[request.variant], len(request.seeds)
+    with on_variant(request.variant):
+        if task.varies:  # a training task: each episode draws a system that training never had
+            envs = task.open(min(count, MOST_SYSTEMS) if task.family else 1, randomise=True)
+        else:
+            envs = open_for(task, count)
+        with envs:
+            return run_episodes(envs, policy, request.seeds, sample=work.sample)

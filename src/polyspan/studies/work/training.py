@@ -13,7 +13,7 @@ from polyspan.training.train import train
 
 
 @dataclass(frozen=True)
-class Train(Work):
+class PolicyTraining(Work):
     task: Task
     settings: Settings
 

@@ -1,4 +1,4 @@
-"""The two axes of a comparison: what is trained, and how the K episodes are used."""
+"""A study's methods and adaptations, from the forms that users write."""
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
@@ -6,17 +6,14 @@ from typing import Any, TypeVar
 
 from polyspan.adaptation.strategies import DEFAULT_STRATEGY, STRATEGIES, Strategy
 from polyspan.errors import InputError
-from polyspan.settings import build, choose, with_valid_keys
+from polyspan.settings import build, choose
 from polyspan.studies.naming import as_table, by_name, inside, listed
-from polyspan.studies.work.scoring import Use
-from polyspan.training.algorithms import ALGORITHMS, Reinforce
+from polyspan.studies.work.adapters import ADAPTERS, Adapter, Searching
 from polyspan.training.methods import METHODS, Method
 
 T = TypeVar("T")
 SPECIALIST, RANDOM = "specialist", "random policy"  # the references
 OWN_TRAINING: tuple[str, ...] = ("algo", "network")  # the budget is the same for all
-NONE, FINETUNE = "none", "finetune"
-FINE_TUNING = {"num_envs": 1, "learning_rate": 1e-3}  # one update after each of the K episodes
 
 
 @dataclass(frozen=True)
@@ -34,15 +31,8 @@ def methods_of(given: Any) -> dict[str, Entry]:
     return methods
 
 
-def adaptations_of(given: Any) -> dict[str, Use]:
-    return _labelled(DEFAULT_STRATEGY if given is None else given, "adaptation", _use)
-
-
-def use_table(use: Use) -> dict[str, Any]:
-    """Plain data, in the form of a study file."""
-    if isinstance(use, Strategy):
-        return STRATEGIES.table(use)
-    return ALGORITHMS.table(use) | {"name": FINETUNE} if use else {"name": NONE}
+def adaptations_of(given: Any) -> dict[str, Adapter]:
+    return _labelled(DEFAULT_STRATEGY if given is None else given, "adaptation", _adapter)
 
 
 def _labelled(given: Any, what: str, make: Callable[[Any], tuple[str, T]]) -> dict[str, T]:
@@ -73,20 +63,15 @@ def _entry(item: Any) -> tuple[str, Entry]:
     return table["name"], Entry(method, training)
 
 
-def _use(item: Any) -> tuple[str, Use]:
+def _adapter(item: Any) -> tuple[str, Adapter]:
     if isinstance(item, type) and issubclass(item, Strategy):
         item = build(item, {}, item.__name__)
     if isinstance(item, Strategy):
-        return STRATEGIES.name(item), item
+        return STRATEGIES.name(item), Searching(item)
     table = as_table(item, "name")
     name = str(table.pop("name", ""))
     if ":" not in name:
-        name = choose(name, (*STRATEGIES.kinds, NONE, FINETUNE), "adaptation")
-    if name == NONE:
-        with_valid_keys(table, (), f"{NONE} setting")
-        return name, None
-    if name == FINETUNE:
-        free = ALGORITHMS.table(Reinforce()).keys() - {"name", "num_envs"}
-        settings = with_valid_keys(table, sorted(free), f"{FINETUNE} setting")
-        return name, build(Reinforce, FINE_TUNING | settings, FINETUNE)
-    return name, STRATEGIES.make({"name": name, **table})
+        name = choose(name, (*STRATEGIES.kinds, *ADAPTERS), "adaptation")
+    if name in ADAPTERS:
+        return name, ADAPTERS[name].from_table(table)
+    return name, Searching.from_table({"name": name, **table})

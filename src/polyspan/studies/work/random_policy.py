@@ -14,11 +14,11 @@ from polyspan.policy.domains import Simplex
 from polyspan.policy.network import Actor, Layer
 from polyspan.policy.normaliser import Normaliser
 from polyspan.policy.policy import Policy
-from polyspan.studies.work.base import Measurement, Result
+from polyspan.studies.work.base import Measurement, Result, on_variant
 
 
-class Flattening(Decoder):
-    """Turns a standard normal amount into a uniform one, if it has bounds."""
+class UniformDecoder(Decoder):
+    """Turns a standard normal continuous action into a uniform one, if it has bounds."""
 
     def __call__(self, xp: Namespace, samples: Array) -> Array:
         samples, bounded = samples.copy(), np.flatnonzero(self.distribution.bounded)
@@ -27,12 +27,12 @@ class Flattening(Decoder):
 
 
 class Uniform(Policy):
-    """With every weight at zero, all choices are as likely and every amount is standard normal."""
+    """With every weight at zero, discrete actions are uniform and continuous ones are normal."""
 
     @classmethod
     def on(cls, task: Task) -> "Uniform":
-        with task.open(1) as batch:
-            spaces = batch.observation_space, batch.action_space
+        with task.open(1) as envs:
+            spaces = envs.observation_space, envs.action_space
         inputs, outputs = Encoder(spaces[0]).size, Decoder(spaces[1]).distribution
         layer = Layer(np.zeros((1, outputs.size, inputs)), np.zeros((1, outputs.size)))
         actor, domain = Actor((layer,), np.zeros((1, outputs.num_continuous))), Simplex(1)
@@ -41,11 +41,15 @@ class Uniform(Policy):
 
     @cached_property
     def decoder(self) -> Decoder:
-        return Flattening(self.action_space)
+        return UniformDecoder(self.action_space)
 
 
 @dataclass(frozen=True)
-class Chance(Measurement):
-    def measure(self, policy: None, variant: Task) -> Result:
-        score = evaluate(Uniform.on(variant), variant, self.episodes, seed=self.seed, sample=True)
-        return {"returns": score.returns.tolist()}
+class RandomScoring(Measurement):
+    def run(self, policy: None) -> tuple[Result, None]:
+        result = {}
+        for name, task in self.variants.items():
+            with on_variant(name):
+                score = evaluate(Uniform.on(task), task, self.episodes, seed=self.seed, sample=True)
+            result[name] = {"returns": score.returns.tolist()}
+        return result, None

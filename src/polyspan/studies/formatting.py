@@ -20,21 +20,21 @@ class Cell(NamedTuple):
         return f"{self.text} ± {self.margin}" if self.margin else self.text
 
 
-Sheet = list[list[Cell]]  # the first row and the first column hold names
+Grid = list[list[Cell]]  # the first row and the first column hold names
 BLANK = Cell("–")
 
 
 def caption(table: Table) -> str:
-    protocol, steps = table.protocol, table.comparison.specialist.steps
+    protocol, steps = table.protocol, table.plan.specialist.steps
     return (
-        f"{_count(len(table.variants), 'variant')}, {_count(protocol.seeds, 'seed')}, {steps:,} "
+        f"{counted(len(table.variants), 'variant')}, {counted(protocol.seeds, 'seed')}, {steps:,} "
         f"training steps, K = {protocol.trials}, scored on "
-        f"{_count(protocol.score_episodes, 'fresh episode')} with "
+        f"{counted(protocol.score_episodes, 'fresh episode')} with "
         f"{'sampled' if protocol.sample else 'deterministic'} actions"
     )
 
 
-def summary(table: Table) -> Sheet:
+def summary(table: Table) -> Grid:
     rows, decimals = table.rows, _decimals(table)
     chances = (table.beats(row, table.baseline) if row.adaptation else None for row in rows)
     columns = {
@@ -49,33 +49,31 @@ def summary(table: Table) -> Sheet:
     return [list(row) for row in zip(*filled, strict=True)]
 
 
-def by_variant(table: Table) -> Sheet:
+def by_variant(table: Table) -> Grid:
     rows, decimals = table.rows, _decimals(table)
-    sheet = [[Cell("variant"), *(Cell(row.name) for row in rows)]]
+    grid = [[Cell("variant"), *(Cell(row.name) for row in rows)]]
     for index, name in enumerate(table.variants):
-        sheet.append(
-            [Cell(name), *_marked(rows, [row.by_variant[index] for row in rows], decimals)]
-        )
-    return sheet
+        grid.append([Cell(name), *_marked(rows, [row.by_variant[index] for row in rows], decimals)])
+    return grid
 
 
-def head_to_head(table: Table) -> Sheet:
-    rows = table.contenders
+def head_to_head(table: Table) -> Grid:
+    rows = table.method_rows
     return [[Cell("row beats column"), *(Cell(row.name) for row in rows)]] + [
         [Cell(one.name), *(_chance(table.beats(one, other)) for other in rows)] for one in rows
     ]
 
 
-def across_tasks(tables: Iterable[Table]) -> tuple[str, Sheet] | None:
+def across_tasks(tables: Iterable[Table]) -> tuple[str, Grid] | None:
     tasks, gaps = mean_gaps(tables)
     rows = [[Cell(name), _cell(gap, 2)] for name, gap in gaps.items()]
     title = f"Mean gap over {', '.join(tasks)}"
     return (title, [[Cell("method"), Cell("gap")], *rows]) if gaps else None
 
 
-def as_text(sheet: Sheet) -> str:
+def as_text(grid: Grid) -> str:
     columns = []
-    for index, cells in enumerate(zip(*sheet, strict=True)):
+    for index, cells in enumerate(zip(*grid, strict=True)):
         margin = max(len(cell.margin) for cell in cells)
         texts = [cells[0].text] + [
             cell.text + (f" ± {cell.margin}" if cell.margin else "").ljust(margin and margin + 3)
@@ -87,8 +85,8 @@ def as_text(sheet: Sheet) -> str:
     return "\n".join("   ".join(row).rstrip() for row in zip(*columns, strict=True))
 
 
-def as_markdown(sheet: Sheet) -> str:
-    head, *rows = [[escaped(str(cell)) for cell in row] for row in sheet]
+def as_markdown(grid: Grid) -> str:
+    head, *rows = [[escaped(str(cell)) for cell in row] for row in grid]
     rule = ["---", *["---:"] * (len(head) - 1)]
     return "\n".join(f"| {' | '.join(row)} |" for row in (head, rule, *rows))
 
@@ -100,7 +98,7 @@ def escaped(text: str) -> str:
 
 def _decimals(table: Table) -> int:
     """Enough for four digits of the largest mean, the same throughout a task."""
-    largest = max((abs(row.mean.value) for row in table.contenders if row.mean), default=0)
+    largest = max((abs(row.mean.value) for row in table.method_rows if row.mean), default=0)
     return min(12, max(0, 3 - math.floor(math.log10(largest)))) if largest else 1
 
 
@@ -112,7 +110,7 @@ def _cell(known: Estimate | None, decimals: int) -> Cell:
 
 
 def _marked(rows: Sequence[Row], values: Sequence[Estimate | None], decimals: int) -> list[Cell]:
-    """Cells with the highest marked, references aside."""
+    """Grid with the highest marked, references aside."""
     entered = [
         x.value if x and row.adaptation else None for row, x in zip(rows, values, strict=True)
     ]
@@ -128,5 +126,5 @@ def _chance(probability: float | None) -> Cell:
     return BLANK if probability is None else Cell(f"{probability:.0%}")
 
 
-def _count(number: int, noun: str) -> str:
+def counted(number: int, noun: str) -> str:
     return f"{number} {noun}{'s' * (number != 1)}"
