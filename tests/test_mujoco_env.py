@@ -55,6 +55,12 @@ def test_the_written_model_is_the_changed_one(tmp_path):
     np.testing.assert_allclose(run(written.open(1)), run(edited_reacher(tmp_path).open(1)))
 
 
+def test_the_seconds_in_a_step_count_repeated_actions():
+    assert family_of("Reacher-v5").dt == ps.task("Hopper-v5").family.dt * 2.5 == 0.02
+    repeating = family_of(lambda: gymnasium.wrappers.MaxAndSkipObservation(ReacherEnv(), 3))
+    assert repeating.dt == pytest.approx(0.06)
+
+
 def test_only_what_can_matter_is_fitted():
     fitted = {name for name, each in family_of("Reacher-v5").parameters.items() if each.fitted}
     assert {"armature.joint0", "motor.joint1", "mass.body1", "gravity.x"} <= fitted
@@ -75,13 +81,13 @@ def test_replaying_from_the_observed_state_has_next_to_no_error(name):
 
 def test_a_state_that_is_not_observed_can_still_be_set(capfd):
     family = family_of("Reacher-v5")
-    assert family.state_size == 8 and family.state_of(np.zeros((10, 1))) is None
     states = np.zeros((8, 2))
     states[0], states[4, 1] = np.pi / 2, 1e11
     np.testing.assert_allclose(family.observe_states(states)[[0, 2], 0], [0, 1], atol=1e-12)
     result = family.replay({}, states, np.zeros((1, 2, 2)))
     assert np.isnan(result.rewards[0, 0]).tolist() == [False, True]
     assert capfd.readouterr() == ("", "")
+    assert family.state_size == 8 and family.state_of(np.zeros((10, 1))) is None
 
 
 class SecretGoal(ReacherEnv):

@@ -14,6 +14,7 @@ from polyspan.cli.options import (
     shown_as,
 )
 from polyspan.cli.printing import note_other_task, print_json
+from polyspan.cli.sampling import sampling_mode
 
 
 def watch(
@@ -45,11 +46,10 @@ def watch(
         deterministic: Take the likeliest actions. This is the default elsewhere.
         json: Print the result as JSON.
     """
-    if sample and deterministic:
-        raise ps.InputError("give --sample or --deterministic, not both")
+    mode = sampling_mode(sample, deterministic)
     loaded = ps.load(policy)
     target = changes.for_testing(loaded, env)
-    sample = sample or (target.sampled and not deterministic)
+    sample = target.sampled if mode is None else mode
     check_new(out)
     shown = {"before": ps.load(before), "after": loaded} if before else {"policy": loaded}
     episodes = ps.watch(

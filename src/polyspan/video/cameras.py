@@ -18,7 +18,7 @@ from polyspan.envs.as_gymnasium import TaskEnv
 from polyspan.envs.classic.equations import EquationsVecEnv
 from polyspan.envs.mujoco.gymnasium_family import is_mujoco_env
 from polyspan.envs.tasks import Task
-from polyspan.envs.users.opening import named_object
+from polyspan.envs.users.factories import named_object
 from polyspan.envs.users.serial import SerialVecEnv
 from polyspan.envs.users.vector import GymnasiumVecEnv
 from polyspan.envs.vec_env import VecEnv
@@ -91,7 +91,7 @@ def _takes_mode(source: Any) -> bool:
 def _of_env(env: gymnasium.Env[Any, Any]) -> Camera:
     core: Any = env.unwrapped
     if isinstance(core, TaskEnv):
-        return camera_of(core.batch)
+        return camera_of(core.envs)
     if _is_a(core, "polyspan.envs.maze.world", "MazeEnv"):
         return Camera(lambda: core.get_frame(tile_size=48), core.metadata["render_fps"])
     if is_mujoco_env(env) and not _has_opengl():

@@ -1,10 +1,11 @@
 """Frames to a GIF or an MP4, streamed through FFmpeg."""
 
+import errno
 import itertools
 import subprocess
 import tempfile
 from collections.abc import Callable, Iterator
-from contextlib import suppress
+from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
 
@@ -36,6 +37,15 @@ def encode(frames: Frames, rate: float, path: Path) -> None:
     ffmpeg("-i", "palette.png", "-filter_complex", GIF, path.name)
 
 
+@contextmanager
+def _ignoring_closed_pipe() -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        if error.errno not in (errno.EPIPE, errno.EINVAL):  # Windows reports the latter
+            raise
+
+
 def _ffmpeg(frames: Frames, rate: float, folder: Path, *words: str) -> None:
     """It runs in `folder`, since it would read a `%d` in the folder's name as a pattern."""
     first = next(rest := frames())
@@ -43,7 +53,7 @@ def _ffmpeg(frames: Frames, rate: float, folder: Path, *words: str) -> None:
     command = [find_ffmpeg(), "-v", "error", *source.split(), *words]
     with tempfile.TemporaryFile() as log:
         with (
-            suppress(BrokenPipeError),  # the log says why
+            _ignoring_closed_pipe(),  # the log says why
             subprocess.Popen(command, stdin=subprocess.PIPE, stderr=log, cwd=folder) as process,
         ):
             assert process.stdin

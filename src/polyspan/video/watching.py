@@ -9,9 +9,9 @@ from typing import Annotated
 
 import numpy as np
 
+from polyspan.envs.compatibility import check_compatible
 from polyspan.envs.episodes import Episode, run_episodes
 from polyspan.envs.tasks import Environment, task
-from polyspan.envs.vec_env import check_spaces
 from polyspan.errors import InputError, import_extra
 from polyspan.policy.policy import Policy, as_policy
 from polyspan.seeds import reset_seeds
@@ -68,7 +68,7 @@ def watch(
         panels = {}
         with open_for_video(target) as envs:
             for each in policies.values():
-                check_spaces(each, envs)
+                check_compatible(each, envs)
             camera = camera_of(envs)
             stride = math.ceil(camera.rate * speed / MAX_RATE)
             for index, (label, each) in enumerate(policies.items()):

@@ -50,6 +50,8 @@ def _check_attributes(robot: Robot) -> None:
         raise InputError('it needs the path of its MuJoCo model, such as model = "arm.xml"')
     if isinstance(type(robot).factors, Mapping):
         raise InputError("its factors come from its model; add your own as parts or weights")
+    if not isinstance(type(robot).dt, property):
+        raise InputError("its dt is the model's timestep times substeps; set those instead")
     robot.limit = checked("limit", robot.limit, Annotated[int, Bounds(1, 2**31 - 1)])
     robot.substeps = checked("substeps", robot.substeps, Annotated[int, Bounds(1, 100_000)])
     checked("start_spread", robot.start_spread, Weight)

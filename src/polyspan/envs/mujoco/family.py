@@ -38,6 +38,11 @@ class MujocoFamily(Family):
 
     @property
     @abstractmethod
+    def dt(self) -> float:
+        """The seconds in one step."""
+
+    @property
+    @abstractmethod
     def rest_state(self) -> Array:
         """The state (state_size,) at rest in the model's own pose."""
 

@@ -80,6 +80,11 @@ class MujocoEnvFamily(MujocoFamily):
     def spaces(self) -> tuple[Space, Space]:
         return self._replayer.observation_space, self._replayer.action_space
 
+    @cached_property
+    def dt(self) -> float:
+        change_model(self._replayer.env, {})
+        return self._replayer.step_seconds()
+
     @property
     def rest_state(self) -> Array:
         return self._replayer.rest_state.copy()
@@ -94,7 +99,7 @@ class MujocoEnvFamily(MujocoFamily):
 
         table = {name: np.broadcast_to(value, num_envs) for name, value in factors.items()}
         systems = ({name: column[env] for name, column in table.items()} for env in range(num_envs))
-        return SerialVecEnv.opened([partial(changed_env, self.make, each) for each in systems])
+        return SerialVecEnv([partial(changed_env, self.make, each) for each in systems])
 
     def observe_states(self, states: Array) -> Array:
         change_model(self._replayer.env, {})

@@ -17,6 +17,7 @@ PROBE_EPISODES, PROBE_STEPS = 3, 12
 
 class Replayer:
     def __init__(self, env: Any) -> None:
+        env.reset(seed=0)  # Gymnasium refuses to step before that
         self.env, self.core = env, env.unwrapped
         self.model, self.data = self.core.model, self.core.data
         self.observation_space = from_gymnasium(env.observation_space, "observation")
@@ -25,6 +26,14 @@ class Replayer:
         self.columns = state_columns(self.model)["state"]
         self.blank = self._row(mujoco.MjData(self.model))
         self.rest_state = self.blank[self.columns]
+
+    def step_seconds(self) -> float:
+        """Measured, since a wrapper may repeat each action."""
+        self.env.reset(seed=0)
+        start = self.data.time
+        self._step(self.action_space.nearest_zero[:, 0])
+        timestep: float = self.model.opt.timestep
+        return timestep * round(float(self.data.time - start) / timestep)
 
     def is_faithful(self) -> bool:
         """Whether setting MuJoCo's state reproduces what the environment does after a reset.

@@ -72,10 +72,10 @@ class Locomotion(Robot):
         else:
             progress = data.qpos[0] - data.previous.qpos[0]
         reward = progress * (weights["forward_reward"] / data.dt)
-        reward -= weights["control_cost"] * np.vecdot(action, action, axis=0)
+        reward -= weights["control_cost"] * np.vecdot(action.T, action.T)
         if "contact_cost" in weights:
-            forces = _contact_forces(data)
-            reward -= weights["contact_cost"] * np.vecdot(forces, forces, axis=0)
+            forces = _contact_forces(data).T
+            reward -= weights["contact_cost"] * np.vecdot(forces, forces)
         if self.healthy:
             reward += weights["healthy_reward"] * ~data.terminated
         return reward

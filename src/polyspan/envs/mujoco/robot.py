@@ -103,6 +103,10 @@ class Robot(MujocoFamily):
         return self._engine.observation_space, self._engine.action_space
 
     @property
+    def dt(self) -> float:
+        return self._engine.layout.dt
+
+    @property
     def rest_state(self) -> Array:
         return self._engine.rest_state.copy()
 
