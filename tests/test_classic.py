@@ -50,23 +50,27 @@ def assert_steps_like_gymnasium(task):
     )
     np.testing.assert_allclose(ours.reset(seed=3)[0], theirs.reset(seed=3)[0], atol=1e-6)
     theirs.action_space.seed(1)
-    ends = 0
+    ends, transitions = 0, []
     for _ in range(520):
         before, action = np.array(theirs.unwrapped.state, float), theirs.action_space.sample()
         if task.source == "Acrobot-v1":  # pump, so that it also reaches the bar
             action = 2 * int(before[3] > 0)
-        ours.batch.state[:, 0] = before
+        ours.envs.state[:, 0] = before
         got, want = ours.step(action), theirs.step(action)
         np.testing.assert_allclose(got[0], want[0], atol=1e-5)
         assert got[1:4] == (pytest.approx(want[1], abs=1e-6), *want[2:4])
-        flat = jnp.asarray(action, jnp.float32).reshape(1, 1)
-        state, reward, _ = task.family.step(jnp, jnp.float32(before[:, None]), flat, task.physics)
-        np.testing.assert_allclose(task.family.observe(jnp, state)[:, 0], want[0], atol=2e-3)
-        assert float(reward[0]) == pytest.approx(want[1], abs=1e-3)
+        transitions.append((before, np.ravel(action), *want[:2]))
         if want[2] or want[3]:
             ends += 1
             ours.reset(), theirs.reset()
     assert ends
+
+    states, actions, observations, rewards = (
+        jnp.float32(np.transpose(x)) for x in zip(*transitions, strict=True)
+    )
+    after, paid, _ = task.family.step(jnp, states, actions, task.physics)
+    np.testing.assert_allclose(task.family.observe(jnp, after), observations, atol=2e-3)
+    np.testing.assert_allclose(paid, rewards, atol=1e-3)
 
 
 @pytest.mark.parametrize(("name", "variant"), VARIANTS)
@@ -103,7 +107,7 @@ def test_each_factor_changes_the_trajectory_without_compounding_or_leaking(name,
 def test_each_factor_reaches_an_already_compiled_rollout(name, updates):
     for factors in ({}, *({factor: 1.5} for factor in ALL[name].factors), {}):
         ps.train(ps.task(name, **factors), method="single", steps=128, **SMALL)
-    stock, *changed, again = (rollout.next_inputs[:5] for _, rollout, _ in updates)
+    stock, *changed, again = (update.rollout.next_inputs[:5] for update in updates)
     np.testing.assert_array_equal(again, stock)
     assert all(np.abs(other - stock).max() > 1e-4 for other in changed)
 

@@ -62,6 +62,7 @@ def test_the_command_and_gymnasium_take_them():
         ({"action_space": gym.spaces.Discrete(2)}, "action_space must be a polyspan.Space"),
         ({"observation_space": ps.Space.discrete(2)}, "must be a box"),
         ({"observation_space": ps.Space.box([0], [1])}, r"observation must be .* \(1, 37\)"),
+        ({"parameters": {"wage": 1}}, "the name parameters is polyspan's own"),
         ({"limit": 0}, "limit must be at least 1"),
         ({"__hash__": None}, "must be frozen"),
         ({"variants": {"heavy": ps.Variant({"mass": 2})}}, "'mass', which is no factor"),

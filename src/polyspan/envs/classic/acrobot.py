@@ -28,6 +28,7 @@ class Acrobot(Equations):
     observation_space = Space.box([-bound for bound in SEEN], SEEN)
     action_space = Space.discrete(3)
     limit = 500
+    dt = DT
     start_spread = (0.1, 0.1, 0.1, 0.1)
 
     def step(

@@ -30,6 +30,7 @@ class CartPole(Equations):
     observation_space = Space.box([-bound for bound in SEEN], SEEN)
     action_space = Space.discrete(2)
     limit = 500
+    dt = DT
     start_spread = (0.05, 0.05, 0.05, 0.05)
 
     def step(

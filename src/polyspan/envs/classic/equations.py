@@ -24,6 +24,7 @@ class Equations(Family):
     action_space: Space
     limit: int  # the steps after which an episode is cut
     start_spread: tuple[float, ...]  # each state variable starts uniformly within ± this
+    dt: float  # optional: the seconds in a step, so that `calibrate` can resample a log
 
     def __init_subclass__(cls) -> None:
         super().__init_subclass__()

@@ -22,6 +22,7 @@ class Pendulum(Equations):
     observation_space = Space.box([-1, -1, -MAX_SPIN], [1, 1, MAX_SPIN])
     action_space = Space.box([-2], [2])
     limit = 200
+    dt = DT
     start_spread = (math.pi, 1.0)
 
     def step(

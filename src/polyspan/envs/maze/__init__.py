@@ -20,6 +20,6 @@ class Maze(Family):
         from polyspan.envs.maze.world import make_maze
         from polyspan.envs.users.serial import SerialVecEnv
 
-        return SerialVecEnv.opened(
+        return SerialVecEnv(
             [partial(make_maze, UNSEEN[variant] if variant else TRAINING)] * num_envs
         )

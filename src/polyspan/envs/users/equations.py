@@ -2,12 +2,13 @@
 
 import copy
 import inspect
+from collections.abc import Mapping
 from typing import Annotated, Any
 
 import numpy as np
 
 from polyspan.envs.classic.equations import Equations
-from polyspan.envs.family import Variant
+from polyspan.envs.family import Parameter, Variant
 from polyspan.envs.ranges import Range
 from polyspan.errors import InputError
 from polyspan.policy.spaces import Space
@@ -49,6 +50,14 @@ def _check_attributes(equations: Equations) -> None:
         raise InputError("observation_space must be a box; give a discrete value one-hot")
     checked("limit", equations.limit, Annotated[int, Bounds(1, 2**31 - 1)])
     checked("start_spread", equations.start_spread, tuple[Weight, ...])
+    parameters = equations.parameters
+    if not (
+        isinstance(parameters, Mapping)
+        and all(isinstance(p, Parameter) for p in parameters.values())
+    ):
+        raise InputError("the name parameters is polyspan's own; give your attribute another")
+    if equations.state_size != len(equations.start_spread):
+        raise InputError("state_size must be the length of start_spread")
     for name, variant in equations.variants.items():
         if not isinstance(variant, Variant):
             raise InputError(f"the variant {name!r} must be a polyspan.Variant")
