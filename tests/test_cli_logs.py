@@ -67,7 +67,7 @@ def test_calibrate_fits_a_faster_log_that_a_spreadsheet_saved(python, tmp_path):
     lines = [";".join(f"{x:.9f}" for x in (10 * n, *row)) for n, row in enumerate(rows)]
     text = "Rig 4;;;;\nUhr [ms];Moment;Cos;Sin;Tempo\n" + "\n".join(lines).replace(".", ",")
     (tmp_path / "rig.csv").write_text(text, "utf-8-sig", newline="\r\n")
-    words = "calibrate Pendulum-v1 rig.csv --scale mass=0.5:2 --time uhr --dt 0.05 --out fit"
+    words = "calibrate Pendulum-v1 rig.csv --scale mass=0.5:2 --time uhr --out fit"
     words += " --observations cos,sin tempo --actions moment --json"
     done = python("-m", "polyspan", *words.split(), cwd=tmp_path)
     assert done.returncode == 0, done.stderr
