@@ -75,8 +75,9 @@ def _is_whole(entry: Path) -> bool:
         codec = importlib.import_module(ZSTD) if data.startswith(ZSTD_MAGIC) else zlib
     except ModuleNotFoundError:  # another installation wrote it, and this one never reads it
         return True
+    damaged = zlib.error if codec is zlib else codec.ZstdError
     try:
         codec.decompress(data)
-    except zlib.error if codec is zlib else codec.ZstdError:
+    except damaged:
         return False
     return True

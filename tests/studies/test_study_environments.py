@@ -140,5 +140,5 @@ def test_a_worker_that_grows_is_kept(tmp_path, monkeypatch):
     monkeypatch.setenv("PYTHONPATH", str(tmp_path), prepend=os.pathsep)
     with closing(LocalPool(1)) as pool:
         pool.submit(0, b"", None).result()
-        ((_, watched),) = {pool.executors[0].submit(pid).result() for _ in range(4)}
-    assert watched
+        seen = {pool.executors[0].submit(pid).result() for _ in range(4)}
+    assert [watched for _, watched in seen] == [True]  # one process, though loky saw it grow

@@ -1,6 +1,7 @@
 """A study on a real Ray cluster of two nodes, which stays on the loopback address."""
 
 import os
+import py_compile
 import shutil
 import signal
 import socket
@@ -30,10 +31,11 @@ cluster.shutdown()
 STUDY = """
 import sys
 sys.path.append(sys.argv[1])
-import lab, polyspan as ps
+import lab, compiled, polyspan as ps
 log, out, ray = sys.argv[2:]
 found = ps.study(
-    lambda target=0.0: lab.Dial(target, log), methods=["single", lab.Pair()], seeds=3,
+    lambda target=0.0: lab.Dial(target + compiled.ZERO, log),
+    methods=["single", lab.Pair()], seeds=3,
     variants=lab.TESTS, adaptations=["grid", lab.Beyond(), "finetune"], specialists=1,
     out=out, ray=ray or None, workers=None if ray else 1, **lab.SMALL,
 )
@@ -68,6 +70,8 @@ def test_ray_gives_the_same_numbers_though_a_worker_is_killed(cluster, tmp_path)
     (private := tmp_path / "private").mkdir()  # no node has it on its path
     (elsewhere := tmp_path / "elsewhere").mkdir()
     shutil.copy(lab.__file__, private)
+    (tmp_path / "source.py").write_text("ZERO = 0")  # like an extension, Ray refuses it as a module
+    py_compile.compile(tmp_path / "source.py", private / "compiled.pyc")
     log, hold = tmp_path / "log", tmp_path / "log.hold"
 
     def study(out, ray):

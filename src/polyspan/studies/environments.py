@@ -7,7 +7,7 @@ from typing import Any
 
 from polyspan.envs.ranges import Range, read_ranges
 from polyspan.envs.tasks import Task, task
-from polyspan.envs.users.opening import named_object
+from polyspan.envs.users.factories import named_object
 from polyspan.envs.vec_env import check_spaces
 from polyspan.errors import InputError
 from polyspan.policy.spaces import Space
@@ -69,7 +69,7 @@ def common_actions(trained: Task, variants: Mapping[str, Task]) -> Space:
         training.close()
     for name, variant in variants.items():
         with inside(f"variant {name!r}"), _no_text_shown(variant), variant.open(1) as envs:
-            check_spaces(envs, training, "its", "that of training")
+            check_spaces(envs, training, "its", "that of training", any_order=True)
     return training.action_space
 
 

@@ -81,7 +81,7 @@ class PlainData:
     def _fields(self, value: Any) -> dict[str, Any]:
         """Our own settings stay readable, so that a later study can say which has changed."""
         ours = type(value).__module__.startswith("polyspan.")
-        fields = {}
+        fields: dict[str, Any] = {}
         for name, item in fields_of(value).items():
             if ours and isinstance(item, dict):
                 fields[name] = {key: self.of(each) for key, each in item.items()}

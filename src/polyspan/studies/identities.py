@@ -38,6 +38,6 @@ def _classes(task: Task) -> list[type]:
     """Those of a Gymnasium environment and of its wrappers."""
     if task.family:
         return []
-    system = task.drawn(1).systems[0] if task.varies else task
-    with system.without(physics=False, faults=True).open(1) as envs:
+    bare = task.without(physics=False, faults=True)
+    with (bare.drawn(1) if bare.varies else bare).open(1) as envs:
         return [type(layer) for layer in envs.layers]

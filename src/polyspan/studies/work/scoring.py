@@ -59,7 +59,7 @@ def fresh_episodes(
     A member of a subspace that is wanted twice on a variant runs once.
     """
     seeds = tuple(reset_seeds(work.seed, "evaluation", work.episodes))
-    episodes = {}
+    episodes: dict[Key, list[Episode]] = {}
     for subspace in {id(policy.actor): policy for _, policy in wanted.values()}.values():
         requests = {
             key: Request(variant, tuple(policy.point.tolist()), seeds)

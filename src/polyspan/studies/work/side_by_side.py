@@ -42,7 +42,7 @@ def run_side_by_side(
     groups = defaultdict(list)
     for request in dict.fromkeys(requests):
         groups[group_of[request.variant]].append(request)
-    episodes = {}
+    episodes: dict[Request, list[Episode]] = {}
     for group in groups.values():
         size = max(1, MOST_ENVS // len(group[0].seeds))
         for first in range(0, len(group), size):
