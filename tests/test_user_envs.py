@@ -220,7 +220,7 @@ def test_every_autoreset_mode_gives_the_same_transitions(mode, updates):
         history = ps.train(env, steps=400, normalise_observations=False, **SINGLE).history
         rows = [
             np.concatenate([r.inputs, r.next_inputs, np.stack(r[5:], axis=1)], axis=1)[:, :, 1]
-            for _, r, _ in updates
+            for r in (update[1] for update in updates)
         ]
         rows = np.concatenate(rows)
         return rows[rows[:, -1] == 1][:80], history.steps
