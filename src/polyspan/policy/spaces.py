@@ -106,12 +106,11 @@ class Space:
     def unflatten(self, columns: Array) -> Any:
         """A matrix (width, samples) as a batch, laid out as a vector environment takes it."""
         if self.kind in LEAVES:
-            if not self.dtype.startswith("float"):
-                columns = columns.round()
-            if self.dtype.endswith(
-                "int64"
-            ):  # as a float, its largest value rounds up and overflows
+            if self.kind == "Box" and self.dtype.endswith("int64"):
+                # As a float, the largest such integer rounds up, and would overflow.
                 columns = np.minimum(columns, np.nextafter(float(np.iinfo(self.dtype).max), 0))
+            if not self.dtype.startswith("float"):
+                columns = np.rint(columns)
             return columns.T.astype(self.dtype, order="C").reshape(columns.shape[1], *self.shape)
         pieces = np.split(columns, np.cumsum([part.width for part in self.parts])[:-1])
         return self._joined([p.unflatten(c) for p, c in zip(self.parts, pieces, strict=True)])

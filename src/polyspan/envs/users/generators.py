@@ -6,11 +6,12 @@ caller's generators stay as they were.
 
 import random
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from types import FunctionType, ModuleType
 from typing import Any
 
 import numpy as np
+from numpy.random import get_bit_generator, set_bit_generator
 
 # Swapping the state of `random` takes 15 µs, as long as a light environment's step. So it goes on
 # after this many steps only if the environment has drawn from it, or if its code could.
@@ -34,13 +35,17 @@ class GlobalGenerators:
         self.trial_steps = max(self.trial_steps, 1)
         return self
 
-    def __enter__(self) -> None:
+    def __enter__(self) -> tuple[Callable[[Any], None], Sequence[Any]]:
+        """Return a function and a list: `function(list[index])` is a faster `select(index)`."""
+        self.callers_numpy = get_bit_generator()
         self.swaps_python = self.uses_python or self.trial_steps > 0
-        self.callers_python = random.getstate() if self.swaps_python else None
-        self.callers_numpy = np.random.get_bit_generator()
+        if not self.swaps_python:
+            return set_bit_generator, self.numpy
+        self.callers_python = random.getstate()
+        return self.select, range(len(self.numpy))
 
     def select(self, index: int) -> None:
-        np.random.set_bit_generator(self.numpy[index])
+        set_bit_generator(self.numpy[index])
         if self.swaps_python:
             self._put_away()
             state = self.python[index]
@@ -55,11 +60,11 @@ class GlobalGenerators:
             self.python.append(seed)
         self.python[index] = seed
         self.select(index)
-        np.random.seed([seed % 2**32, seed >> 32 & 0xFFFFFFFF])  # noqa: NPY002
+        np.random.seed(seed % 2**32)  # noqa: NPY002
 
     def __exit__(self, *exception: object) -> None:
-        np.random.set_bit_generator(self.callers_numpy)
-        if self.callers_python:
+        set_bit_generator(self.callers_numpy)
+        if self.swaps_python:
             self._put_away()
             random.setstate(self.callers_python)
 

@@ -88,7 +88,7 @@ class _Spares:
         """If the environment `repeats`, it must do in a worker what it did here."""
         envs = self._workers(self.factories, processes, joining)
         try:
-            theirs, steps, _ = envs.probe(STEPS)
+            theirs, steps, _ = envs.open(STEPS)
             self.steps += steps
             if repeats and any(differ(self.alone[name], theirs[name]) for name in theirs):
                 raise InputError(
@@ -96,7 +96,6 @@ class _Spares:
                     "environment depends on something that only this process has. Set that up in "
                     "the function that makes the environment, or pass workers=0"
                 )
-            envs.open()
         except BaseException:
             envs.close()
             raise

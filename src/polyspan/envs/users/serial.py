@@ -6,12 +6,13 @@ from typing import Any
 
 import gymnasium
 import numpy as np
+from numpy import ndarray
 
 from polyspan.arrays import Array
 from polyspan.envs.users import interface
 from polyspan.envs.users.effects import WrapperWatch
 from polyspan.envs.users.generators import GlobalGenerators, may_use_random
-from polyspan.envs.users.interface import WRONG_STEP, Factory, made, made_again
+from polyspan.envs.users.interface import WRONG_STEP, Factory, made, made_again, number
 from polyspan.envs.users.layers import (
     freeze,
     layers_of,
@@ -25,8 +26,8 @@ from polyspan.envs.vec_env import Statistics, Step, VecEnv
 from polyspan.errors import InputError
 
 NUMBERS = {float, int, bool, np.float64, np.float32, np.int64, np.bool_}
-OUTCOMES = ("reward", "terminated flag", "truncated flag")
-CONSTRUCTOR_SEEDS, RESET_SEEDS = 1 << 40, 2 << 40  # offsets that keep global generators apart
+FLOATS, NO = (np.dtype(np.float32), np.dtype(np.float64)), np.False_
+FIRST_CONSTRUCTOR_SEED = 2**31  # of the global generators; above those of `reset_seeds`
 
 
 class SerialVecEnv(VecEnv):
@@ -47,7 +48,7 @@ class SerialVecEnv(VecEnv):
             self.closing.callback(self.generators.close)
             with self.generators.seeding():
                 for index, factory in enumerate(factories):
-                    self.generators.seed(index, CONSTRUCTOR_SEEDS + first_index + index)
+                    self.generators.seed(index, FIRST_CONSTRUCTOR_SEED + first_index + index)
                     self._add(made_again(factory) if index else made(factory), owned)
             first = self.envs[0]
             self.observation_space = from_gymnasium(first.observation_space, "observation")
@@ -89,7 +90,7 @@ class SerialVecEnv(VecEnv):
                 if seeds is None:
                     self.generators.select(index)
                 else:
-                    self.generators.seed(index, RESET_SEEDS + int(seeds[row]))
+                    self.generators.seed(index, int(seeds[row]))
                 result = self.envs[index].reset(seed=None if seeds is None else seeds[row])
                 is_pair = isinstance(result, tuple) and len(result) == 2
                 if not (is_pair and isinstance(result[1], dict)):
@@ -98,18 +99,18 @@ class SerialVecEnv(VecEnv):
         return rows.T
 
     def step(self, actions: Array, active: Array) -> Step:
-        # The loop runs for every step of every environment, so the usual case makes few calls.
-        envs, select, shape = self.envs, self.generators.select, self.shape
+        count, shape = self.num_envs, self.shape
         values = self.action_space.items(self.action_space.unflatten(actions))
-        rows = np.zeros((self.num_envs, self.observation_space.width))
-        shaped = rows if shape is None else rows.reshape(self.num_envs, *shape)
-        outcomes: list[Any] = [0.0, False, False] * self.num_envs
-        infos = np.full((len(self.watched), self.num_envs), np.nan) if self.watched else None
-        with self.generators:
+        rows = np.zeros((count, self.observation_space.width))
+        shaped = rows if shape is None else rows.reshape(count, *shape)
+        rewards, ends = np.zeros(count), np.zeros((2, count), bool)
+        infos = np.full((len(self.watched), count), np.nan) if self.watched else None
+        # This loop runs for every step of every environment, so its usual path makes few calls.
+        with self.generators as (select, choices):
             for index in active.nonzero()[0].tolist():
-                select(index)
+                select(choices[index])
                 try:
-                    result = envs[index].step(values[index])
+                    result = self.envs[index].step(values[index])
                 except ValueError as error:
                     if interface.failed_to_unpack_step(error):
                         raise InputError(WRONG_STEP) from error
@@ -119,23 +120,18 @@ class SerialVecEnv(VecEnv):
                 except (TypeError, ValueError):
                     raise InputError(WRONG_STEP) from None
                 # Copy at once: environments reuse their buffers, even across instances.
-                if type(seen) is np.ndarray and seen.shape == shape and seen.dtype.kind == "f":
+                if type(seen) is ndarray and seen.shape == shape and seen.dtype in FLOATS:
                     shaped[index] = seen
                 else:
                     rows[index] = self._flat(seen)
-                outcome: Any = reward, terminated, truncated
-                if not (
-                    type(reward) in NUMBERS
-                    and type(terminated) in NUMBERS
-                    and type(truncated) in NUMBERS
-                ):
-                    outcome = map(interface.number, outcome, OUTCOMES)
-                outcomes[3 * index : 3 * index + 3] = outcome
+                rewards[index] = reward if type(reward) in NUMBERS else number(reward, "reward")
+                if terminated is not False and terminated is not NO:
+                    ends[0, index] = terminated is True or number(terminated, "terminated flag")
+                if truncated is not False and truncated is not NO:
+                    ends[1, index] = truncated is True or number(truncated, "truncated flag")
                 if infos is not None:
                     infos[:, index] = interface.info_numbers(info, self.watched)
-        rewards = np.array(outcomes[::3], float)
-        ends = np.array(outcomes[1::3], bool), np.array(outcomes[2::3], bool)
-        return Step(rows.T, rewards, *ends, active.copy(), infos)
+        return Step(rows.T, rewards, ends[0], ends[1], active.copy(), infos)
 
     def watch_wrappers(self) -> None:
         self.wrapper_watch = WrapperWatch(self.layers, self.closing)
@@ -162,7 +158,10 @@ class SerialVecEnv(VecEnv):
 
 def _same_space(ours: Any, theirs: Any, what: str) -> bool:
     """Values are read by key, and observation bounds are not used, so both may differ."""
-    if ours == theirs:
+    if type(ours) is type(theirs) is gymnasium.spaces.Box:  # its own comparison is slow
+        if np.array_equal((ours.low, ours.high), (theirs.low, theirs.high)):
+            return True
+    elif ours == theirs:
         return True
     ours, theirs = from_gymnasium(ours, what), from_gymnasium(theirs, what)
     return ours.matches(theirs, bounds=what == "action", any_order=True)

@@ -43,16 +43,18 @@ class WorkerVecEnv(VecEnv):
             self.close()
             raise
 
-    def probe(self, steps: int) -> Any:
-        """Probe a spare instance in one of the workers."""
-        self.workers[-1].send(("probe", steps))
-        return self.workers[-1].receive()
-
-    def open(self) -> None:
+    def open(self, probed_steps: int = 0) -> Any:
+        """With `probed_steps`, one worker first probes a spare instance. Return what it found."""
+        found, last = None, self.workers[-1]
+        if probed_steps:
+            last.send(("probe", probed_steps))
         for worker, share in zip(self.workers, self.shares, strict=True):
             worker.send(("open", share))
         for worker in self.workers:
+            if probed_steps and worker is last:
+                found = worker.receive()
             check_spaces(self, worker.receive(), "one instance's", "another's")
+        return found
 
     def reset(self, indices: Array, seeds: Sequence[int] | None = None) -> Array:
         listed = indices.tolist()
