@@ -1,12 +1,13 @@
 """How large a fit's errors are, and how much of them the sensors account for."""
 
+import math
 from typing import NamedTuple
 
 import numpy as np
 
 from polyspan.arrays import Array
 from polyspan.calibration.fitting import Solved
-from polyspan.calibration.least_squares import Linear
+from polyspan.calibration.least_squares import Linear, losses
 from polyspan.calibration.problem import Prediction
 
 SIMULATED_ROWS = 4000  # of pure noise, to learn what the fitted starts leave of it
@@ -32,13 +33,22 @@ class Losses(NamedTuple):
     probability: float  # that one of those loses a reading
 
 
-def measured(errors: Array, seen: Array, freedom: Array) -> Errors:
-    """The size of `errors` (N, T + 1, sensors). One reading in 500 may be a glitch of any size."""
+def measured(solved: Solved, linear: Linear, errors: Array | None = None) -> Errors:
+    """The size of the errors, or of these other ones. One reading in 500 may be a glitch."""
+    errors, seen = solved.estimate.errors if errors is None else errors, solved.problem.seen
     squares = np.sort(errors.reshape(-1, errors.shape[-1]) ** 2, axis=0)
     counts = seen.sum(axis=(0, 1))
     largest = squares[len(squares) - 1 - counts // 500, np.arange(len(counts))]
-    freedom = np.maximum(freedom, 0.05 * counts)
+    freedom = np.maximum(linear.freedom(seen), 0.05 * counts)
     return Errors(np.sqrt(np.minimum(squares, largest).sum(axis=0) / freedom.clip(1e-9)), freedom)
+
+
+def ordinary(solved: Solved, share: float) -> Array:
+    """A mask of the segments, without up to this `share` of them that fit far worse than most."""
+    problem, estimate = solved
+    each = losses(problem, estimate.errors, estimate.scale) / problem.seen.sum(axis=(1, 2)).clip(1)
+    allowed = np.sort(each)[max(len(each) - 1 - math.ceil(share * len(each)), len(each) // 2)]
+    return each <= max(allowed, 2 * np.median(each), 1e-3)
 
 
 def sensor_noise(solved: Solved, linear: Linear, errors: Errors, rng: np.random.Generator) -> Array:
@@ -89,7 +99,7 @@ def lost_readings(solved: Solved, prediction: Prediction) -> Losses:
 
 
 def reward_error(solved: Solved, prediction: Prediction) -> tuple[float, float] | None:
-    """The error of the mean reward and its standard error, as shares of a reward's mean size."""
+    """The error of the mean reward and how much of it may be chance, as shares of its size."""
     recorded = solved.problem.segments.rewards
     gaps = prediction.rewards[0] - recorded
     known = np.isfinite(gaps)
@@ -97,7 +107,10 @@ def reward_error(solved: Solved, prediction: Prediction) -> tuple[float, float] 
         return None
     size = max(np.abs(recorded[known]).sum(), np.abs(prediction.rewards[0][known]).sum(), 1e-300)
     sums = np.nansum(gaps, axis=1)
-    return float(abs(sums.sum()) / size), float(sums.std() * len(sums) ** 0.5 / size)
+    slack = (
+        2 * sums.std() * len(sums) ** 0.5 + 3 * solved.problem.predictor.reward_error * known.sum()
+    )
+    return float(abs(sums.sum()) / size), float(slack / size)
 
 
 def overall(shares: Array, used: Array) -> float:

@@ -62,7 +62,9 @@ def calibrate(
         table = prepared.logs
         unknowns = Unknowns(target, prepared.read, prepared.actuators, table.spread)
         point = np.zeros(len(unknowns))
-        predictor = prepared.predictor(unknowns, point, rng)
+        # A stock value, such as a lag of zero, may hide a state that other values have.
+        ordinary = np.where(unknowns.of_physics, 0.45 * unknowns.low + 0.55 * unknowns.high, 0)
+        predictor = prepared.predictor(unknowns, point if unknowns.sparse else ordinary, rng)
         parts = split(predictor, table)
         if start and start.verdict != "unexplained":
             point = unknowns.point(start.values)

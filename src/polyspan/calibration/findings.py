@@ -9,7 +9,7 @@ from polyspan.arrays import Array
 Verdict = Literal["good", "partial", "unexplained"]
 VERDICTS: dict[Verdict, str] = {
     "good": "the fitted simulator explains these logs",
-    "partial": "the fitted simulator explains only part of these logs",
+    "partial": "the fit can be trusted only in part",
     "unexplained": "the simulator cannot explain these logs",
 }
 
@@ -41,6 +41,7 @@ class Findings:
     error_after: float
     noise_error: float  # the part of `error_after` that sensor noise accounts for
     reward_error: float | None  # of the mean reward, as a share of its size; None without rewards
+    left_out: float = 0.0  # the share of the segments that the method could not follow
     noise: tuple[float, ...]  # the standard deviation of each sensor's noise, in its own units
     dropout: float  # the probability that a reading is lost
     dead_sensors: tuple[int, ...]

@@ -16,7 +16,7 @@ from polyspan.calibration.least_squares import (
     linearise,
     losses,
 )
-from polyspan.calibration.logs import Logs, spaced
+from polyspan.calibration.logs import Logs, Segments, spaced
 from polyspan.calibration.problem import Predictor, Problem
 from polyspan.calibration.search import Search, candidates, simplest
 from polyspan.errors import InputError
@@ -30,6 +30,12 @@ Report = Callable[[float, str], None]  # the share of the work that is done, and
 class Solved(NamedTuple):
     problem: Problem
     estimate: Estimate
+
+    def take(self, chosen: Array) -> "Solved":
+        starts, errors = self.estimate.starts[chosen], self.estimate.errors[chosen]
+        return Solved(
+            self.problem.take(chosen), self.estimate._replace(starts=starts, errors=errors)
+        )
 
 
 class Split(NamedTuple):
@@ -82,9 +88,8 @@ def fit(
 
     report(0.3, "fitting segments")
     rows = spaced(parts.fitted, max(predictor.effort.search // parts.horizon, 12), rng)
-    problem = Problem(predictor, logs, logs.segments(rows, parts.horizon), fits_starts=True)
-    estimate = evaluate(problem, rough.point, rough.free, problem.guess_starts(rough.point))
-    if not is_exact(problem, estimate.errors):
+    problem, estimate = first_guess(predictor, logs, logs.segments(rows, parts.horizon), rough)
+    if problem.fits_starts:
         # Noise or hidden state may have led the rough fit astray, so it has to beat its start.
         other = evaluate(problem, origin, free, problem.guess_starts(origin))
         if cost(problem, other, estimate.scale) < cost(problem, estimate, estimate.scale):
@@ -93,9 +98,10 @@ def fit(
 
     report(0.5, "choosing parameters")
     estimate, linear = search.improve(problem, estimate)
-    linear = linear or linearise(problem, estimate, candidates(problem))
+    varied = np.flatnonzero(~unknowns.whole)
+    linear = linear or linearise(problem, estimate, varied)
     if unknowns.sparse and (simpler := simplest(problem, estimate, linear)) is not estimate:
-        estimate, linear = simpler, linearise(problem, simpler, candidates(problem))
+        estimate, linear = simpler, linearise(problem, simpler, varied)
     return Fit(Solved(problem, estimate), linear, search.alike)
 
 
@@ -144,14 +150,26 @@ def single_steps(
     return Problem(predictor, logs, logs.segments(spaced(rows, most, rng), 1), fits_starts=False)
 
 
-def carried_over(solved: Solved, rows: Array) -> Solved:
-    """The same parameters on the segments at `rows`, with their starts fitted."""
-    old, estimate = solved
-    problem = Problem(old.predictor, old.logs, old.logs.segments(rows, old.segments.horizon), True)
-    fixed = np.zeros_like(estimate.free)
-    new = evaluate(problem, estimate.point, fixed, problem.guess_starts(estimate.point))
-    new = descend(problem, new._replace(scale=estimate.scale), 6, rescale=False)
-    return Solved(problem, new._replace(free=estimate.free))
+def first_guess(predictor: Predictor, logs: Logs, segments: Segments, like: Estimate) -> Solved:
+    """The parameters of `like` on these segments. Starts are left to fit unless they are exact."""
+    problem = Problem(predictor, logs, segments, fits_starts=True)
+    estimate = evaluate(problem, like.point, like.free, problem.guess_starts(like.point))
+    if is_exact(problem, estimate.errors) and not (like.free & problem.unknowns.of_sensors).any():
+        problem = Problem(predictor, logs, segments, fits_starts=False)
+        estimate = estimate._replace(errors=estimate.errors * problem.seen)
+    return Solved(problem, estimate)
+
+
+def carried_over(solved: Solved, logs: Logs, rows: Array) -> Solved:
+    """The same parameters on the segments of `logs` at `rows`, with their starts fitted."""
+    old, like = solved
+    problem, new = first_guess(old.predictor, logs, logs.segments(rows, old.segments.horizon), like)
+    # Weights from an exact fit would make outliers of all that is not exact yet.
+    rescale = not old.fits_starts or logs is not old.logs
+    new = new._replace(free=np.zeros_like(like.free), scale=new.scale if rescale else like.scale)
+    return Solved(
+        problem, descend(problem, new, 8 if rescale else 4, rescale)._replace(free=like.free)
+    )
 
 
 def joined(*parts: Solved) -> Solved:
@@ -161,5 +179,7 @@ def joined(*parts: Solved) -> Solved:
     segments = problem.segments._make(np.concatenate(field) for field in fields)
     starts = np.concatenate([part.estimate.starts for part in parts])
     errors = np.concatenate([part.estimate.errors for part in parts])
-    problem = Problem(problem.predictor, problem.logs, segments, True)
+    problem = Problem(
+        problem.predictor, problem.logs, segments, any(p.problem.fits_starts for p in parts)
+    )
     return Solved(problem, estimate._replace(starts=starts, errors=errors))

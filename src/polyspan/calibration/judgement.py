@@ -1,6 +1,7 @@
 """From a fit to its findings: the errors, the verdict, and what to tell the user."""
 
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -12,8 +13,8 @@ from polyspan.calibration.findings import Trace, Verdict
 from polyspan.calibration.fitting import Fit, Solved, Split, carried_over, joined
 from polyspan.calibration.least_squares import descend, linearise
 from polyspan.calibration.logs import Logs, mean_of_known, spaced
-from polyspan.calibration.problem import Problem
-from polyspan.calibration.uncertainty import Uncertainty, uncertainty
+from polyspan.calibration.problem import Prediction, Problem
+from polyspan.calibration.uncertainty import UNDETERMINED, Uncertainty, uncertainty
 
 # Shares of how far the signals move in a segment.
 NEGLIGIBLE = 0.02
@@ -35,73 +36,117 @@ class Judgement(NamedTuple):
     traces: tuple[Trace, ...]
 
 
+class OwnErrors(NamedTuple):
+    """What an approximate predictor finds in the simulator's own output, where it should find
+    nothing."""
+
+    size: Array  # (sensors,)
+    noise: Array  # (sensors,), the part that looks like noise
+    failures: float  # the share of segments that it gets far wrong, such as those with an impact
+    bias: Array  # (parameters,)
+
+
 def judge(fit: Fit, parts: Split, rng: np.random.Generator) -> Judgement:
     searched = fit.searched.problem
     logs, predictor, unknowns = searched.logs, searched.predictor, searched.unknowns
     most = predictor.effort.final // (parts.horizon + 1)
-    held = carried_over(fit.searched, _some(logs, parts.held_out, most // 4, rng))
-    stock = unknowns.point({each.name: each.stock for each in unknowns})
-    at_stock = predictor.at(stock)
-    freedom = linearise(*held, np.zeros(0, int)).freedom(held.problem.seen)
-    after = accuracy.measured(held.estimate.errors, held.problem.seen, freedom)
-    errors = Problem(at_stock, logs, held.problem.segments, True).errors
-    before = accuracy.measured(
-        errors(stock[None], held.estimate.starts)[0], held.problem.seen, freedom
-    )
-
+    held = carried_over(fit.searched, logs, _some(logs, parts.held_out, most // 4, rng))
     rest = np.setdiff1d(_some(logs, parts.fitted, most * 3 // 4, rng), searched.segments.rows)
-    others = [carried_over(fit.searched, rest)] if len(rest) else []
-    problem, estimate = joined(fit.searched, held, *others)
-    final = Solved(problem, estimate := descend(problem, estimate, 6))
+    others = [carried_over(fit.searched, logs, rest)] if len(rest) else []
+    problem, estimate = joined(held, fit.searched, *others)
+    every = Solved(problem, estimate := descend(problem, estimate, 6))
     linear = linearise(problem, estimate, np.flatnonzero(estimate.free))
-    total = accuracy.measured(estimate.errors, problem.seen, linear.freedom(problem.seen))
-    noise = accuracy.sensor_noise(final, linear, total, rng)
     prediction = problem.predict(estimate.point[None], estimate.starts)
-    rewards = accuracy.reward_error(final, prediction)
-    unsure = uncertainty(fit, final, linear, rng)
-
     used = problem.seen.any(axis=(0, 1))
     moving = used & logs.moves if (used & logs.moves).any() else used
+
+    # Segments are left out only as far as the method itself is known to fail. Without noise, the
+    # few that a simulator gets wrong may be just those that matter.
+    own = _own_errors(every, rng)
+    noise = accuracy.sensor_noise(every, linear, accuracy.measured(every, linear), rng)
+    is_noisy = np.median((noise / logs.spread)[moving]) > 0.005
+    failures = own.failures and min(2 * own.failures + 3 / len(estimate.starts), 0.4)
+    kept = accuracy.ordinary(every, failures + predictor.effort.failures * is_noisy)
+    final, tested = every.take(kept), np.flatnonzero(kept[: len(held.estimate.starts)])
+    tested = tested if len(tested) else np.arange(len(held.estimate.starts))
+    held, held_linear, linear = held.take(tested), linear.take(tested), linear.take(kept)
+    total, after = accuracy.measured(final, linear), accuracy.measured(held, held_linear)
+    noise = accuracy.sensor_noise(final, linear, total, rng)
+    noise = np.sqrt(np.abs(noise**2 - own.noise**2)) * (noise > 2 * own.noise)
+
     movement = logs.movement(parts.horizon)
-    own = np.zeros(len(used))
-    own[: predictor.sensors.width] = predictor.own_error(parts.horizon)
-    noise = noise * (noise > own)
-    explained = np.hypot(noise, np.minimum(2 * own, SURROGATE_ALLOWANCE * movement))
+    explained = np.hypot(noise, np.minimum(2 * own.size, SURROGATE_ALLOWANCE * movement))
     shares = np.maximum(total.beyond(explained), after.beyond(explained)) / movement
     unexplained = overall(shares, moving | (shares > NEGLIGIBLE))
-    signal = prediction.observations[0] - mean_of_known(prediction.observations[0])
-    signal = np.sqrt(mean_of_known(signal**2))
-    drowned = moving & (noise > 0.7 * logs.spread)
-
-    doubts = []
+    rewards = accuracy.reward_error(every, prediction)
+    unsure = uncertainty(fit, final, linear, own.bias, rng)
+    doubts = list(_doubts(every, prediction, unsure, noise, rewards))
     if unexplained > NEGLIGIBLE:
-        doubts.append(
+        doubts.insert(
+            0,
             f"Beyond sensor noise, the error is {unexplained:.0%} of how far the signals move in "
             f"{parts.horizon} steps, and is largest for sensor {shares.argmax()}. The intervals "
-            "are for the values that fit best, which need not be the true ones."
+            "are for the values that fit best, which need not be the true ones.",
         )
-    if (
-        noisy := np.flatnonzero(moving & (noise > 0.5 * logs.spread) & (signal > 0.4 * noise))
-    ).size:
-        doubts.append(f"Noise, or something like it, is most of sensor {listed(noisy)}.")
-    if rewards and rewards[0] > REWARD_ALLOWANCE + 2 * rewards[1]:
-        doubts.append(f"The simulator's rewards are {rewards[0]:.0%} off the recorded ones.")
-    matters = estimate.free | np.isin(unknowns.names, "gain")
-    if (unsure.needs_excitation & unsure.undetermined & matters).any() or not logs.moves.any():
-        doubts.append("The logs show too little of the system to trust the fit elsewhere.")
-    hopeless = unexplained > HOPELESS or (drowned == moving).all()
+    hopeless = unexplained > HOPELESS or (noise > 0.7 * logs.spread)[moving].all()
     verdict: Verdict = "unexplained" if hopeless else "partial" if doubts else "good"
 
+    stock = unknowns.point({each.name: each.stock for each in unknowns})
+    unfitted = replace(problem, predictor=predictor.at(stock))
+    errors = replace(held.problem, predictor=unfitted.predictor).errors(
+        stock[None], held.estimate.starts
+    )
     fields = {
-        "error_before": overall(before.size / logs.spread, moving),
+        "error_before": overall(
+            accuracy.measured(held, held_linear, errors[0]).size / logs.spread, moving
+        ),
         "error_after": overall(after.size / logs.spread, moving),
         "noise_error": overall(np.minimum(noise, after.size) / logs.spread, moving),
         "reward_error": rewards and rewards[0],
+        "left_out": float(1 - kept.mean()),
     }
-    unfitted = Problem(at_stock, logs, problem.segments, True).predict(stock[None], estimate.starts)
-    traces = tuple(_traces(problem, unfitted.observations[0], prediction.observations[0], parts))
-    losses = accuracy.lost_readings(final, prediction)
+    before = unfitted.predict(stock[None], estimate.starts).observations[0]
+    traces = tuple(_traces(problem, before, prediction.observations[0], parts))
+    losses = accuracy.lost_readings(every, prediction)
     return Judgement(final, unsure, verdict, doubts, unexplained, noise, losses, fields, traces)
+
+
+def _doubts(
+    solved: Solved,
+    prediction: Prediction,
+    unsure: Uncertainty,
+    noise: Array,
+    rewards: tuple[float, float] | None,
+) -> Iterator[str]:
+    """Reasons not to trust a fit, even if its errors look like noise."""
+    logs, predicted = solved.problem.logs, prediction.observations[0]
+    signal = np.sqrt(mean_of_known((predicted - mean_of_known(predicted)) ** 2))
+    if (noisy := np.flatnonzero((noise > 0.5 * logs.spread) & (signal > 0.4 * noise))).size:
+        yield f"Noise, or something like it, is most of what these sensors read: {listed(noisy)}."
+    if rewards and rewards[0] > REWARD_ALLOWANCE + rewards[1]:
+        yield f"The simulator's rewards are {rewards[0]:.0%} off the recorded ones."
+    idle = np.isin(solved.problem.unknowns.names, "gain") & (unsure.alone > UNDETERMINED)
+    open_ = unsure.undetermined & solved.estimate.free
+    if (unsure.needs_excitation & (idle | open_)).any() or not logs.moves.any():
+        yield "The logs show too little of the system to trust the fit in other conditions."
+
+
+def _own_errors(solved: Solved, rng: np.random.Generator) -> OwnErrors:
+    (problem, estimate), horizon = solved, solved.problem.segments.horizon
+    logs = problem.predictor.simulated(estimate.point)
+    if logs is None:
+        return OwnErrors(0 * estimate.scale, 0 * estimate.scale, 0.0, 0 * estimate.point)
+    own = carried_over(solved, logs, logs.tiles(horizon, horizon + 1))
+    worst = (np.abs(own.estimate.errors) / problem.logs.movement(horizon)).max(axis=(1, 2))
+    kept = worst <= max(SURROGATE_ALLOWANCE, np.quantile(worst, 0.85))
+    own = own.take(kept)
+    linear = linearise(*own, np.zeros(0, int))
+    errors = accuracy.measured(own, linear)
+    smooth = worst[kept] <= np.median(worst[kept])
+    usual = own.take(smooth), linear.take(smooth)
+    noise = accuracy.sensor_noise(*usual, accuracy.measured(*usual), rng)
+    refit = descend(own.problem, own.estimate._replace(scale=estimate.scale), 3, rescale=False)
+    return OwnErrors(errors.size, noise, float(1 - kept.mean()), refit.point - estimate.point)
 
 
 def listed(names: Sequence[Any], most: int = 6) -> str:

@@ -43,6 +43,9 @@ class Linear(NamedTuple):
     def gradient(self) -> Array:
         return np.einsum("nmp,nm->p", self.slopes, self.errors)
 
+    def take(self, chosen: Array) -> "Linear":
+        return Linear(self.columns, *(field[chosen] for field in self[1:]))
+
     def freedom(self, seen: Array) -> Array:
         """Each sensor's degrees of freedom: its readings, less what the starts absorb of them."""
         leverage = np.einsum("nmk,nkm->nm", self.start_slopes, self.start_solver)

@@ -61,6 +61,7 @@ def likely_mistake(predictor: Predictor, logs: Logs, typical: Array) -> str | No
     gains = [before - error(each.undo, fitted=True) for each in best]
     found = int(np.argmax([gain.sum() for gain in gains]))
     clear = gains[found].max() > math.log(3) and gains[found].min() > -math.log(1.5)
+    clear &= (before - gains[found])[gains[found].argmax()] < math.log(0.4)
     return best[found].description if clear else None
 
 

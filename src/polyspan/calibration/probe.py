@@ -35,8 +35,17 @@ def open_without_faults(task: Task) -> VecEnv:
     return envs
 
 
-def play(envs: VecEnv, seed: int, steps: int, act: Callable[[int, Array], Array]) -> Run:
-    """One episode, until it ends or breaks. `act` takes the step's number and observation."""
+def play(
+    envs: VecEnv,
+    seed: int,
+    steps: int,
+    act: Callable[[int, Array], Array],
+    stop: Callable[[list[Array]], bool] = lambda _: False,
+) -> Run:
+    """One episode, until it ends or breaks, or `stop` says so of its observations.
+
+    `act` takes the step's number and its observation.
+    """
     observations, rewards = [envs.reset(FIRST, [seed])[:, 0]], []
     actions = np.zeros((steps, envs.action_space.width))
     low, high = envs.action_space.bounds[:, :, 0]
@@ -47,7 +56,7 @@ def play(envs: VecEnv, seed: int, steps: int, act: Callable[[int, Array], Array]
             break
         observations.append(step.observations[:, 0])
         rewards.append(step.rewards[0])
-        if step.terminated[0] or step.truncated[0]:
+        if step.terminated[0] or step.truncated[0] or stop(observations):
             break
     return Run(np.array(observations), actions[: len(rewards)], np.array(rewards))
 

@@ -30,6 +30,7 @@ class Effort(NamedTuple):
     horizons: tuple[int, int]  # the fewest and the most steps in a segment
     tolerance: float  # a step that lowers the cost by a smaller share than this is the last
     smoothing: float  # the widest finite difference; contacts need a wide one
+    failures: float = 0.0  # the share of noisy segments whose start may be impossible to find
 
 
 class Predictor(ABC):
@@ -39,6 +40,7 @@ class Predictor(ABC):
     start_units: Array  # (size,), a large change in each number of a start
     predicts: Array  # (sensors,), false for those that it cannot predict well enough to fit
     from_start: Array  # (sensors,), true where a start alone gives the reading
+    reward_error = 0.0  # how far off its rewards may be, even for the right parameters
     memory = 0  # the rows before a segment that `starts` needs
 
     def __init__(self, unknowns: Unknowns, sensors: Space, actuators: Space) -> None:
@@ -53,9 +55,9 @@ class Predictor(ABC):
     def predict(self, points: Array, starts: Array, segments: Segments) -> Prediction:
         """What sensors without faults would read, at S `points` from `starts` (S, N, size)."""
 
-    def own_error(self, horizon: int) -> Array:
-        """The error (sensors,) that it would make even on the simulator's own output."""
-        return np.zeros(self.sensors.width)
+    def simulated(self, point: Array) -> Logs | None:
+        """Logs of the simulator itself at `point`, if the predictions only approximate it."""
+        return None
 
     def at(self, point: Array) -> "Predictor":
         """A predictor that is accurate at this point, however far from the fit that is."""

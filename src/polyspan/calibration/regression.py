@@ -93,11 +93,15 @@ class Regression:
         targets, weights = samples.targets, samples.weights
 
         # Steps that no smooth function fits, such as impacts, are found on a part and count less.
-        part = slice(None, None, max(1, len(design) // (3 * design.shape[1])))
-        rough = _ridge(*_moments(design[part], targets[part], weights[part]), nonlinear, RIDGES[1])
-        misses = np.abs(design @ rough - targets)[:, :-1]
-        worst = (misses / (np.quantile(misses, 0.8, axis=0) + 1e-300)).max(axis=1).clip(max=1e6)
-        weights = weights / (1 + (worst / 5) ** 2)
+        part, robust = slice(None, None, max(1, len(design) // (3 * design.shape[1]))), weights
+        for _ in range(3):
+            rough = _ridge(
+                *_moments(design[part], targets[part], robust[part]), nonlinear, RIDGES[2]
+            )
+            misses = np.abs(design @ rough - targets)[:, :-1]
+            worst = (misses / (np.quantile(misses, 0.7, axis=0) + 1e-300)).max(axis=1).clip(max=1e6)
+            robust = weights / (1 + (worst / 5) ** 4)
+        weights = robust
 
         gram, moments = _moments(design[~tested], targets[~tested], weights[~tested])
         tries = np.array([_ridge(gram, moments, nonlinear, ridge) for ridge in RIDGES])

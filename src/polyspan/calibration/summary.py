@@ -135,6 +135,8 @@ def _notes(
         yield f"The logs do not determine {listed(open_)}."
     if (needy := names[unsure.needs_excitation]).size:
         yield f"A recording with excitation would say more about {listed(needy)}."
+    if share := judgement.errors["left_out"]:
+        yield f"The errors leave out {share:.0%} of the segments, which the method could not follow."
     if dead := judgement.losses.dead:
         yield f"Dead sensors, which always read zero: {listed(dead, 12)}."
     if probability := judgement.losses.probability:

@@ -19,13 +19,16 @@ from polyspan.calibration.regression import VALIDATION, Regression, Samples, typ
 from polyspan.calibration.unknowns import Unknowns
 from polyspan.errors import SimulationError
 from polyspan.policy.spaces import Space
+from polyspan.recordings.recording import Recording
 
 LONGEST_WINDOW = 4  # rows of observations and actions that stand in for the state
 STEPS = 4000  # of the simulator in a round, and half as many more for each parameter
+CHECK_STEPS = 600
 RUN_STEPS = (30, 200)
 EXCITATIONS = (0.03, 0.15, 0.6)
 NARROWEST = 0.1  # the half-width of the last round, in coordinates
 MOST_ROUNDS = 6
+ACCURATE = 0.02  # the error of a step, as a share of its change, that needs no longer window
 
 
 class Played(NamedTuple):
@@ -36,7 +39,7 @@ class Played(NamedTuple):
 class SurrogatePredictor(Predictor):
     """A start is the last few observations. It is accurate within `widths` of `centre`."""
 
-    effort = Effort(400, 1500, 10_000, horizons=(12, 60), tolerance=1e-3, smoothing=1e-6)
+    effort = Effort(400, 1500, 10_000, horizons=(8, 40), tolerance=1e-3, smoothing=1e-6)
 
     def __init__(
         self,
@@ -58,7 +61,16 @@ class SurrogatePredictor(Predictor):
         self.centre[self.varied] = (low + high)[self.varied] / 2
         self.widths = (high - low)[self.varied] / 2
         self.round: int = earlier.round + 1 if earlier else 0
+        logged = logs.observations[:: 1 + len(logs) // 5000, : sensors.width]
+        self.logged = logged.min(axis=0), logged.max(axis=0)
         self.played = self._played()
+        usual = np.vstack([logged, *(run.observations[0] for run, _ in self.played)])
+        self.usual = usual.min(axis=0), usual.max(axis=0)
+        # Beyond what it learned from, a regression may blow up, so predictions stop near there.
+        self.reach = (
+            1.5 * self.usual[0] - 0.5 * self.usual[1],
+            1.5 * self.usual[1] - 0.5 * self.usual[0],
+        )
 
         windows = [earlier.memory + 1] if earlier else range(1, LONGEST_WINDOW + 1)
         tries = []
@@ -67,13 +79,13 @@ class SurrogatePredictor(Predictor):
             moves = typical_size(samples.targets, samples.weights) + 1e-300
             regression = Regression.of(samples, actuators, rng)
             shares = regression.errors / moves
-            tries.append((np.log(shares[:-1] + 1e-3), window, regression, shares))
-            if shares[:-1].max() < 1e-3:
+            tries.append((np.log(shares[:-1] + ACCURATE / 2), window, regression, shares))
+            if shares[:-1].max() < ACCURATE:
                 break
         # The shortest window on which no sensor is predicted much worse than on any other.
         best = np.min([each[0] for each in tries], axis=0)
         _, window, self.regression, shares = min(tries, key=lambda t: max((t[0] - best).max(), 0.7))
-        self.memory, self.knows_rewards = window - 1, shares[-1] < 0.05
+        self.memory, self.reward_error = window - 1, float(self.regression.errors[-1])
         # A random signal, such as a set point that wanders, says nothing about the parameters.
         self.predicts = earlier.predicts if earlier else shares[:-1] <= max(0.8, shares[:-1].min())
         self.from_start = np.ones(sensors.width, bool)
@@ -98,19 +110,25 @@ class SurrogatePredictor(Predictor):
         windows = starts.reshape(*starts.shape[:2], self.memory + 1, -1)
         return self._rolled_out(parameters, windows, actions)
 
-    def own_error(self, horizon: int) -> Array:
-        errors, weights = [np.zeros((1, self.sensors.width))], [np.full(1, 1e-300)]
-        for run, parameters in self.played[1::VALIDATION]:
-            steps = min(horizon, len(run.actions) - self.memory)
-            if steps < 1:
-                continue
-            length = self.memory + steps
-            seen, actions = _windows(run.observations, length + 1), _windows(run.actions, length)
-            seen, actions = seen[None, ::steps], actions[None, ::steps]
-            predicted = self._rolled_out(parameters[None], seen[:, :, :-steps], actions)
-            errors.append(np.vstack((predicted.observations - seen[:, :, self.memory :])[0]))
-            weights.append(self._closeness(np.vstack(seen[0, :, self.memory :])))
-        return typical_size(np.vstack(errors), np.concatenate(weights))
+    def simulated(self, point: Array) -> Logs | None:
+        logs, system, recordings = self.logs, self.unknowns.system(point), []
+        with open_without_faults(self.unknowns.task(self.unknowns.values(point))) as envs:
+            left = CHECK_STEPS
+            while left > 0:
+                number = len(recordings) % len(logs.recordings)
+                commands = logs.recordings[number].actions[: RUN_STEPS[1]]
+                whole = logs.segments(logs.firsts[[number]], len(commands))
+                actions = self.delivered(system, whole)[0]
+                run = play(envs, self._seed(), len(actions), lambda t, _: actions[t])  # noqa: B023
+                left -= len(run.observations)
+                if len(run.actions):
+                    seen = self.read(system, run.observations)
+                    recordings.append(Recording(seen, commands[: len(run.actions)]))
+        if not recordings:
+            return None
+        own = Logs(recordings, logs.lead, np.ones_like(logs.may_be_zero))
+        own.spread, own.resolution = logs.spread, logs.resolution
+        return own
 
     def at(self, point: Array) -> "SurrogatePredictor":
         known: SurrogatePredictor | None = self
@@ -155,7 +173,8 @@ class SurrogatePredictor(Predictor):
             )
             outputs = features @ weights
             rows[:, :, t + size] = rows[:, :, t + size - 1] + outputs[..., :-1]
-            rewards[:, :, t] = outputs[..., -1] if self.knows_rewards else np.nan
+            rows[:, :, t + size].clip(*self.reach, out=rows[:, :, t + size])
+            rewards[:, :, t] = outputs[..., -1]
         return Prediction(rows[:, :, self.memory :], rewards)
 
     def _played(self) -> list[Played]:
@@ -173,7 +192,7 @@ class SurrogatePredictor(Predictor):
                 spent = 0
                 while spent < budget:
                     steps = int(min(self.rng.integers(*RUN_STEPS), budget - spent + RUN_STEPS[0]))
-                    run = play(envs, int(self.rng.integers(2**31)), *self._controller(steps))
+                    run = play(envs, self._seed(), *self._controller(steps), self._has_strayed)
                     played += [Played(run, parameters)] * (len(run.actions) > 0)
                     spent += len(run.actions) + 1
         if sum(len(run.actions) >= LONGEST_WINDOW for run, _ in played[1::VALIDATION]) < 1:
@@ -182,6 +201,18 @@ class SurrogatePredictor(Predictor):
                 "recorded actions, so there is nothing to fit"
             )
         return played
+
+    def _seed(self) -> int:
+        return int(self.rng.integers(2**31))
+
+    def _has_strayed(self, observations: list[Array]) -> bool:
+        """Whether a run is so far from the logs and its own start that it would teach little."""
+        if len(observations) < 15 or len(observations) % 5:
+            return False
+        low = np.minimum(self.logged[0], observations[0])
+        high = np.maximum(self.logged[1], observations[0])
+        beyond = np.maximum(low - observations[-1], observations[-1] - high)
+        return bool((beyond > 0.3 * (high - low)).any())
 
     def _controller(self, steps: int) -> tuple[int, Callable[[int, Array], Array]]:
         """It repeats recorded actions in their order, or takes that of the nearest observation."""
@@ -216,9 +247,7 @@ class SurrogatePredictor(Predictor):
 
     def _closeness(self, observations: Array) -> Array:
         """Near 1 for observations like those of the logs and of resets, and falling beyond them."""
-        logged = self.logs.observations[:: 1 + len(self.logs) // 2000, : self.sensors.width]
-        usual = np.vstack([logged, *(run.observations[0] for run, _ in self.played)])
-        low, high = usual.min(axis=0), usual.max(axis=0)
+        low, high = self.usual
         beyond = np.maximum(low - observations, observations - high).clip(0) / (high - low + 1e-9)
         return 1 / (1 + np.square(2 * beyond.clip(max=10)).sum(axis=1)) ** 2
 

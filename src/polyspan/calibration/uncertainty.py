@@ -28,9 +28,11 @@ class Uncertainty(NamedTuple):
     twins: dict[int, int]  # a parameter at stock, and one that moved which it could stand in for
 
 
-def uncertainty(fit: Fit, final: Solved, linear: Linear, rng: np.random.Generator) -> Uncertainty:
+def uncertainty(
+    fit: Fit, final: Solved, linear: Linear, bias: Array, rng: np.random.Generator
+) -> Uncertainty:
     """`linear` has the free parameters of `final`. Each other one is judged as if it alone were
-    freed beside those."""
+    freed beside those. `bias` is the size of any error that the predictor itself causes."""
     unknowns, point, free = final.problem.unknowns, final.estimate.point, final.estimate.free
     centre, half, alone = point.copy(), np.zeros(len(point)), np.zeros(len(point))
     model = Quadratic(*fit.searched, fit.linear)
@@ -41,7 +43,7 @@ def uncertainty(fit: Fit, final: Solved, linear: Linear, rng: np.random.Generato
     # Finite differences cannot tell a parameter from a mix of others that comes this close.
     twin = (alone / half.clip(1e-300)) ** 2 < max(1e-8, difference(*fit.searched) ** 2 / 4)
     twin &= ~unknowns.whole
-    centre[free], half[free] = point[free], _half_widths(final, linear)
+    centre[free], half[free] = point[free], np.hypot(_half_widths(final, linear), 2 * bias[free])
     half[twin] = np.inf
     low = np.minimum(centre - half, point).clip(unknowns.low, unknowns.high)
     high = np.maximum(centre + half, point).clip(unknowns.low, unknowns.high)
