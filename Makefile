@@ -8,7 +8,7 @@ LOG := $(VENV)/install.log
 pip-install = echo "Installing polyspan into $(VENV)"; \
 	$(BIN)/python -m pip install $(1) > $(LOG) 2>&1 || { tail -n 40 $(LOG); exit 1; }
 
-.PHONY: study demo install test test-oldest test-slow benchmark
+.PHONY: study demo install lint test test-quick test-oldest test-slow benchmark
 
 study: $(VENV)/installed
 	$(BIN)/polyspan study CartPole-v1 --methods single lop span --seeds 5
@@ -19,18 +19,22 @@ demo: $(VENV)/installed
 
 install: $(VENV)/installed
 
-test: $(VENV)/installed-dev
+test: lint test-quick
+
+lint: $(VENV)/installed-dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+test-quick: $(VENV)/installed-dev
 	$(BIN)/pytest -n auto --maxprocesses 4 --dist loadfile
 
-# The same, with every dependency at the lower bound that pyproject.toml declares.
+# The quick tests, with every dependency at the lower bound that pyproject.toml declares.
 test-oldest:
 	mkdir -p $(VENV)-oldest
 	$(PYTHON) .ci/oldest.py > $(VENV)-oldest/pins.txt
-	$(MAKE) test VENV=$(VENV)-oldest PINS="--constraint $(VENV)-oldest/pins.txt"
+	$(MAKE) test-quick VENV=$(VENV)-oldest PINS="--constraint $(VENV)-oldest/pins.txt"
 
 test-slow: $(VENV)/installed-dev
 	$(BIN)/pytest -n auto --maxprocesses 4 -m slow

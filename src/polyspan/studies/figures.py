@@ -55,10 +55,11 @@ def learning(table: Table) -> list[Picture]:
             x = np.linspace(first, max(curve["steps"][-1] for curve in curves), CURVE_POINTS)
             y = np.array([np.interp(x, curve["steps"], curve["return"]) for curve in curves])
             lines.append(Line(method, x, y.mean(axis=0), np.array([y.min(axis=0), y.max(axis=0)])))
+    seeds = counted(table.protocol.seeds, "seed")
     caption = (
-        "A moving average of the training episodes. They include exploration noise, so they can "
-        f"end below the table's training task. Mean of {counted(table.protocol.seeds, 'seed')}, "
-        "with a band from the worst to the best."
+        f"A moving average of the training episodes: the mean of {seeds}, with a band from the "
+        "worst to the best. Unlike the table's scores, they include exploration noise. A line "
+        "stays level while new anchors are grown."
     )
     axes = {"xlabel": "training steps", "ylabel": "return in training"}
     return _pictures(table, "Learning curves", lines, caption, LARGE, axes)
