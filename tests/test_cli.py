@@ -49,7 +49,7 @@ def test_a_second_run_compiles_nothing(run, polyspan):
     log = polyspan(
         "train", "Pendulum-v1", *SHORT, "--seed", "1", "--scale", "mass=2", **flags
     ).stderr
-    assert log.count("Compiling jit") == log.count("Persistent compilation cache hit") == 4
+    assert log.count("Compiling jit") == log.count("Persistent compilation cache hit") == 5
 
 
 def test_adapt_and_evaluate_agree_with_the_library(run, polyspan, folder):

@@ -59,10 +59,10 @@ def test_later_layers_win_and_another_algorithm_starts_afresh():
     assert resolve(PENDULUM, {"algo": "PPO"}, preset="textbook").algo == resolve(PENDULUM).algo
 
 
-def test_an_environment_object_brings_its_lanes_and_the_rollout_keeps_its_size():
-    usual, one = resolve(PENDULUM).algo, resolve(PENDULUM, lanes=1).algo
+def test_an_environment_object_brings_its_num_envs_and_the_rollout_keeps_its_size():
+    usual, one = resolve(PENDULUM).algo, resolve(PENDULUM, num_envs=1).algo
     assert (one.num_envs, one.rollout_steps) == (1, usual.num_envs * usual.rollout_steps)
-    assert resolve(PENDULUM, {"algo": {"rollout_steps": 50}}, lanes=1).algo.rollout_steps == 50
+    assert resolve(PENDULUM, {"algo": {"rollout_steps": 50}}, num_envs=1).algo.rollout_steps == 50
 
 
 def test_a_file_saved_on_windows_reads_like_a_clean_one(tmp_path):

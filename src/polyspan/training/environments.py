@@ -6,9 +6,10 @@ from typing import Any, Self
 
 from threadpoolctl import threadpool_limits
 
+from polyspan.envs.compatibility import check_compatible
 from polyspan.envs.precision import check_float32
 from polyspan.envs.tasks import Task
-from polyspan.envs.vec_env import VecEnv, check_spaces
+from polyspan.envs.vec_env import VecEnv
 from polyspan.errors import InputError
 from polyspan.policy.coding import Decoder
 from polyspan.policy.domains import DOMAINS
@@ -23,8 +24,9 @@ TYPICAL_LENGTH = 200  # of an episode; only for judging whether workers pay
 
 
 class Environments:
-    def __init__(self, workers: int | None) -> None:
+    def __init__(self, workers: int | None, start: Policy | None) -> None:
         self.workers, self.closing = workers, ExitStack()
+        self.policy = start  # the one whose spaces and wrappers they must suit
         self.training: tuple[Task, VecEnv] | None = None
 
     def open_first(
@@ -59,7 +61,8 @@ class Environments:
         self.closing.close()
         # NumPy's products here are tiny, and its idle threads would spin on the simulator's cores.
         self.closing.enter_context(threadpool_limits(1, "blas"))
-        return self.closing.enter_context(task.open(count, **options))
+        envs = self.closing.enter_context(task.open(count, **options))
+        return check_compatible(self.policy, envs) if self.policy else envs
 
     def __enter__(self) -> Self:
         return self
@@ -71,7 +74,6 @@ class Environments:
 def check_trainable(settings: Settings, envs: VecEnv, start: Policy | None) -> None:
     """Refuse now whatever would only fail later."""
     if start:
-        check_spaces(start, envs)
         for name, value in shape_of(start).items():
             if getattr(settings.network, name) != value:
                 raise InputError(

@@ -77,7 +77,7 @@ def grow(
         given = dict(algo=algo, network=network, steps=budget if steps is None else steps)
         given |= dict(seed=(seed + number * 2**40) % 2**63)
         with ExitStack() as closing:
-            environments = closing.enter_context(Environments(workers))
+            environments = closing.enter_context(Environments(workers, policy))
             settings, envs = environments.open_first(
                 target, partial(resolve, target, given, start=policy)
             )

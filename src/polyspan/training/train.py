@@ -109,14 +109,18 @@ def train(
         stored = without_plugins(folder.origin.get("settings", {}) if folder else {})
         settings_for = partial(resolve, target, *layers, preset=preset, stored=stored, start=start)
         settings = settings_for()
-        identity = identify(target, settings.steps)[0] if folder else {}
+        # Some simulators allow only one instance, so no spare one is made for a run of one.
+        spare = folder and settings.algo.num_envs > 1
+        identity = identify(target, settings.steps)[0] if spare else None
 
-        environments = closing.enter_context(Environments(workers))
+        environments = closing.enter_context(Environments(workers, start))
         first = target.nominal() if isinstance(settings.method, Span) else target
         settings, envs = environments.open_first(first, settings_for)
+        if folder and not identity:
+            identity = identify(target, envs=envs)[0]
         origin = _origin(target, envs.wrappers, settings, start)
         if folder and folder.origin:
-            changes = differences(folder.identity, identity) if folder.identity else None
+            changes = differences(folder.identity, identity or {}) if folder.identity else None
             check_unchanged(folder.path, target, folder.origin, origin, changes)
             if folder.policy:
                 check_spaces(folder.policy, envs)

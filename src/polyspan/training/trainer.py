@@ -5,6 +5,7 @@ and each stage that was finished then returns its stored result at once.
 """
 
 import math
+import time
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
@@ -12,6 +13,7 @@ from typing import Any
 import numpy as np
 
 from polyspan.arrays import Array
+from polyspan.envs.compatibility import wrapper_effects
 from polyspan.envs.episodes import run_episodes
 from polyspan.envs.tasks import Task
 from polyspan.errors import InputError
@@ -25,6 +27,8 @@ from polyspan.training.run.checkpointer import Checkpointer
 from polyspan.training.run.logger import Logger, Mark
 from polyspan.training.run.trees import named_arrays, rebuilt
 from polyspan.training.transitions import Transitions
+
+WRAPPER_SECONDS = 1.0  # between two looks at the wrappers, each of which asks every worker
 
 
 class Trainer:
@@ -44,6 +48,9 @@ class Trainer:
         self.began = resumed.began if resumed else 0  # what those stages spent of the budget
         self.so_far: Policy | None = None  # what a failure leaves, once a first policy is trained
         self.limit: int | None = None  # the task's time limit
+        if resumed and "wrapper_effects" in resumed.origin:
+            self.origin = {**origin, "wrapper_effects": resumed.origin["wrapper_effects"]}
+        self._wrappers_noted = -math.inf
         self._unfinished: tuple[Job, LoopState] | None = None
 
     def train(
@@ -75,6 +82,8 @@ class Trainer:
         template = job.result(job.first_state())
         trained = rebuilt(template, self._stage(lambda: named_arrays(job.result(self._loop(job)))))
         policy = job.policy(trained)
+        if not self.environments.policy:
+            self.environments.policy = replace(policy, origin=self.origin)
         self.keep(self.so_far or policy)
         return policy, trained.sample
 
@@ -86,12 +95,12 @@ class Trainer:
 
         def returns() -> Arrays:
             self._finish_episode()
-            results = []
+            results, described = [], replace(policy, origin={**self.origin, **policy.origin})
             for part, which in _parts(task, len(seeds), self.settings.algo.num_envs):
                 envs = self.environments.for_scoring(part, len(seeds[which]), self.settings)
-                options: dict[str, Any] = dict(sample=bool(task.family and task.family.sampled))
+                options: dict[str, Any] = dict(sample=task.sampled)
                 options |= dict(points=points[:, which], cut_at=self.episode_length or math.inf)
-                results += run_episodes(envs, policy, seeds[which], **options)
+                results += run_episodes(envs, described, seeds[which], **options)
                 self.logger.steps += envs.unseen_steps
             self.logger.steps += sum(episode.length for episode in results)
             return {"returns": np.array([episode.total for episode in results])}
@@ -131,6 +140,8 @@ class Trainer:
     def _loop(self, job: Job) -> LoopState:
         def keep(state: LoopState) -> None:
             so_far = self.so_far
+            if job.envs.wrappers and time.monotonic() > self._wrappers_noted + WRAPPER_SECONDS:
+                self._note_wrappers(job)
             self._keep(lambda: so_far or job.policy(job.result(state)), lambda: job.stored(state))
 
         state = job.first_state()
@@ -141,8 +152,15 @@ class Trainer:
                 raise InputError(f"the checkpoint does not fit this run: {error}") from error
             keep(state)
         state = train_policy(job, state, self.logger, keep, self.checkpointer.due)
+        self._note_wrappers(job)
         self._unfinished = job, state
         return state
+
+    def _note_wrappers(self, job: Job) -> None:
+        """Only the first stage counts, since the later ones freeze the wrappers' statistics."""
+        if job.envs.wrappers and not self.stages:
+            self.origin = {**self.origin, "wrapper_effects": wrapper_effects(job.envs)}
+            self._wrappers_noted = time.monotonic()
 
     def _keep(self, policy: Callable[[], Policy], stored: Callable[[], tuple[Any, Any]]) -> None:
         mark, stages, began = self.logger.mark(), self.stages, self.began
