@@ -15,6 +15,8 @@ if TYPE_CHECKING:
     from polyspan.adaptation.search import Search, SearchWarning
     from polyspan.adaptation.strategies import Bayes, Cautious, Grid, Random, Strategy
     from polyspan.adaptation.trial import Trial
+    from polyspan.calibration.calibrate import calibrate
+    from polyspan.calibration.result import Calibration
     from polyspan.envs.classic.equations import Equations
     from polyspan.envs.family import Variant
     from polyspan.envs.faults import (
@@ -28,6 +30,7 @@ if TYPE_CHECKING:
         NoisySensors,
         WeakActuators,
     )
+    from polyspan.envs.mujoco.robot import Robot
     from polyspan.envs.ranges import Range
     from polyspan.envs.tasks import Task, task
     from polyspan.errors import (
@@ -43,6 +46,8 @@ if TYPE_CHECKING:
     from polyspan.policy.history import History
     from polyspan.policy.policy import Policy, load
     from polyspan.policy.spaces import Space
+    from polyspan.recordings.record import record
+    from polyspan.recordings.recording import Recording
     from polyspan.studies.findings import Study
     from polyspan.studies.running import study
     from polyspan.training.algorithms import A2C, PPO, PPOKL, Algorithm, Reinforce

@@ -13,6 +13,10 @@ class InputError(PolyspanError, ValueError):
     """A wrong name, setting, file, observation or environment."""
 
 
+class TooFewSteps(InputError):
+    """Recordings are too short to fit a simulator to."""
+
+
 class SimulationError(PolyspanError, RuntimeError):
     """An environment or the learner broke down while running."""
 

@@ -9,6 +9,7 @@ from polyspan.adaptation.strategies.bayes import chances_of_gain
 from polyspan.adaptation.trial import Trial
 
 NO_GAIN = "No member did clearly better than the unadapted policy."
+TRY_A_SIMULATOR = " With a simulator (simulator=..., or --simulator), polyspan can train a new one."
 UNSURE = "The chosen member's lead over the unadapted policy is small, or may be luck."
 CLEAR_GAIN = 0.02  # as a share of the unadapted result, or of a typical return if that is more
 CLEAR_CHANCE = 0.85  # the posterior probability of a gain

@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import re
 from collections.abc import Callable, Collection, Mapping
 from contextlib import AbstractContextManager
 from pathlib import Path
@@ -20,12 +21,35 @@ POLICY = "unadapted.safetensors"
 LOCK_SECONDS = 60
 
 
+class Files:
+    """The files that a record names. A name depends on the content, so none is rewritten."""
+
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder
+        self.writers: dict[str, Callable[[Path], None]] = {}
+
+    def add(self, name: str, write: Callable[[Path], None]) -> str:
+        self.writers[name] = write
+        return name
+
+    def path(self, name: str) -> Path:
+        if not re.fullmatch(r"[\w-]+\.\w+", name):
+            raise ValueError(f"{name!r:.80} is not the name of a file in the folder")
+        return self.folder / name
+
+    def write(self) -> None:
+        for name, write in self.writers.items():
+            if not self.path(name).exists():
+                write(self.path(name))
+
+
 class Folder:
     """`kind` is "search" or "monitor". It writes format `version`, and reads earlier ones too."""
 
     def __init__(self, path: PathLike, kind: str, version: int) -> None:
         self.path, self.kind, self.version = Path(path).expanduser(), kind, version
         self.record, self.policy = self.path / f"{kind}.json", self.path / POLICY
+        self.files = Files(self.path)
 
     def writing(self, *, new: bool = False) -> AbstractContextManager[None]:
         """Keep other writers waiting."""
@@ -46,6 +70,7 @@ class Folder:
                 f"{self.path} holds another {self.kind}, or one that has gone on since it was "
                 "loaded; go on with that one, or choose another folder"
             )
+        self.files.write()  # first, so that no record is without them
         header = {"format": self.version, "polyspan": __version__}
         header |= {"policy_sha256": _hash(self.policy.read_bytes()).hex()}
         data = (json.dumps({**header, **record}, indent=2, allow_nan=False) + "\n").encode()
@@ -53,7 +78,7 @@ class Folder:
             write_atomically(self.record, data)
         return _hash(data)
 
-    def read(self, parse: Callable[[Policy, Record], T]) -> tuple[T, bytes]:
+    def read(self, parse: Callable[[Policy, Record, Files], T]) -> tuple[T, bytes]:
         """What `parse` makes of the stored policy and record, and the record's hash."""
         self._check_started()
         data, policy = self.record.read_bytes(), load(self.policy)
@@ -63,7 +88,7 @@ class Folder:
                 check_version(self.record, record["format"], self.version)
             if record["policy_sha256"] != _hash(self.policy.read_bytes()).hex():
                 raise ValueError(f"{POLICY} is not the policy that the {self.kind} began with")
-            return parse(policy, record), _hash(data)
+            return parse(policy, record, self.files), _hash(data)
 
     def _check_started(self) -> None:
         if not self.record.is_file():
@@ -76,7 +101,9 @@ class Folder:
         if not self.path.is_dir():
             return False
         names = {file.name for file in self.path.iterdir() if not file.name.startswith(".")}
-        killed = names == {POLICY} and (self.path / LOCK).exists()
+        killed = {n for n in names if not n.startswith(("log-", "grown-"))} == {POLICY} and (
+            self.path / LOCK
+        ).exists()
         return self.record.name in names or not names or killed
 
 

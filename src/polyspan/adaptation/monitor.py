@@ -7,7 +7,7 @@ import numpy as np
 
 from polyspan.adaptation import records
 from polyspan.adaptation.drops import DropDetector
-from polyspan.adaptation.folder import Folder, Record
+from polyspan.adaptation.folder import Files, Folder, Record
 from polyspan.adaptation.search import MAX_TRIALS, Search
 from polyspan.adaptation.strategies import DEFAULT_STRATEGY, STRATEGIES, Strategy
 from polyspan.adaptation.strategies.base import distinct, points_of
@@ -94,7 +94,7 @@ class Monitor:
 
     def save(self, path: PathLike) -> None:
         """Keep the monitor in a folder: a new one, or one that holds an earlier state of it."""
-        names = ("trials", "minimise", "seed")
+        names, folder = ("trials", "minimise", "seed"), Folder(path, "monitor", FORMAT)
         record = {
             "settings": {name: getattr(self, name) for name in names} | self._watch,
             "strategy": records.strategy_table(self.strategy),
@@ -102,9 +102,9 @@ class Monitor:
             "alarms": self.alarms,
             "point": self.settled.point.tolist(),
             "detector": self._detector.to_record(),
-            "search": self.search and self.search.to_record(),
+            "search": self.search and self.search.to_record(folder.files),
         }
-        with (folder := Folder(path, "monitor", FORMAT)).writing(new=True):
+        with folder.writing(new=True):
             self._stored.add(folder.write(self.unadapted, record, self._stored))
 
     @classmethod
@@ -112,7 +112,7 @@ class Monitor:
         """Open a saved monitor. Nothing is imported, so pass a `strategy` of your own again."""
         given = STRATEGIES.make(strategy) if strategy else None
 
-        def parse(policy: Policy, record: Record) -> Any:
+        def parse(policy: Policy, record: Record, files: Files) -> Any:
             used = given or records.stored_strategy(record["strategy"])
             monitor = cls(policy, strategy=used, **record["settings"])
             monitor.episodes = checked("episodes", record["episodes"], records.Count)
@@ -120,7 +120,7 @@ class Monitor:
             monitor.settled = policy.at(record["point"])
             monitor._detector.restore(record["detector"])
             if record["search"] is not None:
-                monitor.search = Search.from_record(policy, record["search"], used)
+                monitor.search = Search.from_record(policy, record["search"], files, used)
             return monitor
 
         monitor: Self

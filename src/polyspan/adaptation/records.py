@@ -1,15 +1,19 @@
 """Strategies and trials as JSON, for the records of searches and monitors."""
 
-from collections.abc import Sequence
+import hashlib
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import Annotated, Any, NoReturn
 
-from polyspan.adaptation.folder import Record
+import numpy as np
+
+from polyspan.adaptation.folder import Files, Record
 from polyspan.adaptation.strategies import STRATEGIES, Strategy
 from polyspan.adaptation.trial import Trial
 from polyspan.errors import InputError
 from polyspan.policy.policy import Policy
+from polyspan.recordings.recording import Recording
 from polyspan.settings import Bounds, checked
 
 Count = Annotated[int, Bounds(0)]
@@ -51,22 +55,43 @@ def stored_strategy(table: Record, version: int = SEARCH_FORMAT) -> Strategy:
     return Absent(table)
 
 
-def trial_row(trial: Trial) -> Record:
+def store_logs(recordings: Sequence[Recording], label: str, files: Files) -> list[str]:
+    names = []
+    for each in recordings:
+        numbers = each.observations, each.actions, each.rewards
+        digest = hashlib.sha256(b"".join(np.asarray(x, float).tobytes() for x in numbers))
+        names.append(files.add(f"log-{label}-{digest.hexdigest()[:12]}.csv", each.save))
+    return names
+
+
+def load_logs(names: Sequence[str], files: Files) -> tuple[Recording, ...]:
+    return tuple(Recording.load(files.path(name)) for name in names)
+
+
+def trial_row(trial: Trial, files: Files) -> Record:
     row = {name: getattr(trial, name) for name in ("value", "failed", "vetoed")}
+    if trial.recordings:
+        row["logs"] = store_logs(trial.recordings, str(trial.number), files)
+    if trial.predicted is not None:
+        row |= {"predicted": trial.predicted, "distance": trial.distance}
     return {"point": trial.point.tolist(), "repeat": int(trial.repeat)} | row
 
 
-def stored_trials(rows: Sequence[Record], policy: Policy, episodes: int) -> list[Trial]:
-    trials = [_trial(number, row, policy) for number, row in enumerate(rows)]
-    if not trials or sum(not trial.vetoed for trial in trials) > episodes:
+def stored_trials(
+    rows: Sequence[Record], policy_of: Callable[[Record], Policy], episodes: int, files: Files
+) -> list[Trial]:
+    trials = [_trial(number, row, policy_of(row), files) for number, row in enumerate(rows)]
+    if bool(trials) != bool(episodes) or sum(not trial.vetoed for trial in trials) > episodes:
         raise ValueError(f"it has {len(trials)} trials for {episodes} episodes")
     return trials
 
 
-def _trial(number: int, row: Record, policy: Policy) -> Trial:
+def _trial(number: int, row: Record, policy: Policy, files: Files) -> Trial:
     value = checked("value", row["value"], float | None)
     failed, vetoed = (checked(name, row[name], bool) for name in ("failed", "vetoed"))
     if failed + vetoed + (value is not None) > 1:
         raise ValueError(f"trial {number} has more than one result")
     repeat = checked("repeat", row["repeat"], Count)
-    return Trial(number, policy.at(row["point"]), repeat, value, failed, vetoed)
+    forecast = {key: checked(key, row.get(key), float | None) for key in ("predicted", "distance")}
+    logs = load_logs(row.get("logs", ()), files)
+    return Trial(number, policy, repeat, value, failed, vetoed, recordings=logs, **forecast)

@@ -3,17 +3,17 @@
 import math
 from contextlib import suppress
 from dataclasses import dataclass
-from typing import Annotated
+from typing import Annotated, Any
 
 import numpy as np
 
 from polyspan.adaptation.search_run import Adaptation, SearchRun
 from polyspan.adaptation.strategies import DEFAULT_STRATEGY, Strategy
 from polyspan.arrays import Array
-from polyspan.envs.episodes import run_episodes
+from polyspan.envs.episodes import StopIf, run_episodes
 from polyspan.envs.tasks import Environment, Task, task
 from polyspan.envs.vec_env import VecEnv
-from polyspan.errors import SimulationError
+from polyspan.errors import InputError, SimulationError
 from polyspan.policy.policy import Policy, as_policy
 from polyspan.seeds import reset_seeds
 from polyspan.settings import Bounds, Episodes, Seed, checked
@@ -50,7 +50,7 @@ class Score:
 
 def adapt(
     policy: Policy | PathLike,
-    env: Environment,
+    env: Environment | None = None,
     episodes: int = 10,
     *,
     seed: int = 0,
@@ -58,8 +58,15 @@ def adapt(
     sample: bool | None = None,
     minimise: bool = False,
     num_envs: int | None = None,
+    simulator: Environment | None = None,
+    recordings: Any = None,
+    stop_if: StopIf | None = None,
+    progress: bool = True,
 ) -> Adaptation:
     """Find the member of `policy` that does best on `env`, in exactly `episodes` episodes.
+
+    With a `simulator`, each trial is recorded, the simulator is fitted to the recordings, and a new
+    anchor is trained in it. The remaining trials check that anchor against the unadapted policy.
 
     Any exception, Ctrl-C included, leaves with the finished trials as `.trials`, the best policy so
     far as `.policy`, and the whole result so far as `.adaptation`. If no trial has succeeded, the
@@ -75,25 +82,39 @@ def adapt(
             tasks that ask for it do.
         minimise: Look for the lowest sum of rewards.
         num_envs: How many instances to open. For your own environment the default is one.
+        simulator: An id, a `Task`, perhaps with ranges, or a function that makes an environment.
+        recordings: Earlier logs of the system. With them `env` may be left out, and no trial runs.
+        stop_if: A function of the observation. When it returns true, the trial ends as failed.
+        progress: Show what is being done in the simulator, on standard error.
     """
-    target = task(env)
-    sample = target.sampled if sample is None else bool(sample)
-    run = SearchRun(
-        policy, target, episodes, strategy=strategy, seed=seed, minimise=minimise, sample=sample
-    )
+    if env is None and recordings is None:
+        raise InputError("adapt needs an environment to run trials on, or recordings of one")
+    if minimise and simulator is not None:
+        raise InputError("training in a simulator maximises its rewards, so minimise must be off")
+    if stop_if is not None and not callable(stop_if):
+        raise InputError(f"stop_if must be a function of the observation, not {stop_if!r:.80}")
+    target = None if env is None else task(env)
+    sample = bool(target and target.sampled) if sample is None else bool(sample)
+    options: dict[str, Any] = dict(strategy=strategy, seed=seed, minimise=minimise, sample=sample)
+    options |= dict(simulator=simulator, recordings=recordings, progress=progress)
+    run = SearchRun(policy, target, episodes if target else 0, **options)
     try:
-        with open_for(target, run.search.episodes, num_envs) as envs:
-            while not run.search.done:
-                points, seeds = run.ask()
-                run.tell(run_episodes(envs, run.search.policy, seeds, points=points, sample=sample))
-            run.steps += envs.unseen_steps
+        if target and not run.search.done:
+            how: dict[str, Any] = dict(sample=sample, stop_if=stop_if, record=simulator is not None)
+            # A simulator's guide plans one trial at a time.
+            with open_for(target, 1 if how["record"] else run.search.episodes, num_envs) as envs:
+                while not run.search.done:
+                    points, seeds = run.ask()
+                    members = run.search.pending[0].policy
+                    run.tell(run_episodes(envs, members, seeds, points=points, **how))
+                run.steps += envs.unseen_steps
         return run.result()
     except BaseException as error:
         carried = vars(error)
         run.tell(carried.pop("episodes", ()))
         carried |= {"trials": run.search.trials, "policy": run.search.policy, "adaptation": None}
         with suppress(SimulationError):  # which says that no trial has succeeded
-            found = run.result()
+            found = run.result(hurry=True)
             carried |= {"policy": found.policy, "adaptation": found}
         raise
 

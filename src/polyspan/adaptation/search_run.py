@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, Any
 
 from polyspan.adaptation.search import Search
 from polyspan.adaptation.strategies import DEFAULT_STRATEGY, Bayes, Strategy
@@ -12,8 +13,12 @@ from polyspan.envs.episodes import Episode
 from polyspan.envs.tasks import Task
 from polyspan.errors import SimulationError
 from polyspan.policy.policy import Policy
+from polyspan.recordings.recording import Recording
 from polyspan.seeds import reset_seeds
 from polyspan.storage import PathLike
+
+if TYPE_CHECKING:
+    from polyspan.calibration.result import Calibration
 
 
 @dataclass(frozen=True, eq=False)
@@ -22,12 +27,14 @@ class Adaptation:
 
     policy: Policy
     trials: tuple[Trial, ...]
-    chosen: int  # the number of the winning trial
+    chosen: int | None  # the number of the winning trial; None if no trial has run the policy
     steps: int
     deterministic: bool
     notes: tuple[str, ...]  # the warnings that were given
     basis: str  # what the choice rests on, such as "two trials, from one start"
     shared_starts: bool  # whether trials with the same `repeat` began in the same state
+    calibration: "Calibration | None" = None  # the simulator's last fit
+    simulator_steps: int = 0  # of training and scoring in it
 
     @property
     def point(self) -> Array:
@@ -40,17 +47,18 @@ class SearchRun:
     def __init__(
         self,
         policy: Policy | PathLike,
-        target: Task,
+        target: Task | None,
         episodes: int,
         *,
         strategy: str | Strategy = DEFAULT_STRATEGY,
         seed: int = 0,
         minimise: bool = False,
         sample: bool = False,
+        **simulation: Any,
     ) -> None:
-        self.search = search = Search(
-            policy, episodes, strategy=strategy, seed=seed, minimise=minimise, shared_starts=True
-        )
+        """`simulation` has the arguments of a `Search` with a simulator."""
+        options: dict[str, Any] = dict(strategy=strategy, seed=seed, minimise=minimise)
+        self.search = search = Search(policy, episodes, shared_starts=True, **options, **simulation)
         # From an easy start all returns may be near zero, and a tiny lead would look large.
         search.typical = abs(search.policy.origin.get("training_return") or 0)
         self.target, self.sample, self.steps = target, sample, 0
@@ -70,32 +78,39 @@ class SearchRun:
         ]
         self.steps += sum(episode.length for episode in episodes)
         self._starts |= {(trial.repeat, episode.start) for trial, episode in ran}
-        if not self.target.family and self.search.shared_starts:
+        if not (self.target and self.target.family) and self.search.shared_starts:
             self.search.shared_starts = self._starts_follow_seeds()
         for trial, episode in ran:
-            self.search.tell(trial, episode.total)
+            log = None
+            if episode.observations is not None:
+                log = Recording.from_episode(episode, trial.policy, f"trial {trial.number}")
+            self.search.tell(trial, episode.total, recording=log)
             if episode.fault:
                 self._failure = f"Trial {trial.number} failed: {self.target} gave {episode.fault}."
                 self.search.note(self._failure)
 
-    def result(self) -> Adaptation:
-        """The best member so far. It raises a `SimulationError` if no trial has succeeded."""
+    def result(self, hurry: bool = False) -> Adaptation:
+        """The best member so far; in a `hurry`, with no more work in the simulator.
+
+        It raises a `SimulationError` if no trial has succeeded."""
         search = self.search
-        if not search.trials:
+        if search.episodes and not search.trials:
             raise SimulationError("no trial has finished")
         try:
-            best = search.best
+            best = search.best_so_far if hurry else search.best
         except SimulationError as error:
             raise SimulationError(f"{error}. {self._failure}") from None
         return Adaptation(
-            replace(best, origin={**best.origin, "adapted_to": str(self.target)}),
+            replace(best, origin={**best.origin, "adapted_to": str(self.target or "recordings")}),
             search.trials,
-            next(trial.number for trial in search.trials if trial.policy is best),
+            search.winner.number if search.winner else None,
             self.steps,
             not self.sample,
             tuple(search.notes),
             search.basis,
             search.shared_starts,
+            search.calibration,
+            search.simulator_steps,
         )
 
     def _starts_follow_seeds(self) -> bool:

@@ -1,6 +1,7 @@
 """One episode of a search."""
 
 import numbers
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -9,6 +10,7 @@ import numpy as np
 from polyspan.arrays import Array
 from polyspan.errors import InputError
 from polyspan.policy.policy import Policy
+from polyspan.recordings.recording import Recording
 from polyspan.settings import LARGEST
 
 
@@ -25,6 +27,10 @@ class Trial:
     failed: bool = False
     vetoed: bool = False  # refused and never run, so it has no value
     shared_start: bool = False  # for a strategy: whether equal `repeat`s surely started alike
+    # With a simulator:
+    recordings: tuple[Recording, ...] = field(default=(), repr=False)  # several if a log has gaps
+    predicted: float | None = None  # its mean return in the fitted simulator
+    distance: float | None = None  # from the last trial's actions, as a share of their range
 
     @property
     def point(self) -> Array:
@@ -48,3 +54,11 @@ def result_of(value: Any, failed: bool) -> float | None:
         raise InputError(f"tell takes one number or failed=True, not {value!r:.80}")
     # Some simulators mark a breakdown with the largest float, and sums of those would overflow.
     return float(number) if abs(float(number)) < LARGEST else None
+
+
+def total_reward(logs: Sequence[Recording]) -> float:
+    """The return of a trial, from a log that holds all of its rewards."""
+    if len(logs) != 1 or logs[0].total is None:
+        why = "has no rewards" if len(logs) == 1 else "has gaps or several episodes"
+        raise InputError(f"the log {why}, so tell the trial's return too")
+    return logs[0].total

@@ -4,19 +4,33 @@ from dataclasses import replace
 
 import numpy as np
 
+from polyspan.envs.vec_env import VecEnv
 from polyspan.policy.network import Actor
 from polyspan.policy.policy import Policy
+from polyspan.training.config import Settings
 from polyspan.training.networks import MLP
 
 # A trained policy's σ may have collapsed, and it could then find nothing new. Fine-tuning starts
 # with a log σ of at least a new network's less this.
 NARROWEST = 0.7
+SHORT_EPISODE = 128  # steps
 
 
 def starting_weights(start: Policy, network: MLP) -> Actor:
     """The member at the policy's point. It takes the same likeliest actions as before."""
     member = with_more_inputs(start, network.history).member
     return member._replace(log_std=np.maximum(member.log_std, network.log_std - NARROWEST))
+
+
+def short_episodes(settings: Settings, envs: VecEnv) -> int | None:
+    """The age at which to cut the episodes of a new anchor, if at all.
+
+    On a changed system the old policy may soon get stuck, as a runner does on its back. If that
+    does not end the episode, nearly all samples come from there, and the anchor learns to make the
+    best of it. Only our own simulators can be reset in mid-episode.
+    """
+    may_cut = envs.restorable and settings.steps and settings.algo.rollout_steps
+    return SHORT_EPISODE if may_cut and (envs.limit or 0) > 2 * SHORT_EPISODE else None
 
 
 def with_more_inputs(policy: Policy, history: int) -> Policy:

@@ -1,7 +1,7 @@
 """`grow`: one more anchor for a task, or a subspace that grows over a sequence of tasks."""
 
-from collections.abc import Mapping, Sequence
-from contextlib import ExitStack
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from functools import partial
 from typing import Annotated, Any
@@ -17,6 +17,7 @@ from polyspan.storage import PathLike
 from polyspan.training.algorithms.base import Algorithm
 from polyspan.training.config.settings import resolve
 from polyspan.training.environments import Environments, check_trainable
+from polyspan.training.job import Role
 from polyspan.training.networks import MLP
 from polyspan.training.run.checkpointer import Checkpointer
 from polyspan.training.run.logger import Callback, Logger
@@ -76,22 +77,36 @@ def grow(
         budget = int(SHARE_OF_TRAINING * training_steps(policy, target)) or 1
         given = dict(algo=algo, network=network, steps=budget if steps is None else steps)
         given |= dict(seed=(seed + number * 2**40) % 2**63)
-        with ExitStack() as closing:
-            environments = closing.enter_context(Environments(workers, policy))
-            settings, envs = environments.open_first(
-                target, partial(resolve, target, given, start=policy)
-            )
-            check_trainable(settings, envs, policy)
-            logger = Logger(settings, callback, None)
-            if progress:
-                logger.show_progress(str(target), closing)
-            with Checkpointer(np.inf, None) as checkpointer:
-                trainer = Trainer(settings, {}, environments, logger, checkpointer)
-                grown = _grown(trainer, policy, target, reuse, fresh)
+        with trainer_for(policy, target, given, callback, workers, progress) as trainer:
+            grown = _grown(trainer, policy, target, reuse, fresh)
+        logger = trainer.logger
         met = [*grown.origin.get("tasks", ()), {"task": str(target), "point": grown.point.tolist()}]
         origin = {**grown.origin, "tasks": met}
         policy = replace(grown, origin=origin, history=logger.history(logger.mark()))
     return policy
+
+
+@contextmanager
+def trainer_for(
+    policy: Policy,
+    target: Task,
+    given: Table,
+    callback: Callback | None = None,
+    workers: int | None = None,
+    progress: bool = False,
+) -> Iterator[Trainer]:
+    """A run with no folder, whose settings are those of `policy` with the `given` ones on top."""
+    with ExitStack() as closing:
+        environments = closing.enter_context(Environments(workers, policy))
+        settings, envs = environments.open_first(
+            target, partial(resolve, target, given, start=policy)
+        )
+        check_trainable(settings, envs, policy)
+        logger = Logger(settings, callback, None)
+        if progress:
+            logger.show_progress(str(target), closing)
+        with Checkpointer(np.inf, None) as checkpointer:
+            yield Trainer(settings, {}, environments, logger, checkpointer)
 
 
 def training_steps(policy: Policy, target: Task) -> int:
@@ -113,7 +128,9 @@ def _grown(
         returns = means(compare(trainer, policy, target, candidates, starts))
         policy = policy.at(candidates[:, returns.argmax()])
 
-    member, _ = trainer.train(target, settings.budget - reserved, start=policy, fresh=fresh)
+    member, _ = trainer.train(
+        target, settings.budget - reserved, Role(policy, fresh, new_anchor=True)
+    )
     grown = add_anchor(policy, member, str(target))
     trainer.keep(grown)
 

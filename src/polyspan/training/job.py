@@ -21,7 +21,7 @@ from polyspan.training.collect.dynamics import can_compile
 from polyspan.training.collect.host import HostCollector
 from polyspan.training.collect.scaling import Scaling
 from polyspan.training.config import Settings
-from polyspan.training.finetuning import starting_weights
+from polyspan.training.finetuning import short_episodes, starting_weights
 from polyspan.training.iteration import TrainState
 from polyspan.training.learn.learner import LearnerState
 from polyspan.training.model import Model
@@ -53,45 +53,54 @@ class Trained(NamedTuple):
     sample: Transitions
 
 
-class Job:
-    """It lasts from `began` to `until` of the run's budget.
+class Role(NamedTuple):
+    """How a job differs from training a first policy."""
 
-    It fine-tunes `start`, if given, or with `fresh` trains new weights behind its normaliser.
-    `stressed` marks its episodes as being on a changed system.
-    """
+    start: Policy | None = None  # to fine-tune
+    fresh: bool = False  # keep only that policy's normaliser, and begin from new weights
+    new_anchor: bool = False  # its episodes may be cut short
+
+
+class Job:
+    """It lasts from `began` to `until` of the run's budget."""
 
     def __init__(
         self,
         task: Task,
         envs: VecEnv,
         settings: Settings,
+        role: Role,
         *,
         began: int,
         until: int,
-        start: Policy | None,
-        fresh: bool,
-        stressed: bool,
         large_bounds: bool,
     ) -> None:
-        self.task, self.envs, self.settings, self.start = task, envs, settings, start
-        self.began, self.until, self.fresh, self.stressed = began, until, fresh, stressed
+        self.task, self.envs, self.settings = task, envs, settings
+        self.began, self.until, self.role, start = began, until, role, role.start
+        self.longest = None
+        if role.new_anchor and not (role.fresh or can_compile(task)):
+            self.longest = short_episodes(settings, envs)
         self.decoder = Decoder(envs.action_space, start.large_bounds if start else large_bounds)
         network, distribution = settings.network, self.decoder.distribution
         step = PolicyStep(Encoder(envs.observation_space).size, distribution, network.history)
         self.model = Model(network.activation, distribution, settings.algo, settings.method, step)
         budget, in_steps = max(until - began, 1), bool(settings.steps)
-        self.schedule = Schedule(settings.algo, budget, in_steps, warm_up=bool(start) and not fresh)
+        self.schedule = Schedule(
+            settings.algo, budget, in_steps, warm_up=bool(start) and not role.fresh
+        )
         self.collector: Collector = (
             CompiledCollector(self.model, task, self.decoder.large_bounds)
             if can_compile(task)
-            else HostCollector(self.model, envs, self.decoder, str(task))
+            else HostCollector(self.model, envs, self.decoder, str(task), self.longest)
         )
         self._unseen_steps = 0
 
     def first_state(self, restarts: int = 0) -> LoopState:
         """A resumed run whose episodes cannot be restored gets new ones, by another `restarts`."""
-        settings, step, start = self.settings, self.model.step, self.start
-        weights = starting_weights(start, settings.network) if start and not self.fresh else None
+        settings, step, start = self.settings, self.model.step, self.role.start
+        weights = (
+            starting_weights(start, settings.network) if start and not self.role.fresh else None
+        )
         rng = stream(settings.seed, "weights")
         builder = Builder(settings.network, step.input_size, step.distribution, rng, weights)
         scaling = Scaling.start(step.features, settings.normalise_observations)
@@ -140,8 +149,8 @@ class Job:
         parameters = jax.tree.map(np.array, state.train.learner.actor.parameters)
         actor = jax.tree.map(np.array, self.model.method.actor(parameters))
         normaliser = Normaliser(*(np.array(x, float) for x in state.train.scaling.normaliser))
-        if self.start:  # a compiled program has rounded the frozen part to float32
-            old, frozen = self.start.normaliser, self.start.normaliser.scale != 0
+        if start := self.role.start:  # a compiled program has rounded the frozen part to float32
+            old, frozen = start.normaliser, start.normaliser.scale != 0
             mean = np.where(frozen, old.mean, normaliser.mean)
             normaliser = Normaliser(mean, np.where(frozen, old.scale, normaliser.scale), old.clip)
         sample = jax.tree.map(lambda *parts: np.concatenate(parts, axis=-1), *state.samples)
@@ -177,7 +186,7 @@ class Job:
         if not (schedule.in_steps and schedule.rollout_size and envs.limit) or envs.in_lockstep:
             return 0
         if envs.restorable:  # our own simulators cut their first episodes short, which is free
-            return envs.limit
+            return self.longest or envs.limit
         period = min(envs.limit, int(LATEST_START * schedule.budget / envs.num_envs))
         return period if period > self.settings.algo.rollout_steps else 0
 

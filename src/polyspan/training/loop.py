@@ -1,4 +1,4 @@
-"""The training loop of one policy: iterate, count, log and checkpoint until the budget is spent."""
+"""The training loop of one policy: iterate, count, log and keep, until the budget is spent."""
 
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
@@ -43,7 +43,9 @@ def train_policy(
                 log_and_keep()
 
                 _check_rollout(job, train.scaling.moments, report, logger)
-                tally = logger.count(state.tally, report.outcomes, job.stressed)
+                tally = logger.count(
+                    state.tally, report.outcomes, job.role.new_anchor and logger.marks_anchors
+                )
                 logger.steps += job.take_unseen_steps()
                 row_due = logger.spent >= min(logger.next_row_at, job.until)
                 samples = state.samples

@@ -20,7 +20,7 @@ from polyspan.errors import InputError
 from polyspan.policy.policy import Policy
 from polyspan.training.config import Settings
 from polyspan.training.environments import Environments
-from polyspan.training.job import Job, LoopState
+from polyspan.training.job import Job, LoopState, Role
 from polyspan.training.loop import train_policy
 from polyspan.training.run.checkpoint import Arrays, Checkpoint
 from polyspan.training.run.checkpointer import Checkpointer
@@ -53,15 +53,7 @@ class Trainer:
         self._wrappers_noted = -math.inf
         self._unfinished: tuple[Job, LoopState] | None = None
 
-    def train(
-        self,
-        task: Task,
-        until: int,
-        *,
-        start: Policy | None = None,
-        fresh: bool = False,
-        stressed: bool = False,
-    ) -> tuple[Policy, Transitions]:
+    def train(self, task: Task, until: int, role: Role) -> tuple[Policy, Transitions]:
         """Train a policy until so much of the budget is spent, and return it with a sample."""
         settings = replace(
             self.settings, seed=(self.settings.seed + 2**32 * len(self.stages)) % 2**63
@@ -72,11 +64,9 @@ class Trainer:
             task,
             envs,
             settings,
+            role,
             began=self.began,
             until=until,
-            start=start,
-            fresh=fresh,
-            stressed=stressed,
             large_bounds=self.large_bounds,
         )
         template = job.result(job.first_state())

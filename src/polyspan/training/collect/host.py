@@ -32,6 +32,7 @@ class Episodes(NamedTuple):
     seeds: Array  # for the next reset, or -1 to go on with the environment's own stream
     cut_at: Array  # the age at which we end the episode, or -1
     waits: Array  # the steps that it still sits out before its first episode
+    terminates: Array  # (): whether any episode has reached a terminal state
     simulator: Snapshot
 
 
@@ -41,8 +42,13 @@ class Draws(NamedTuple):
 
 
 class HostCollector(Collector):
-    def __init__(self, model: Model, envs: VecEnv, decoder: Decoder, name: str) -> None:
+    """With `longest`, episodes are cut at that age for as long as none has ever terminated."""
+
+    def __init__(
+        self, model: Model, envs: VecEnv, decoder: Decoder, name: str, longest: int | None
+    ) -> None:
         super().__init__(model)
+        self.longest = longest
         self.envs, self.name, self.infos = envs, name, Infos()
         self.encode, self.decode = Encoder(envs.observation_space), decoder
         self.idle = envs.observation_space.nearest_zero  # what the policy sees of idle environments
@@ -57,8 +63,11 @@ class HostCollector(Collector):
             ages=np.zeros(self.num_envs, int),
             ended=np.ones(self.num_envs, bool),
             seeds=rng.choice(2**31, self.num_envs, replace=False),
-            cut_at=np.where(cut, (self.envs.limit or 0) - offsets, -1),
+            cut_at=np.where(
+                cut, (self.longest or self.envs.limit or 0) - offsets, self.longest or -1
+            ),
             waits=np.where(cut, 0, offsets),
+            terminates=np.array(False),
             simulator={},
         )
 
@@ -109,8 +118,13 @@ class HostCollector(Collector):
             records.append(record)
             steps, ends = steps + count, ends + int(np.count_nonzero(now.ended & step.valid))
         scaling = scaling.plus(np, sums, steps) if sums else scaling
-        now = now._replace(waits=np.maximum(now.waits - len(records), 0))
-        return scaling, now._replace(simulator=self.envs.snapshot()), self._stacked(records)
+        rollout = self._stacked(records)
+        now = now._replace(
+            waits=np.maximum(now.waits - len(records), 0),
+            terminates=np.array(now.terminates | rollout.terminated.any()),
+            simulator=self.envs.snapshot(),
+        )
+        return scaling, now, rollout
 
     def finish(self, parameters: Any, scaling: Scaling, now: Episodes, most_steps: int) -> int:
         """Act until a lone environment's episode ends, and return the steps that this took."""
@@ -164,7 +178,7 @@ class HostCollector(Collector):
             raise self._broken(indices[finite.argmin()], "at a reset")
         carry[:, indices], ages[indices], seeds[indices] = 0, 0, -1
         cut_at = now.cut_at.copy()
-        cut_at[later] = -1
+        cut_at[later] = self.longest if self.longest and not now.terminates else -1
         if not self.model.groups:
             points = points.copy()
             points[:, indices] = self.draw_points(draws.rng, len(indices), draws.progress)
@@ -193,9 +207,9 @@ class HostCollector(Collector):
     def _stacked(self, records: list[Transitions]) -> Transitions:
         # Whole episodes vary in length. Padding to a power of two keeps the compilations few.
         longest = max(SHORTEST_PADDING, 1 << (len(records) - 1).bit_length())
-        padding = records[-1]._replace(valid=np.zeros(self.num_envs, bool))
-        records += [padding] * ((self.model.algo.rollout_steps or longest) - len(records))
-        rollout = Transitions(*map(np.array, zip(*records, strict=True)))
+        missing = (self.model.algo.rollout_steps or longest) - len(records)
+        padding = [records[-1]._replace(valid=np.zeros(self.num_envs, bool))] * missing
+        rollout = Transitions(*map(np.array, zip(*records, *padding, strict=True)))
         rewards = np.where(rollout.valid, rollout.rewards, 0).astype(np.float32)
         return rollout._replace(rewards=rewards)
 

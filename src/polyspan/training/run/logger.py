@@ -39,6 +39,7 @@ class Logger:
         columns = past.metrics if past else {}
         values = zip(*(column.tolist() for column in columns.values()), strict=True)
         self.rows: list[Row] = [dict(zip(columns, row, strict=True)) for row in values]
+        self.marks_anchors = isinstance(settings.method, Span)  # their episodes are `stressed`
         self.writers: list[Callable[[Row], None]] = []  # the files and the progress bar
 
     @property
@@ -79,7 +80,7 @@ class Logger:
         mean_return, mean_length = self.episodes.recent(smoothing, mark.episodes)
         row: Row = {"steps": mark.steps, "episodes": mark.episodes, "seconds": mark.seconds}
         row |= {"return": mean_return, "length": mean_length}
-        if isinstance(self.settings.method, Span):
+        if self.marks_anchors:
             row["anchor_return"] = self.episodes.recent(smoothing, mark.episodes, stressed=True)[0]
         row |= {name: np.asarray(value).item() for name, value in metrics.items()}
         if self.callback:

@@ -4,6 +4,7 @@ import numpy as np
 
 from polyspan.envs.tasks import Task
 from polyspan.policy.policy import Policy
+from polyspan.training.job import Role
 from polyspan.training.subspace.scoring import affordable, clear_winner, compare, reserve
 from polyspan.training.trainer import Trainer
 
@@ -23,7 +24,7 @@ def train_jointly(trainer: Trainer, task: Task, start: Policy | None) -> Policy:
     reserved = reserve(trainer, envs, SHARE, MOST_EPISODES) if compares else 0
     if envs.limit and affordable(trainer, envs, reserved, task) < 2 * FEWEST_STARTS:
         reserved = 0
-    policy, _ = trainer.train(task, settings.budget - reserved, start=start)
+    policy, _ = trainer.train(task, settings.budget - reserved, Role(start))
 
     episodes = min(affordable(trainer, envs, reserved, task), MOST_EPISODES)
     if episodes < 2 * FEWEST_STARTS:

@@ -11,6 +11,7 @@ from polyspan.envs.ranges import Range
 from polyspan.envs.tasks import Task
 from polyspan.policy.policy import Policy
 from polyspan.seeds import reset_seeds
+from polyspan.training.job import Role
 from polyspan.training.methods import Span
 from polyspan.training.subspace.anchors import add_anchor
 from polyspan.training.subspace.scoring import affordable
@@ -32,7 +33,7 @@ def train_span(
     # An environment object may be a real machine, so it never gets faults.
     count = 0 if task.is_object else (method.anchors or 3) - 2
     ends = _ends_of_stages(trainer, count, 0.1 if method.share is None else method.share)
-    single, sample = trainer.train(first, ends[0], start=start)
+    single, sample = trainer.train(first, ends[0], Role(start))
     policy = with_velocity_anchors(single, sample, method.tempo)
     purposes = [f"{task}, seeing its velocities as {word}" for word in ("lower", "higher")]
     policy = replace(policy, origin={"anchors": purposes})
@@ -41,7 +42,7 @@ def train_span(
         if trainer.logger.stopped:
             break
         faulty = replace(task, faults=(*task.faults, *_faults(single, index)))
-        member, _ = trainer.train(faulty, until, start=single, stressed=True)
+        member, _ = trainer.train(faulty, until, Role(single, new_anchor=True))
         policy = add_anchor(policy, member, str(faulty)).at([*policy.point, 0])
     return policy
 
@@ -63,7 +64,7 @@ def _for_many_systems(
     ends = _ends_of_stages(trainer, count, 0.5 if method.share is None else method.share)
     envs = trainer.environments.for_training(first, settings, ends[0])
     reserved = int(SCORING_SHARE * (ends[-1] - ends[0]) / count)
-    policy, _ = trainer.train(first, ends[0] - reserved, start=start)
+    policy, _ = trainer.train(first, ends[0] - reserved, Role(start))
     policy = replace(policy, origin={"anchors": [str(first)]})
     if len(ends) == 1 or trainer.logger.stopped:
         return policy
@@ -91,7 +92,7 @@ def _for_many_systems(
         best = policy.at(
             policy.domain.corners()[:, np.nan_to_num(returns[worst], nan=-np.inf).argmax()]
         )
-        member, _ = trainer.train(systems[worst], until - reserved, start=best, stressed=True)
+        member, _ = trainer.train(systems[worst], until - reserved, Role(best, new_anchor=True))
         policy = add_anchor(policy, member, str(systems[worst])).at([*policy.point, 0])
         returns = scored(policy)
     table = [[None if math.isnan(x) else x for x in row] for row in returns.tolist()]

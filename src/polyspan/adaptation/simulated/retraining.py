@@ -1,0 +1,71 @@
+"""Training a member in the fitted simulator, with as few of the simulator's steps as it needs.
+
+No one recipe always wins, and the simulator can tell which did. So we fine-tune, and go on for as
+long as that gains. A member that stays far below what the policy once scored may be stuck in its
+old habits, so we also try one from new weights.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import Any
+
+from polyspan.adaptation.simulated.scoring import Scorer
+from polyspan.envs.tasks import Task
+from polyspan.policy.policy import Policy
+from polyspan.training.config import resolve
+from polyspan.training.grow import trainer_for
+from polyspan.training.job import Role
+
+ROUND = 0.25  # of a training's steps, for one fine-tuning
+# These are shares of the range from an untrained policy's return to the policy's old one.
+WORTH_GOING_ON = 0.02  # a fine-tuning that gains less is the last
+FAR_BELOW = 0.35
+FAR_HORIZON = 0.99  # the least discount for a member that is far below
+
+
+@dataclass
+class Retraining:
+    task: Task  # the fitted simulator, with ranges as wide as its uncertainty
+    scorer: Scorer
+    training_steps: int  # of the policy
+    budget: int  # the steps that are left for training
+    old_return: float  # of the policy, on the unchanged simulator
+    span: float  # from an untrained policy's return to that one
+    history: int
+    seed: int
+    report: Callable[[str, float], None]  # is told what is being done, and how far it has come
+
+    def best_member(self, start: Policy) -> Policy | None:
+        """A single policy that beats `start` in the simulator, if one is found."""
+        best, score = start, self.scorer.mean(start, self.task)
+        steps, gained, tried_afresh = int(ROUND * self.training_steps), True, False
+        while gained and 0 < steps <= self.budget:
+            changes = self._looking_further(best) if self._is_far_below(score) else {}
+            member = self._trained(best, steps, "fine-tuning", algo=changes)
+            new = self.scorer.mean(member, self.task)
+            gained = new - score > WORTH_GOING_ON * self.span
+            best, score = (member, new) if new > score else (best, score)
+            if self._is_far_below(score) and not tried_afresh and self.budget >= 3 * steps:
+                whole, tried_afresh = min(self.training_steps, self.budget), True
+                member = self._trained(best, whole, "training afresh", fresh=True)
+                if (new := self.scorer.mean(member, self.task)) > score:
+                    best, score, gained = member, new, True
+        return None if best is start else best
+
+    def _is_far_below(self, score: float) -> bool:
+        return score < self.old_return - FAR_BELOW * self.span
+
+    def _looking_further(self, policy: Policy) -> dict[str, Any]:
+        """A short horizon sets too low a price on a mistake that spoils the rest of an episode."""
+        return {"gamma": max(resolve(self.task, start=policy).algo.gamma, FAR_HORIZON)}
+
+    def _trained(
+        self, start: Policy, steps: int, what: str, fresh: bool = False, algo: Any = None
+    ) -> Policy:
+        self.budget, self.seed = self.budget - steps, (self.seed + 2**40) % 2**63
+        history = max(self.history, start.history_length)
+        given = {"steps": steps, "seed": self.seed, "algo": algo, "network": {"history": history}}
+        with trainer_for(start, self.task, given) as trainer:
+            trainer.logger.writers.append(lambda row: self.report(what, row["steps"] / steps))
+            member, _ = trainer.train(self.task, steps, Role(start, fresh, new_anchor=True))
+        return replace(member, origin=start.origin)

@@ -1,0 +1,52 @@
+"""Scoring members in the simulator, where episodes are free."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from polyspan.arrays import Array
+from polyspan.envs.episodes import run_episodes
+from polyspan.envs.tasks import Task
+from polyspan.policy.network import Layer
+from polyspan.policy.policy import Policy
+from polyspan.seeds import reset_seeds
+
+SHARE = 0.008  # of a training's steps, for one member's score
+FEWEST, MOST = 8, 64  # episodes
+USERS_ENVS = 8  # instances of a user's simulator at once
+
+
+class Scorer:
+    """All members meet the same starts. `steps` counts the simulator's steps."""
+
+    def __init__(self, training_steps: int, episode_length: int, seed: int, one_env: bool) -> None:
+        count = int(np.clip(SHARE * training_steps / episode_length, FEWEST, MOST))
+        self.seeds, self.one_env, self.steps = reset_seeds(seed, "simulator", count), one_env, 0
+
+    def returns(self, policy: Policy, task: Task, sample: bool = False) -> Array:
+        """The return (starts,) of each episode; NaN where the simulation broke."""
+        seeds = self.seeds
+        own = 1 if self.one_env else USERS_ENVS
+        count = len(seeds) if task.family else own
+        with task.open(count, steps=len(seeds), workers=0, randomise=True) as envs:
+            try:
+                episodes = run_episodes(envs, policy, seeds, sample=sample or task.sampled)
+            except BaseException as error:
+                vars(error).pop("episodes", None)  # or they would be taken for trials
+                raise
+            self.steps += sum(episode.length for episode in episodes) + envs.unseen_steps
+        return np.array([episode.total for episode in episodes])
+
+    def mean(self, policy: Policy, task: Task) -> float:
+        """A member that breaks the simulation is the worst."""
+        return float(np.nan_to_num(self.returns(policy, task).mean(), nan=-np.inf))
+
+    def untrained_return(self, policy: Policy, task: Task) -> float:
+        """That of a policy which ignores its observations and acts at random."""
+        *hidden, last = policy.actor.layers
+        silent = Layer(np.zeros_like(last.weight), np.zeros_like(last.bias))
+        actor = policy.actor._replace(
+            layers=(*hidden, silent), log_std=0 * policy.actor.log_std - 1
+        )
+        returns = self.returns(replace(policy, actor=actor), task, sample=True)
+        return float(np.mean(returns[np.isfinite(returns)])) if np.isfinite(returns).any() else 0.0
