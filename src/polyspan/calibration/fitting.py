@@ -1,6 +1,8 @@
 """The stages of a fit: rough with the recorded states, then with the states fitted too."""
 
 from collections.abc import Callable
+from copy import deepcopy
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -18,11 +20,12 @@ from polyspan.calibration.least_squares import (
 )
 from polyspan.calibration.logs import Logs, Segments, spaced
 from polyspan.calibration.problem import Predictor, Problem
-from polyspan.calibration.search import Search, candidates, simplest
-from polyspan.errors import InputError
+from polyspan.calibration.search import EVIDENCE, Search, candidates, simplest
+from polyspan.errors import InputError as TooFewSteps
 
 HELD_OUT = 4  # one segment in this many
 FEWEST_SEGMENTS = 4
+LONGEST = 400  # steps in a segment
 
 Report = Callable[[float, str], None]  # the share of the work that is done, and what comes next
 
@@ -66,7 +69,9 @@ def split(predictor: Predictor, logs: Logs) -> Split:
         horizon -= 1
     if len(rows) < FEWEST_SEGMENTS:
         steps = sum(each.transitions for each in logs.recordings)
-        raise InputError(f"the logs hold {steps} whole steps, too few to fit and test; record more")
+        raise TooFewSteps(
+            f"the logs hold {steps} whole steps, too few to fit and test; record more"
+        )
     held = np.arange(len(rows)) % HELD_OUT == HELD_OUT - 2
     return Split(horizon, rows[~held], rows[held])
 
@@ -89,18 +94,27 @@ def fit(
     report(0.3, "fitting segments")
     rows = spaced(parts.fitted, max(predictor.effort.search // parts.horizon, 12), rng)
     problem, estimate = first_guess(predictor, logs, logs.segments(rows, parts.horizon), rough)
-    if problem.fits_starts:
-        # Noise or hidden state may have led the rough fit astray, so it has to beat its start.
+    starts = [estimate]
+    if problem.fits_starts and (rough.point != origin).any():
+        # Noise, a bias or hidden state may have led the rough fit astray.
         other = evaluate(problem, origin, free, problem.guess_starts(origin))
         if cost(problem, other, estimate.scale) < cost(problem, estimate, estimate.scale):
-            estimate = other
-    estimate = descend(problem, estimate, 20)
-
+            starts = [other]
+        elif predictor.effort.searches_twice:
+            starts.append(other)
     report(0.5, "choosing parameters")
-    estimate, linear = search.improve(problem, estimate)
-    varied = np.flatnonzero(~unknowns.whole)
+    found = [_searched(problem, start, deepcopy(search)) for start in starts]
+    scale = np.min([each.searched.estimate.scale for each in found], axis=0)
+    estimates = [each.searched.estimate for each in found]
+    costs = [cost(problem, each, scale) + EVIDENCE * each.free.sum() for each in estimates]
+    return found[int(np.argmin(costs))]
+
+
+def _searched(problem: Problem, estimate: Estimate, search: Search) -> Fit:
+    estimate, linear = search.improve(problem, descend(problem, estimate, 20))
+    varied = np.flatnonzero(~problem.unknowns.whole)
     linear = linear or linearise(problem, estimate, varied)
-    if unknowns.sparse and (simpler := simplest(problem, estimate, linear)) is not estimate:
+    if problem.unknowns.sparse and (simpler := simplest(problem, estimate, linear)) is not estimate:
         estimate, linear = simpler, linearise(problem, simpler, varied)
     return Fit(Solved(problem, estimate), linear, search.alike)
 
@@ -167,8 +181,48 @@ def carried_over(solved: Solved, logs: Logs, rows: Array) -> Solved:
     # Weights from an exact fit would make outliers of all that is not exact yet.
     rescale = not old.fits_starts or logs is not old.logs
     new = new._replace(free=np.zeros_like(like.free), scale=new.scale if rescale else like.scale)
-    return Solved(
-        problem, descend(problem, new, 8 if rescale else 4, rescale)._replace(free=like.free)
+    return Solved(problem, descend(problem, new, 8, rescale)._replace(free=like.free))
+
+
+def lengthened(solved: Solved) -> Solved:
+    """The fit on ever longer segments, for as long as the simulator follows them as closely.
+
+    Fewer starts then have to be fitted, which makes slow effects much more precise.
+    """
+    while solved.problem.fits_starts and solved.estimate.free.any():
+        problem, estimate = solved
+        logs, horizon = problem.logs, 3 * problem.segments.horizon + 2
+        if horizon > min(LONGEST, 1.5 * np.median(logs.ends - logs.firsts)):
+            break
+        rows, known, _ = np.intersect1d(
+            problem.segments.rows, logs.tiles(horizon, horizon + 1), return_indices=True
+        )
+        rows, known = (
+            each[:: 1 + len(rows) * horizon // problem.seen[..., 0].size] for each in (rows, known)
+        )
+        if len(rows) * horizon < 0.6 * problem.seen[..., 0].size:
+            break
+        longer = replace(problem, segments=logs.segments(rows, horizon))
+        start = evaluate(longer, estimate.point, estimate.free, estimate.starts[known])
+        start, allowed = start._replace(scale=estimate.scale), 1.2 * _mean_square(solved)
+        # A few segments show at little cost whether it is worth trying.
+        some, first = Solved(longer, start).take(np.arange(0, len(rows), 1 + len(rows) // 16))
+        first = descend(some, first._replace(free=np.zeros_like(first.free)), 3, rescale=False)
+        if _mean_square(Solved(some, first)) > 1.5 * allowed:
+            break
+        result = Solved(longer, descend(longer, start, 8, rescale=False))
+        if _mean_square(result) > allowed:
+            break
+        solved = result
+    return solved
+
+
+def _mean_square(solved: Solved) -> float:
+    """Of the weighted errors, for each reading that the starts do not absorb."""
+    problem, estimate = solved
+    absorbed = min(estimate.starts.size, problem.seen.sum() // 2)
+    return float(
+        np.square(estimate.errors / estimate.scale).sum() / (problem.seen.sum() - absorbed)
     )
 
 

@@ -10,7 +10,7 @@ from polyspan.arrays import Array
 from polyspan.calibration import accuracy
 from polyspan.calibration.accuracy import overall
 from polyspan.calibration.findings import Trace, Verdict
-from polyspan.calibration.fitting import Fit, Solved, Split, carried_over, joined
+from polyspan.calibration.fitting import Fit, Solved, Split, carried_over, joined, lengthened
 from polyspan.calibration.least_squares import descend, linearise
 from polyspan.calibration.logs import Logs, mean_of_known, spaced
 from polyspan.calibration.problem import Prediction, Problem
@@ -20,7 +20,9 @@ from polyspan.calibration.uncertainty import UNDETERMINED, Uncertainty, uncertai
 NEGLIGIBLE = 0.02
 HOPELESS = 0.5
 SURROGATE_ALLOWANCE = 0.1
+
 REWARD_ALLOWANCE = 0.1
+DROWNED = 0.7  # a signal with more noise than this share of its spread shows little else
 TRACES, TRACE_ROWS = 3, 500
 
 
@@ -77,8 +79,10 @@ def judge(fit: Fit, parts: Split, rng: np.random.Generator) -> Judgement:
     movement = logs.movement(parts.horizon)
     explained = np.hypot(noise, np.minimum(2 * own.size, SURROGATE_ALLOWANCE * movement))
     shares = np.maximum(total.beyond(explained), after.beyond(explained)) / movement
-    unexplained = overall(shares, moving | (shares > NEGLIGIBLE))
+    unexplained = overall(shares.clip(max=1), moving | (shares > NEGLIGIBLE))
     rewards = accuracy.reward_error(every, prediction)
+    if (longer := lengthened(final)) is not final:
+        final, linear = longer, linearise(*longer, linear.columns)
     unsure = uncertainty(fit, final, linear, own.bias, rng)
     doubts = list(_doubts(every, prediction, unsure, noise, rewards))
     if unexplained > NEGLIGIBLE:
@@ -88,9 +92,11 @@ def judge(fit: Fit, parts: Split, rng: np.random.Generator) -> Judgement:
             f"{parts.horizon} steps, and is largest for sensor {shares.argmax()}. The intervals "
             "are for the values that fit best, which need not be the true ones.",
         )
-    hopeless = unexplained > HOPELESS or (noise > 0.7 * logs.spread)[moving].all()
+    hopeless = unexplained > HOPELESS or (noise > DROWNED * logs.spread)[moving].all()
     verdict: Verdict = "unexplained" if hopeless else "partial" if doubts else "good"
 
+    if (moving & (noise <= DROWNED * logs.spread)).any():
+        moving = moving & (noise <= DROWNED * logs.spread)
     stock = unknowns.point({each.name: each.stock for each in unknowns})
     unfitted = replace(problem, predictor=predictor.at(stock))
     errors = replace(held.problem, predictor=unfitted.predictor).errors(
@@ -103,6 +109,7 @@ def judge(fit: Fit, parts: Split, rng: np.random.Generator) -> Judgement:
         "error_after": overall(after.size / logs.spread, moving),
         "noise_error": overall(np.minimum(noise, after.size) / logs.spread, moving),
         "reward_error": rewards and rewards[0],
+        "horizon": parts.horizon,
         "left_out": float(1 - kept.mean()),
     }
     before = unfitted.predict(stock[None], estimate.starts).observations[0]

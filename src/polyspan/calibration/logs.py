@@ -9,7 +9,7 @@ from polyspan.arrays import Array
 from polyspan.recordings.recording import Recording
 
 SAMPLE = 20_000  # rows, for statistics that need not be exact
-NEAR_SATURATION = 3  # rows
+NEAR_SATURATION = 6  # rows
 RESOLUTION = 1e-4  # an error below this share of a signal's change in a step counts as none
 
 

@@ -15,7 +15,7 @@ from polyspan.policy.spaces import Space
 
 MOST_FEATURES = 1200
 COSINES = 120
-RIDGES = (1e-10, 1e-7, 1e-4)  # on the nonlinear features, for each sample
+RIDGES = (1e-3, 1e-5, 1e-7, 1e-9)  # on the nonlinear features, for each sample
 VALIDATION = 5  # one run in this many
 
 
@@ -78,6 +78,7 @@ class Regression:
     features: Features
     coefficients: Array  # (columns of the design, targets)
     errors: Array  # (targets,), typical ones on runs that it did not learn from
+    shares: Array  # (targets,), the same as shares of the targets' size
 
     @classmethod
     def of(cls, samples: Samples, actuators: Space, rng: np.random.Generator) -> Self:
@@ -96,7 +97,7 @@ class Regression:
         part, robust = slice(None, None, max(1, len(design) // (3 * design.shape[1]))), weights
         for _ in range(3):
             rough = _ridge(
-                *_moments(design[part], targets[part], robust[part]), nonlinear, RIDGES[2]
+                *_moments(design[part], targets[part], robust[part]), nonlinear, RIDGES[1]
             )
             misses = np.abs(design @ rough - targets)[:, :-1]
             worst = (misses / (np.quantile(misses, 0.7, axis=0) + 1e-300)).max(axis=1).clip(max=1e6)
@@ -107,8 +108,12 @@ class Regression:
         tries = np.array([_ridge(gram, moments, nonlinear, ridge) for ridge in RIDGES])
         misses = design[tested] @ tries - targets[tested]
         errors = np.array([typical_size(each, samples.weights[tested]) for each in misses])
-        best, columns = errors.argmin(axis=0), np.arange(targets.shape[1])
-        return cls(features, tries[best, :, columns].T, errors[best, columns])
+        sizes = typical_size(targets[tested], samples.weights[tested]) + 1e-300
+        # The largest ridge that does about as well, since a small one amplifies sensor noise.
+        best = (errors <= np.maximum(1.3 * errors.min(axis=0), 1e-4 * sizes)).argmax(axis=0)
+        columns = np.arange(targets.shape[1])
+        errors = errors[best, columns]
+        return cls(features, tries[best, :, columns].T, errors, errors / sizes)
 
     def at(self, parameters: Array) -> Array:
         """The weights (S, features, targets) for each of `parameters` (S, parameters)."""
@@ -167,4 +172,4 @@ def _moments(design: Array, targets: Array, weights: Array) -> tuple[Array, Arra
 
 
 def _ridge(gram: Array, moments: Array, nonlinear: Array, ridge: float) -> Array:
-    return np.linalg.solve(gram + np.diag(np.where(nonlinear, ridge, 1e-3 * ridge)), moments)
+    return np.linalg.solve(gram + np.diag(np.where(nonlinear, ridge, 1e-4 * ridge)), moments)

@@ -11,6 +11,7 @@ import numpy as np
 
 from polyspan.arrays import Array
 from polyspan.calibration.findings import VERDICTS, Findings
+from polyspan.calibration.judgement import DROWNED
 from polyspan.calibration.logs import Logs
 from polyspan.calibration.preparation import lead_of, prepare, spaces_of
 from polyspan.calibration.problem import Problem
@@ -90,12 +91,14 @@ class Calibration(Findings):
         logs = Logs([recording], lead_of(self.unknowns.source), may_be_zero)
         logs.spread = np.array(self.spread)
         rows, result = logs.tiles(1, 1), np.full(len(recording), np.nan)
+        telling = np.array(self.noise) <= DROWNED * logs.spread
+        telling |= not telling.any()
         rows = rows[rows >= predictor.memory]
         for first in range(0, len(rows), STEPS_AT_ONCE):
             some = rows[first : first + STEPS_AT_ONCE]
             problem = Problem(predictor, logs, logs.segments(some, 1), fits_starts=False)
             errors = problem.errors(point[None], problem.guess_starts(point))[0, :, 1] / logs.spread
-            counts = problem.seen[:, 1].sum(axis=1)
+            errors, counts = errors * telling, (problem.seen[:, 1] & telling).sum(axis=1)
             result[some] = np.sqrt(np.square(errors).sum(axis=1) / np.where(counts, counts, np.nan))
         return result
 

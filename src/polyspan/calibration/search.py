@@ -126,6 +126,7 @@ def simplest(problem: Problem, estimate: Estimate, linear: Linear) -> Estimate:
     model, penalty = Quadratic(problem, estimate, linear), _penalty(problem, linear)
     afresh = model.grown(np.zeros_like(estimate.free), estimate.free.sum(), penalty)
     options = [model.pruned(afresh, penalty), model.pruned(estimate.free, penalty)]
+    options.append(estimate.free & (np.abs(estimate.point) > 1e-3))
     allowed = cost(problem, estimate, estimate.scale)
     for free in sorted(options, key=np.count_nonzero):
         saved = int(estimate.free.sum() - free.sum())

@@ -56,7 +56,6 @@ def summarised(judgement: Judgement, mistake: str | None) -> Calibration:
         notes=tuple(_notes(judgement, mistake, at_bound, moved)),
         episodes=len(recordings),
         steps=sum(map(len, recordings)),
-        horizon=problem.segments.horizon,
         margins=_margins(judgement),
         spread=tuple(logs.spread.tolist()),
         sensors=tuple(recordings[0].observation_names),
@@ -129,8 +128,9 @@ def _notes(
         yield f"On a bound of its range, so the true value may lie beyond: {listed(at_bound)}."
     if unknowns.sparse and (delay := estimate.point[unknowns.whole].sum()):
         yield f"A delay of {delay:.0f} looks the same as actions that were logged too early."
-    for twin, chosen in unsure.twins.items():
-        yield f"The logs cannot tell a change of {names[chosen]} from one of {names[twin]}."
+    for chosen in list(dict.fromkeys(unsure.twins.values()))[:3]:
+        others = " or ".join(names[twin] for twin, of in unsure.twins.items() if of == chosen)
+        yield f"The logs cannot tell a change of {names[chosen]} from one of {others}."
     if (open_ := names[unsure.undetermined & (estimate.free | moved)]).size:
         yield f"The logs do not determine {listed(open_)}."
     if (needy := names[unsure.needs_excitation]).size:

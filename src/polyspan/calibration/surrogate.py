@@ -15,7 +15,7 @@ from polyspan.arrays import Array
 from polyspan.calibration.logs import Logs, Segments
 from polyspan.calibration.probe import Run, excited, open_without_faults, play
 from polyspan.calibration.problem import Effort, Prediction, Predictor
-from polyspan.calibration.regression import VALIDATION, Regression, Samples, typical_size
+from polyspan.calibration.regression import VALIDATION, Regression, Samples
 from polyspan.calibration.unknowns import Unknowns
 from polyspan.errors import SimulationError
 from polyspan.policy.spaces import Space
@@ -76,9 +76,8 @@ class SurrogatePredictor(Predictor):
         tries = []
         for window in windows:
             samples = self._samples(window)
-            moves = typical_size(samples.targets, samples.weights) + 1e-300
             regression = Regression.of(samples, actuators, rng)
-            shares = regression.errors / moves
+            shares = regression.shares
             tries.append((np.log(shares[:-1] + ACCURATE / 2), window, regression, shares))
             if shares[:-1].max() < ACCURATE:
                 break
@@ -174,7 +173,7 @@ class SurrogatePredictor(Predictor):
             outputs = features @ weights
             rows[:, :, t + size] = rows[:, :, t + size - 1] + outputs[..., :-1]
             rows[:, :, t + size].clip(*self.reach, out=rows[:, :, t + size])
-            rewards[:, :, t] = outputs[..., -1]
+            rewards[:, :, t] = outputs[..., -1] if self.predicts.all() else np.nan
         return Prediction(rows[:, :, self.memory :], rewards)
 
     def _played(self) -> list[Played]:

@@ -54,15 +54,20 @@ def uncertainty(
     span = np.minimum((unknowns.high - unknowns.low) / 2, 1)
     undetermined = np.where(unknowns.whole, high > low, half > UNDETERMINED * span)
     imprecise = (half > IMPRECISE * span) & ~unknowns.whole
-    twins = {}
-    for position in np.flatnonzero(twin[columns] & ~free[columns]):
-        likeness = np.abs(model.h[position]) / np.sqrt(
-            np.diag(model.h) * model.h[position, position]
-        )
-        if (likeness := likeness * free[columns]).max() > 0.999:
-            twins[int(columns[position])] = int(columns[likeness.argmax()])
+    twins = _twins(model, free)
     needs = _helped_by_excitation(fit, imprecise & ~unknowns.of_sensors, variances, rng)
     return Uncertainty(low, high, alone, undetermined, needs, twins)
+
+
+def _twins(model: Quadratic, free: Array) -> dict[int, int]:
+    twins = {}
+    for index in np.flatnonzero(free) if not free[model.columns].all() else ():
+        others = free & (np.arange(len(free)) != index)
+        gains = model.gains(others) / model.preference
+        own = gains[model.columns == index][0]
+        alike = (gains > (1 - 1e-6) * own - 6) & ~free[model.columns] & (own > 16)
+        twins |= dict.fromkeys(model.columns[alike][:3].tolist(), int(index))
+    return twins
 
 
 def _half_widths(final: Solved, linear: Linear) -> Array:
