@@ -9,6 +9,7 @@ import time
 import uuid
 from dataclasses import dataclass
 from functools import partial
+from pathlib import Path
 
 import gymnasium as gym
 import numpy as np
@@ -111,6 +112,49 @@ def test_a_data_file_and_a_global_count_even_if_they_matter_only_at_the_end(tmp_
     assert "GOAL_BONUS was 1.0" in differences(endless, record(closure(length=10**6)))[0]
 
 
+CONFIG = {"late": (1.0, 2.0), "resume": False}
+COUNTS = {"steps": 0}
+
+
+class Configured(Aim):
+    def step(self, action):
+        COUNTS["steps"] += 1
+        seen, reward, *rest = super().step(action)
+        return seen, reward + (self.age > 10**4) * CONFIG["late"][1], *rest
+
+
+@pytest.mark.parametrize("env", [Configured, Configured()])
+def test_only_the_entries_of_a_global_table_that_the_environment_reads_count(env, monkeypatch):
+    before = record(env)
+    monkeypatch.setitem(CONFIG, "resume", True)
+    COUNTS["steps"] += 1
+    assert not differences(before, record(env))
+    monkeypatch.setitem(CONFIG, "late", (1.0, 3.0))
+    assert "CONFIG" in differences(before, record(env))[0]
+
+
+def test_a_robots_model_file_counts(tmp_path):
+    stock = Path(gym.__file__).parent / "envs/mujoco/assets/hopper.xml"
+    (model := tmp_path / "model.xml").write_text(stock.read_text())
+    before = record(ps.task("Hopper-v5", model=model))
+    assert not differences(before, record(ps.task("Hopper-v5", model=model)))
+    model.write_text(stock.read_text().replace('gear="200.0"', 'gear="150.0"'))
+    assert (
+        "other observations" in differences(before, record(ps.task("Hopper-v5", model=model)))[-1]
+    )
+
+
+def test_the_only_instance_is_read_and_not_probed():
+    def of(**arguments):
+        task = ps.task(made := Kept(closure(**arguments)))
+        with task.open(1) as envs:
+            found, steps = identify(task, envs=envs)
+        assert (steps, len(made), made[0].steps) == (0, 1, 0)
+        return found
+
+    assert differences(of(bonus=1), of(bonus=2)) and not differences(of(), of())
+
+
 def test_an_object_is_never_probed_and_stays_the_same_after_use():
     env = Aim()
     before, steps = identify(ps.task(env))
@@ -133,7 +177,7 @@ def test_another_process_gives_the_same_record(python):
     script = (
         "import json, test_identity as t; print(json.dumps([*map(t.record, (t.Aim, t.Aim()))]))"
     )
-    theirs = json.loads(python("-c", script, cwd=os.path.dirname(__file__)).stdout)  # noqa: PTH120
+    theirs = json.loads(python("-c", script, cwd=Path(__file__).parent).stdout)
     assert theirs == [record(Aim), record(Aim())]
 
 

@@ -50,10 +50,11 @@ def rewards(envs, steps):
 
 
 SIM = """
-import threading
+import multiprocessing, threading
 import gymnasium as gym, numpy as np
 import sim_config
 PAY, CLIENT, LOCK, HIDDEN = 1.0, None, threading.Lock(), threading.local()
+PIPE = multiprocessing.Pipe()
 def extra(): return 0.0
 class Sim(gym.Env):
     observation_space = action_space = gym.spaces.Box(-1, 1, (1,))
@@ -69,6 +70,8 @@ class Sim(gym.Env):
     def step(self, action):
         import sim_late
         assert CLIENT == sim_config.connect()
+        PIPE[0].send(7)
+        assert PIPE[1].recv() == 7
         self.age += 1
         late = PAY + self.bonus + self.table["late"] + extra() + sim_late.LATE
         return np.zeros(1), late if self.age > 20 else getattr(HIDDEN, "pay", 0), False, False, {}

@@ -19,10 +19,8 @@ class TaskEnv(gymnasium.Env[Any, Any]):
     """A vector env of one environment. It does not render, and its `info` is empty."""
 
     def __init__(self, open_one: Callable[[], VecEnv], clips: bool) -> None:
-        """If it `clips`, actions are brought inside their bounds. Otherwise the task deals with
-        them, as Gymnasium's robots do when they charge for the whole action."""
+        """Unless it `clips`, actions pass as they are: a robot pays for the whole action."""
         self.envs, self.clips = open_one(), clips
-        self.batch = self.envs
         if self.envs.num_envs != 1:
             raise InputError("a vector environment cannot be made into a single one")
         self.seeded = False

@@ -7,8 +7,11 @@ fetched from outside, such as a clock reading or a port, differs for the same en
 
 import dataclasses
 import dis
+import enum
+import functools
 import hashlib
 import inspect
+import math
 import os
 import sys
 import types
@@ -37,11 +40,17 @@ def settings_of(layers: Sequence[Any], *, unused: bool) -> dict[str, Any]:
     If they are `unused`, their lists and arrays are still as the constructor left them.
     """
     methods = [method for layer in layers for method in _methods(type(layer))]
-    changed = (_changed(each.__code__) for each in methods if each.__name__ != "__init__")
-    state = set().union(*changed)
+    codes = [each.__code__ for each in methods if each.__name__ != "__init__"]
+    assigned, mutated = (set().union(*(_changed(c, how) for c in codes)) for how in (False, True))
+
+    def is_state(name: str, value: Any) -> bool:
+        names = set(name.split("."))
+        return bool(names & assigned or (names & mutated and not _immutable(value)))
+
     found = {}
     for name, value in _outer_values(methods):
-        if state.isdisjoint(name.split(".")) and (unused or _immutable(value)):
+        is_entry_of_state = "." in name and name.partition(".")[0] in mutated
+        if not (is_state(name, value) or is_entry_of_state) and (unused or _immutable(value)):
             found |= leaves(name, value)
     for index, layer in enumerate(layers):
         prefix = f"{type(layer).__name__}[{index}]." if index else ""
@@ -49,7 +58,7 @@ def settings_of(layers: Sequence[Any], *, unused: bool) -> dict[str, Any]:
         arguments = {name for each in constructors for name in inspect.signature(each).parameters}
         derived = {name for each in constructors for name in _derived(each.__code__)}
         for name, value in (_class_numbers(type(layer)) | vars(layer)).items():
-            if name in state or name in BOOKKEEPING:
+            if is_state(name, value) or name in BOOKKEEPING:
                 continue
             if name.lstrip("_") in arguments:
                 found |= leaves(prefix + name, value)
@@ -78,10 +87,12 @@ def _leaves(name: str, value: Any, depth: int) -> Leaves:
     if isinstance(value, list | tuple) and value and {type(item) for item in value} <= {int, float}:
         value = np.array(value, float)
     match value:
+        case enum.Enum():
+            yield name, value.name
         case None | bool() | int():
             yield name, value
         case float():
-            yield name, value if np.isfinite(value) else str(value)
+            yield name, value if math.isfinite(value) else str(value)
         case str() | os.PathLike():
             yield name, {"text": checksum(str(value)), "word": _is_word(str(value))}
         case np.ndarray() if value.dtype.kind in "fiub":
@@ -90,7 +101,9 @@ def _leaves(name: str, value: Any, depth: int) -> Leaves:
             yield name, _digest(rounded.tobytes())
         case types.FunctionType():
             numbers = [each for each in value.__code__.co_consts if _is_setting(each)]
-            parts = {"constants": numbers, **dict(_outer_values([value]))}
+            parts = {"name": value.__name__, "constants": numbers, **dict(_outer_values([value]))}
+        case functools.partial():
+            parts = {"function": value.func, "arguments": value.args, **value.keywords}
         case Mapping():
             parts = {
                 checksum(key) if isinstance(key, str) else index: item
@@ -132,8 +145,9 @@ def _is_setting(value: Any) -> bool:
 
 
 def _methods(kind: type) -> list[types.FunctionType]:
-    members = (member for base in kind.__mro__ for member in vars(base).values())
-    functions = (getattr(m, "__func__", m.fget if isinstance(m, property) else m) for m in members)
+    functions = [member for base in kind.__mro__ for member in vars(base).values()]
+    functions += [m.__func__ for m in functions if isinstance(m, staticmethod | classmethod)]
+    functions += [m.fget for m in functions if isinstance(m, property)]
     return [inspect.unwrap(each) for each in functions if isinstance(each, types.FunctionType)]
 
 
@@ -177,15 +191,15 @@ def _home(value: Any) -> str:
     return value.__name__ if isinstance(value, types.ModuleType) else type(value).__module__
 
 
-def _changed(code: types.CodeType) -> set[str]:
-    """The attributes, globals and closure variables that a method assigns or changes in place."""
+def _changed(code: types.CodeType, in_place: bool) -> set[str]:
+    """The attributes and variables that a method assigns, or those that it may change in place."""
+    kinds = {f"{'LOAD' if in_place else 'STORE'}_{place}" for place in ("ATTR", "GLOBAL", "DEREF")}
     names = set()
     for line in _lines(code):
-        in_place = any(op.opname in STORES or op.argval in MUTATORS for op in line)
-        verbs = ("STORE", "LOAD") if in_place else ("STORE",)
-        kinds = {f"{verb}_{place}" for verb in verbs for place in ("ATTR", "GLOBAL", "DEREF")}
-        names |= {op.argval for op in line if op.opname in kinds}
-    return names.union(*(_changed(c) for c in code.co_consts if isinstance(c, types.CodeType)))
+        if not in_place or any(op.opname in STORES or op.argval in MUTATORS for op in line):
+            names |= {op.argval for op in line if op.opname in kinds}
+    inner = (each for each in code.co_consts if isinstance(each, types.CodeType))
+    return names.union(*(_changed(each, in_place) for each in inner))
 
 
 def _derived(constructor: types.CodeType) -> set[str]:

@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 
 from polyspan.arrays import Array
-from polyspan.envs.users.wrapper_names import changing_by_name
 from polyspan.envs.vec_env import Statistics, Step, VecEnv, check_spaces
 from polyspan.envs.wrapper import VecEnvWrapper
+from polyspan.envs.wrapper_names import changing_by_name
 from polyspan.errors import InputError
 from polyspan.policy.policy import Policy
 

@@ -59,7 +59,7 @@ def identify(
         settings |= found if task.is_object else _without_paths(found)
     else:
         bare = replace(task, faults=(), systems=())
-        system = bare.drawn(1).systems[0] if bare.varies else bare
+        system: Any = bare.drawn(1).systems[0] if bare.varies else bare
         length = MAX_STEPS if steps is None else steps // STEPS_PER_PROBING_STEP
         taken = _add_probed(record, system, min(max(length, MIN_STEPS), MAX_STEPS))
     # An argument that the steps have changed, such as a list that they log to, is no setting.

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 
 from polyspan.arrays import Array
-from polyspan.envs.users.wrapper_names import changing_by_name
+from polyspan.envs.wrapper_names import changing_by_name
 from polyspan.errors import InputError, SimulationError
 from polyspan.policy.spaces import Space
 

@@ -1,1 +1,1 @@
-"""Users' own environments: Gymnasium's in every form, as batches, and their own equations."""
+"""Users' own environments: Gymnasium's in every form, as vector envs, and their own equations."""

@@ -11,7 +11,7 @@ import numpy as np
 
 from polyspan.envs.users.layers import intercept, remote_wrappers
 from polyspan.envs.users.spaces import from_gymnasium
-from polyspan.envs.users.wrapper_names import NEVER_NEEDED, changing_by_name
+from polyspan.envs.wrapper_names import NEVER_NEEDED, changing_by_name
 from polyspan.errors import InputError
 from polyspan.policy.spaces import Space
 

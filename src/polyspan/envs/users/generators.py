@@ -1,4 +1,4 @@
-"""Global generators of its own for each environment that draws from `np.random` or `random`.
+"""Each environment's own state of the global generators, `np.random` and `random`.
 
 Its episodes then repeat from their seed, whichever environments share its process, and the
 caller's generators stay as they were.
@@ -6,18 +6,21 @@ caller's generators stay as they were.
 
 import random
 import sys
+import threading
 from collections.abc import Callable, Sequence
-from types import FunctionType, ModuleType
+from types import BuiltinMethodType, FunctionType, MethodType, ModuleType
 from typing import Any
 
 import numpy as np
-from numpy.random import get_bit_generator, set_bit_generator
+from numpy.random.mtrand import get_bit_generator, set_bit_generator
 
 # Swapping the state of `random` takes 15 µs, as long as a light environment's step. So it goes on
 # after this many steps only if the environment has drawn from it, or if its code could.
 TRIAL_STEPS = 256
 MOST_FUNCTIONS = 500  # that are searched for a use of `random`
 NOT_SEARCHED = {"gymnasium", "numpy", "polyspan", *sys.stdlib_module_names}
+# There is one set of global generators, so while one thread has swapped them, no other does.
+SWAPPING = threading.RLock()
 
 
 class GlobalGenerators:
@@ -37,6 +40,9 @@ class GlobalGenerators:
 
     def __enter__(self) -> tuple[Callable[[Any], None], Sequence[Any]]:
         """Return a function and a list: `function(list[index])` is a faster `select(index)`."""
+        self.swaps = SWAPPING.acquire(blocking=False)
+        if not self.swaps:
+            return self.select, range(len(self.numpy))
         self.callers_numpy = get_bit_generator()
         self.swaps_python = self.uses_python or self.trial_steps > 0
         if not self.swaps_python:
@@ -45,12 +51,18 @@ class GlobalGenerators:
         return self.select, range(len(self.numpy))
 
     def select(self, index: int) -> None:
+        if not self.swaps:
+            return
         set_bit_generator(self.numpy[index])
         if self.swaps_python:
             self._put_away()
             state = self.python[index]
-            random.seed(state) if isinstance(state, int) else random.setstate(state)
-            self.selected = index, random.getstate() if isinstance(state, int) else state
+            if isinstance(state, int):
+                random.seed(state)
+                state = random.getstate()
+            else:
+                random.setstate(state)
+            self.selected = index, state
 
     def seed(self, index: int, seed: int) -> None:
         """Select an environment, which may be the next new one, and seed its generators."""
@@ -60,13 +72,17 @@ class GlobalGenerators:
             self.python.append(seed)
         self.python[index] = seed
         self.select(index)
-        np.random.seed(seed % 2**32)  # noqa: NPY002
+        if self.swaps:
+            np.random.seed(seed % 2**32)  # noqa: NPY002
 
     def __exit__(self, *exception: object) -> None:
+        if not self.swaps:
+            return
         set_bit_generator(self.callers_numpy)
         if self.swaps_python:
             self._put_away()
             random.setstate(self.callers_python)
+        SWAPPING.release()
 
     def close(self) -> None:
         """NumPy draws normal numbers in pairs, and a swap drops the spare one. Give it back."""
@@ -89,7 +105,8 @@ def may_use_random(layers: Sequence[Any]) -> bool:
     waiting = [*layers, *(value for layer in layers for value in vars(layer).values())]
     seen: set[int] = set()
     for value in waiting:  # which grows meanwhile
-        if value is random or type(getattr(value, "__self__", None)) is random.Random:
+        is_method = isinstance(value, MethodType | BuiltinMethodType)
+        if value is random or (is_method and type(value.__self__) is random.Random):
             return True
         kind = value if isinstance(value, type | FunctionType) else type(value)
         searched = str(kind.__module__).partition(".")[0] not in NOT_SEARCHED
@@ -99,8 +116,9 @@ def may_use_random(layers: Sequence[Any]) -> bool:
         if isinstance(kind, FunctionType):
             waiting += _named_by(kind)
         else:
-            members = (getattr(each, "__func__", each) for each in vars(kind).values())
-            waiting += [*kind.__bases__, *members]
+            members = vars(kind).values()
+            inner = [m.__func__ for m in members if isinstance(m, staticmethod | classmethod)]
+            waiting += [*kind.__bases__, *members, *inner]
     return False
 
 

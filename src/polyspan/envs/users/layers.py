@@ -4,14 +4,15 @@ import copy
 import re
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack
+from functools import partial
 from typing import Any
 
 import gymnasium
 import numpy as np
 from gymnasium.vector import AsyncVectorEnv, SyncVectorEnv, VectorWrapper
 
-from polyspan.envs.users.wrapper_names import subclasses
 from polyspan.envs.vec_env import Statistics
+from polyspan.envs.wrapper_names import subclasses
 
 UNLISTED = ("OrderEnforcing", "PassiveEnvChecker", "Redrawn")  # wrappers that no user chose
 WRAPPER = gymnasium.Wrapper | VectorWrapper
@@ -60,8 +61,7 @@ def replace_attribute(owner: Any, name: str, value: Any, undo: ExitStack) -> Non
 
 def intercept(owner: Any, name: str, around: Callable[..., Any], undo: ExitStack) -> None:
     """Until `undo` is closed, a call of a method becomes `around(method, *arguments)`."""
-    method = getattr(owner, name)
-    replace_attribute(owner, name, lambda *args, **kwargs: around(method, *args, **kwargs), undo)
+    replace_attribute(owner, name, partial(around, getattr(owner, name)), undo)
 
 
 class RemoteNormaliser:

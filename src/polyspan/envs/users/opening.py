@@ -5,14 +5,12 @@ from typing import Any
 
 import gymnasium
 
-from polyspan.envs.users.factories import factory, named_object
+from polyspan.envs.users.factories import factory
 from polyspan.envs.users.placement import open_placed
 from polyspan.envs.users.serial import SerialVecEnv
 from polyspan.envs.users.vector import GymnasiumVecEnv
 from polyspan.envs.vec_env import VecEnv
 from polyspan.errors import InputError
-
-__all__ = ["factory", "named_object", "open_envs"]
 
 
 def open_envs(

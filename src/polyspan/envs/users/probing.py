@@ -59,11 +59,12 @@ def _overhead(envs: VecEnv, actions: Array) -> float:
 
 
 def random_actions(space: Space, count: int, seed: int = 0) -> Array:
-    """Actions (width, count) inside the bounds, and within 100 of zero where those allow it."""
-    low, high = (space.nearest_zero + np.array([[[-1]], [[1]]]) * 100).clip(*space.bounds)
-    low, high = np.where(np.isfinite(space.bounds), [low, high], space.nearest_zero)
-    high = np.where(np.isinf(space.bounds[1]), high + 1, high)
-    low = np.where(np.isinf(space.bounds[0]), low - 1, low)
+    """Actions (width, count) inside the bounds.
+
+    They reach 100 from the action nearest zero, or only 1 in a direction that has no bound.
+    """
+    reach = np.where(np.isfinite(space.bounds), 100, 1) * np.array([-1, 1])[:, None, None]
+    low, high = (space.nearest_zero + reach).clip(*space.bounds)
     actions = stream(seed, "probing").uniform(low.T, high.T, (count, space.width)).T
     return np.where(space.continuous[:, None], actions, actions.round())
 

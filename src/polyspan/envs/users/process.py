@@ -35,8 +35,12 @@ Request = tuple[Any, ...]
 
 
 class LocalShare:
-    """The environments of this process. It works only when its answer is due, so that the caller
-    can first set all workers going."""
+    """The environments of this process.
+
+    It works only when its answer is due, so that the caller can first set all workers going.
+    """
+
+    envs: SerialVecEnv  # after the request "open"
 
     def __init__(self, factories: Sequence[Factory]) -> None:
         self.factories, self.closing = factories, contextlib.ExitStack()
@@ -58,7 +62,7 @@ class LocalShare:
             case "probe", steps:
                 with SerialVecEnv(self.factories[:1]) as spare:
                     return probe(spare, steps)
-        share = self.request[1]
+        share: slice = self.request[1]
         self.envs = SerialVecEnv(self.factories[share], first_index=share.start)
         self.closing.enter_context(self.envs)
         return SimpleNamespace(

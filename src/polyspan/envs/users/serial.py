@@ -60,10 +60,6 @@ class SerialVecEnv(VecEnv):
         # An array of this shape is a flat observation as it is. No array fits a Dict or a Tuple.
         self.shape = None if self.observation_space.parts else self.observation_space.shape
 
-    @classmethod
-    def opened(cls, factories: Sequence[Factory]) -> "SerialVecEnv":
-        return cls(factories)
-
     def _add(self, env: gymnasium.Env[Any, Any], owned: bool) -> None:
         if id(env.unwrapped) in self.cores:
             raise InputError(

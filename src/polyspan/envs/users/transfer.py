@@ -26,11 +26,11 @@ from typing import Any
 import cloudpickle
 import numpy as np
 
-from polyspan.envs.users.wrapper_names import subclasses
+from polyspan.envs.wrapper_names import subclasses
 
 MAX_BYTES = 16_000_000  # of one value; a larger one is data, which a worker loads for itself
 # Each process needs its own of these.
-NOT_SENT = (ModuleType, io.IOBase, random.Random, np.random.Generator, np.random.RandomState)
+NOT_SENT = (ModuleType, random.Random, np.random.Generator, np.random.RandomState)
 UNPICKLABLE = (pickle.PickleError, TypeError, ValueError, AttributeError, RuntimeError, OSError)
 Place = tuple[str, str]  # the dotted name of a class or function in a module, or "", and attribute
 State = dict[Place, bytes]
@@ -165,11 +165,20 @@ def _pickled(value: Any) -> bytes | None:
     """None for what cannot travel, such as a lock or a connection. A worker makes its own."""
     if isinstance(value, NOT_SENT) or sys.getsizeof(value) > MAX_BYTES:
         return None
+    file = io.BytesIO()
     try:
-        data: bytes = cloudpickle.dumps(value)
+        _DataPickler(file).dump(value)
     except UNPICKLABLE:
         return None
-    return data if len(data) <= MAX_BYTES else None
+    return file.getvalue() if file.tell() <= MAX_BYTES else None
+
+
+class _DataPickler(cloudpickle.Pickler):
+    def reducer_override(self, value: Any) -> Any:
+        """A copy of something that must be closed would hold another process's handle."""
+        if hasattr(type(value), "close") or hasattr(type(value), "__del__"):
+            raise pickle.PicklingError(f"a {type(value).__name__} belongs to its process")
+        return super().reducer_override(value)
 
 
 def _apply(module: ModuleType, state: State) -> None:

@@ -100,7 +100,7 @@ class GymnasiumVecEnv(VecEnv):
                 self.generators.select(0)
                 self.starts = self._columns(self.env.reset(options={"reset_mask": ended})[0])
         elif ended.any():
-            for index in np.flatnonzero(ended):
+            for index in np.flatnonzero(ended).tolist():
                 observations[:, index] = self.observation_space.flatten(_final(info, index))
                 if truncated[index]:
                     self._check_final(*(x[:, index] for x in (before, observations, self.starts)))

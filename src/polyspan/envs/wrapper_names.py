@@ -28,7 +28,8 @@ def changing_by_name(names: Sequence[str]) -> list[dict[str, Any]]:
 
 def subclasses(kind: type) -> list[type]:
     """Those of every depth that this process has defined."""
-    return [each for child in kind.__subclasses__() for each in (child, *subclasses(child))]
+    children: list[type] = type.__subclasses__(kind)
+    return [each for child in children for each in (child, *subclasses(child))]
 
 
 def _changes_nothing(name: str) -> bool:
