@@ -181,9 +181,13 @@ def test_another_process_gives_the_same_record(python):
     assert theirs == [record(Aim), record(Aim())]
 
 
-def test_probing_is_counted_and_takes_a_small_share_of_the_work():
-    made = Kept(partial(Steady, 10**9))
-    assert identify(ps.task(made), 50_000)[1] == sum(env.steps for env in made) == 500
+@pytest.mark.parametrize(("fast_seconds", "steps"), [(0, 100), (np.inf, 600)])
+def test_probing_takes_a_small_share_of_the_work_but_finishes_a_fast_episode(
+    fast_seconds, steps, monkeypatch
+):
+    monkeypatch.setattr("polyspan.envs.users.probing.FAST_SECONDS", fast_seconds)
+    made = Kept(partial(Steady, 300))
+    assert identify(ps.task(made), 10_000)[1] == sum(env.steps for env in made) == steps
     assert all(env.closed and len(env.seeds) == 1 for env in made)
 
 

@@ -27,9 +27,10 @@ def identify(
     """Return a JSON record of `task` with no user's text in it, and the steps that this took.
 
     An environment that we can make is run twice on the same seeds and actions, and only what
-    repeats is kept. That takes at most 2,000 steps, or 1% of the `steps` of the work ahead but at
-    least 24. An environment object may be a real machine, so it is never reset or stepped.
-    Nor are `envs`, the task's only instance if it is already open; no other is then made.
+    repeats is kept. That takes 1% of the `steps` of the work ahead, from 24 to 2,000; within that
+    limit, a fast environment also finishes its first episode. An environment object may be a real
+    machine, so it is never reset or stepped. Nor are `envs`, the task's only instance if it is
+    already open; no other is then made.
     """
     settings = leaves("faults", task.all_faults)
     record: Record = {
@@ -120,11 +121,13 @@ def _without_paths(settings: Record) -> Record:
 
 def _add_probed(record: Record, task: Task, length: int) -> int:
     runs: list[tuple[Record, Trace]] = []
+    most = MAX_STEPS
     for _ in range(2):  # one after the other, since some simulators allow only one instance
         with task.open(1) as envs:
             record["parts"] |= _spaces(envs) if task.family else _parts(envs)
             found = settings_of([task.family] if task.family else envs.layers, unused=True)
-            runs.append((_without_paths(found), probe(envs, length).trace))
+            runs.append((_without_paths(found), probe(envs, length, most).trace))
+        length, most = max(length, len(runs[0][1]["rewards"])), 0
     (settings, trace), (settings_again, trace_again) = runs
     record["settings"] |= {k: v for k, v in settings.items() if settings_again.get(k, ...) == v}
     repeated = {name: values for name, values in trace.items() if values == trace_again[name]}

@@ -16,6 +16,7 @@ from polyspan.seeds import reset_seeds, stream
 
 Trace = dict[str, list[float]]
 MAX_EPISODES = 10
+FAST_SECONDS = 200e-6  # for one step
 TOLERANCE = 1e-6  # relative; another processor may round float32 differently
 JUMP = 1000  # rounding errors grow by less than this factor in one step
 
@@ -26,16 +27,21 @@ class Probed(NamedTuple):
     seconds: float  # the median for one step of one environment
 
 
-def probe(envs: VecEnv, steps: int) -> Probed:
+def probe(envs: VecEnv, steps: int, if_fast: int = 0) -> Probed:
     """Run unused environments in turn on fixed seeds and actions, each for at most `steps`.
 
-    An environment is reset only at its start and after an episode has ended.
+    An environment is reset only at its start and after an episode has ended. A fast one may
+    take up to `if_fast` steps to finish its first episode.
     """
-    count, turns = envs.num_envs, np.eye(envs.num_envs, dtype=bool)
+    count, turns, most = envs.num_envs, np.eye(envs.num_envs, dtype=bool), max(steps, if_fast)
     seeds = [reset_seeds(index, "probing", MAX_EPISODES) for index in range(count)]
-    actions = np.stack([random_actions(envs.action_space, steps, i) for i in range(count)], axis=2)
-    observations, outcomes, times, ended = [], [], [], [True] * count
-    for clock, index in itertools.product(range(steps), range(count)):
+    actions = np.stack([random_actions(envs.action_space, most, i) for i in range(count)], axis=2)
+    observations, outcomes, ended = [], [], [True] * count
+    times: list[float] = []
+    for clock, index in itertools.product(range(most), range(count)):
+        in_first_episode = not ended[index] and len(seeds[index]) == MAX_EPISODES - 1
+        if clock >= steps and not (in_first_episode and min(times[:steps]) < FAST_SECONDS):
+            break
         if ended[index] and not seeds[index]:
             break
         seen = [envs.reset(np.array([index]), [seeds[index].pop()])] if ended[index] else []
