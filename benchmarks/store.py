@@ -40,7 +40,9 @@ class Store:
         return json.loads(path.read_text())
 
     def results(self, pattern):
-        return [json.loads(path.read_text()) for path in sorted(self.folder.glob(f"{pattern}.json"))]
+        return [
+            json.loads(path.read_text()) for path in sorted(self.folder.glob(f"{pattern}.json"))
+        ]
 
     def run(self, jobs):
         """Run each function, and come back to those that had to wait."""
