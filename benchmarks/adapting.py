@@ -158,31 +158,35 @@ def controls(store, row, cases, seed):
         store.result(f"{label}.{row}.{seed}", compute)
 
 
+def specialists(store):
+    found = {(each["env"], each["system"]): each for each in store.results("specialist.*")}
+    with (Path(__file__).parent / "results" / "halfcheetah.csv").open() as file:
+        for each in csv.DictReader(file):  # those of `benchmark.toml`, to save 16 trainings
+            if each["method"] == "specialist":
+                found[each["task"], each["variant"]] = {
+                    "return": float(each["return"]),
+                    "error": 0,
+                }
+    return found
+
+
 def print_table(store, rows):
     columns = "Row", "Cases", "Unadapted", "Adapted", "Specialist", "Clear cases", "Recovered"
     columns += "Over 5% worse", "More steps", "Randomised", "Simulator steps", "CPU seconds"
     print("|", " | ".join(columns), "|\n" + "| --- " * len(columns) + "|")
-    specialists = {(each["env"], each["system"]): each for each in store.results("specialist.*")}
-    with (Path(__file__).parent / "results" / "halfcheetah.csv").open() as file:
-        for each in csv.DictReader(file):  # those of `benchmark.toml`, to save 16 trainings
-            if each["method"] == "specialist":
-                specialists[each["task"], each["variant"]] = {
-                    "return": float(each["return"]),
-                    "error": 0,
-                }
     for row in rows:
         results = store.results(f"adapted.{row}.*")
         for env in dict.fromkeys(each["env"] for each in results):
             found = [each for each in results if each["env"] == env]
-            print("|", " | ".join(cells(store, row, env, found, specialists)), "|")
+            print("|", " | ".join(cells(store, row, env, found)), "|")
 
 
-def cells(store, row, env, found, specialists):
+def cells(store, row, env, found):
     def column(key, part="return"):
         return np.array([each[key][part] for each in found])
 
     before, after = column("before"), column("after")
-    known = [specialists.get((env, each["system"]), {}) for each in found]
+    known = [specialists(store).get((env, each["system"]), {}) for each in found]
     best, errors = (np.array([each.get(k, np.nan) for each in known]) for k in ("return", "error"))
     luck = 2 * np.hypot(column("before", "error"), errors)
     clear = best - before > np.maximum(CLEAR * np.abs(before), luck)

@@ -78,6 +78,7 @@ SYSTEMS = {
         "sensor-gain": system("Pendulum-v1", SensorGain(1.15, 1), 0.02, 3, mass=0.8),
     },
 }
+HALF_CHEETAH, HOPPER, PENDULUM = SYSTEMS.values()  # the names that mismatch.toml reads
 DEVELOPMENT = {
     "HalfCheetah-v5": {
         "dead-zone": system("HalfCheetah-v5", DeadZone(0.2), 0.015, 1, thigh=1.4),
