@@ -370,10 +370,10 @@ def test_a_script_without_a_main_guard_runs_once(python, tmp_path):
 @pytest.mark.parametrize(
     ("module", "name", "extra"), [("mujoco", "Ant-v5", "mujoco"), ("minigrid", "Maze-v0", "maze")]
 )
-def test_a_missing_extra_gives_the_install_command(module, name, extra, monkeypatch):
-    monkeypatch.setitem(__import__("sys").modules, module, None)
-    with pytest.raises(ps.MissingExtraError, match=rf'pip install "\.\[{extra}\]"'):
-        ps.task(name).make()
+def test_a_missing_extra_gives_the_install_command(module, name, extra, python):
+    script = f"import sys, polyspan as ps; sys.modules['{module}'] = None; ps.task('{name}').make()"
+    last_line = python("-c", script).stderr.splitlines()[-1]
+    assert "MissingExtraError" in last_line and f'pip install ".[{extra}]"' in last_line
 
 
 def test_the_old_gym_interface_is_named():
