@@ -1,28 +1,32 @@
-"""Steps a second with random actions and no learner: `mujoco.batch`, or one Gymnasium process."""
+"""Steps a second of a MuJoCo task with random actions and no learner, on `mujoco.batch`."""
 
-from order import work  # isort: skip
-
-import time
+from contextlib import contextmanager
 
 import numpy as np
 from environments import make
-from mujoco.batch import VecEnv
+from mujoco.batch import Batch
+from serving import repeating, serve
 
-env, rng = make(work["env"], work["features"]), np.random.default_rng(0)
-if hasattr(env.unwrapped, "model"):
-    batch = VecEnv(env.unwrapped.model, work["lanes"])
+from polyspan.cores import usable_cores
+
+EPISODE_STEPS = 100
+
+
+@contextmanager
+def prepared(work):
+    env = make(work["env"]).unwrapped
+    batch = Batch(env.model, work["num_envs"], usable_cores())
     controls = batch.bind("ctrl")
-    actions = rng.normal(0, 0.6, (work["steps"] // work["lanes"], *controls.shape)).clip(-1, 1)
-    start = time.perf_counter()
-    for index, action in enumerate(actions):
-        if index % 100 == 0:
-            batch.reset()
-        controls[:] = action
-        batch.step(nstep=env.unwrapped.frame_skip)
-else:
-    env.reset(seed=0)
-    start = time.perf_counter()
-    for action in rng.integers(env.action_space.n, size=work["steps"]).tolist():
-        if any(env.step(action)[2:4]):
-            env.reset()
-print(work["steps"] / (time.perf_counter() - start))
+    actions = np.random.default_rng(0).normal(0, 0.6, (EPISODE_STEPS, *controls.shape)).clip(-1, 1)
+
+    def episode():
+        batch.reset()
+        for action in actions:
+            controls[:] = action
+            batch.step(nstep=env.frame_skip)
+        return EPISODE_STEPS * work["num_envs"]
+
+    yield repeating(episode)
+
+
+serve(prepared)

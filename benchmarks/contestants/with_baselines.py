@@ -1,47 +1,48 @@
-"""PPO steps a second of Stable-Baselines3 or SBX, in each of several set-ups."""
+"""PPO steps a second of Stable-Baselines3 or SBX."""
 
-from order import work  # isort: skip
+import order  # noqa: F401  # isort: skip
 
-import json
-import os
-import time
+from contextlib import closing, contextmanager
 from functools import partial
 
+import sbx
+import stable_baselines3
 import torch
 from environments import make
+from serving import repeating, serve
+from stable_baselines3.common.logger import Logger
 from stable_baselines3.common.vec_env import DummyVecEnv, SubprocVecEnv
 
-name, library, lanes, rollout = (work[key] for key in ("env", "library", "lanes", "rollout"))
-makers = [partial(make, name, work["features"])] * lanes
-envs = {"in process": DummyVecEnv(makers)}
-if name != "CartPole-v1":  # where processes are several times slower
-    envs["subprocesses"] = SubprocVecEnv(makers, start_method="fork")  # before JAX starts
+LIBRARIES = {"SB3": stable_baselines3, "SBX": sbx}
 
-if library == "sbx":
-    from sbx import PPO
-else:
-    from stable_baselines3 import PPO
 
-rates = []
-for where, env in envs.items():
-    setups = {(1, work["device"])}
-    if (library, where) == ("sb3", "in process"):
-        setups |= {(1, "cpu"), (os.cpu_count(), "cpu")}
-    for threads, device in setups:
-        torch.set_num_threads(threads)
-        model = PPO(
+@contextmanager
+def prepared(work):
+    size = work["num_envs"] * work["rollout_steps"]
+    makers = [partial(make, work["env"], work["features"])] * work["num_envs"]
+    # The forked processes only step their environments, so they never meet JAX's threads.
+    kind = partial(SubprocVecEnv, start_method="fork") if work["subprocesses"] else DummyVecEnv
+    with closing(kind(makers)) as envs:
+        model = LIBRARIES[work["library"]].PPO(
             "MlpPolicy",
-            env,
-            n_steps=rollout,
+            envs,
+            n_steps=work["rollout_steps"],
             n_epochs=work["epochs"],
-            batch_size=lanes * rollout // work["minibatches"],
+            batch_size=size // work["minibatches"],
             policy_kwargs={"net_arch": dict.fromkeys(("pi", "vf"), work["widths"])},  # tanh
-            device=device,
+            device=work["device"],
             seed=0,
         )
-        model.learn(lanes * rollout)  # compiles
-        start = time.perf_counter()
-        model.learn(work["steps"])
-        rates.append(model.num_timesteps / (time.perf_counter() - start))
-    env.close()
-print(json.dumps(rates))
+        model.set_logger(Logger(None, []))  # or every call of `learn` would make a folder
+
+        def iterate():
+            torch.set_num_threads(work["threads"])
+            model.learn(size, reset_num_timesteps=False)
+            return size
+
+        if work["library"] == "SBX":
+            iterate()  # its second iteration may compile too
+        yield repeating(iterate)
+
+
+serve(prepared)

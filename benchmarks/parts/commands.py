@@ -1,10 +1,13 @@
 """Whole commands, and the same calls from a Python that is already running."""
 
+import json
 import shutil
 import sys
 import tempfile
+from pathlib import Path
+from statistics import median
 
-from parts.harness import command, head, output, row, timed
+from parts.harness import CORES, OPTIONS, command, head, output, row, scaled, timed
 
 CALL = """
 import time, polyspan as ps
@@ -28,6 +31,21 @@ SUBJECTS = {  # how each policy is made, and what many episodes are for it
     "Pendulum-v1": ("", 10_000),
     "HalfCheetah-v5": ("--set network.actor=[512,512,512] method.anchors=16", 100),
 }
+
+
+def study():
+    """The trainings' seconds are those that the study itself stores, compiling included."""
+    head("Seconds, nothing cached", "Study", "Its trainings, added up", f"On {CORES} cores")
+    fewer = () if OPTIONS.scale == 1 else ("--steps", scaled(300_000))
+    rounds = []
+    for _ in range(OPTIONS.rounds):
+        with tempfile.TemporaryDirectory() as folder:
+            whole = command(f"{folder}/cache", *STUDY.split(), *fewer, "--out", f"{folder}/out")
+            jobs = [json.loads(p.read_bytes()) for p in Path(folder).glob("out/results/*.json")]
+        each = [job["result"]["seconds"] for job in jobs if job["job"].startswith("train:")]
+        rounds.append((whole, sum(each), sum(each) / min(CORES, len(each))))
+    whole, *trainings = map(median, zip(*rounds, strict=True))
+    row(f"`{STUDY}`", f"{whole:.1f}", *(f"{x:.1f} ({whole / x:.2f}x)" for x in trainings))
 
 
 def times():

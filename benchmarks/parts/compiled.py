@@ -1,38 +1,48 @@
-"""Steps a second on CartPole's equations, where the whole iteration is compiled."""
+"""Steps a second on tasks whose whole iteration is compiled."""
 
-import csv
 import itertools
 import math
-import statistics
-import tempfile
-from functools import cache
-from pathlib import Path
+from functools import cache, partial
+from statistics import median
 
+from parts import peers
 from parts.harness import (
     CORES,
+    OPTIONS,
     PPO,
-    against,
-    command,
     contestant,
     head,
     k,
     on_every_core,
-    peer_python,
     row,
+    scaled,
     timed,
 )
+from parts.rates import ours, race
 
-ROUNDS = 3  # of the headline rows
-CARTPOLE = PPO | {"env": "CartPole-v1", "steps": 2**20}
+# `steps` is the length of rejax's compiled program, which is repeated, and of our first try.
+CARTPOLE = PPO | {"env": "CartPole-v1", "steps": 2**15}
+PENDULUM = CARTPOLE | {"env": "Pendulum-v1"}
+ROLLOUTS = {
+    f"{num_envs}×{steps}": {"num_envs": num_envs, "rollout_steps": steps}
+    for num_envs, steps in ((16, 128), (64, 64), (256, 32))
+}
 SIZES = {
-    "1 environment": {"lanes": 1, "steps": 2**17},
-    "4,096 environments × 16 steps": {"lanes": 4096, "rollout": 16},
+    "1 environment": {"num_envs": 1, "steps": 2**14},
+    "One pass on 16 steps, as in A2C": {"rollout_steps": 16, "epochs": 1, "minibatches": 1},
+    "200 observations": {"features": 200, "steps": 2**14},
+    "2,000 observations": {"features": 2000, "steps": 2**12},
+}
+MORE_SIZES = {
+    "4,096 environments × 16 steps": {"num_envs": 4096, "rollout_steps": 16},
     "Networks of 32×32": {"widths": [32, 32]},
-    "Networks of 256×256": {"widths": [256, 256], "steps": 2**17},
-    "Networks of 512×512×512": {"widths": [512] * 3, "steps": 2**15},
-    "200 observations": {"features": 200, "steps": 2**18},
-    "2,000 observations": {"features": 2000, "steps": 2**16},
-    "One pass on 16 steps, as in A2C": {"rollout": 16, "epochs": 1, "minibatches": 1},
+    "Networks of 256×256": {"widths": [256, 256], "steps": 2**13},
+    "Networks of 512×512×512": {"widths": [512] * 3, "steps": 2**11},
+}
+CHANGES = {  # contestants/ours.py has their values
+    "Noise, a weak motor and a delay": "faults",
+    "New gravity, mass and length in each episode": "ranges",
+    "All six new in each episode": "both",
 }
 METHODS = (
     *({"name": "span", "anchors": count} for count in (2, 3, 16)),
@@ -42,53 +52,34 @@ METHODS = (
 )
 
 
-def headline():
-    columns = "Python", "Command", "rejax", "rejax on one core", "SB3", "`lop`", "`span`"
-    head("CartPole rollout", *columns)
-    for lanes, rollout in ((16, 128), (256, 32)):
-        work = CARTPOLE | {"lanes": lanes, "rollout": rollout}
-        rounds = [
-            [
-                *contestant(
-                    "ours", **work, runs=[{"method": m} for m in ("single", "lop", "span")]
-                ),
-                through_the_command(work),
-                *(rejax(work, core) for core in (None, 0)),
-            ]
-            for _ in range(ROUNDS)
-        ]
-        ours, lop, span, typed, *peers = map(statistics.median, zip(*rounds, strict=True))
-        peers += [max(contestant("with_baselines", **work | {"steps": 2**15}, library="sb3"))]
-        shares = (f"{k(rate)} ({rate / ours:.2f})" for rate in (lop, span))
-        row(f"{lanes}×{rollout}", k(ours), k(typed), *(against(ours, x) for x in peers), *shares)
+def beside_rejax():
+    head("CartPole, environments × steps", "polyspan", "rejax at its fastest")
+    for label, change in ROLLOUTS.items():
+        own, peer = race(ours(CARTPOLE | change), peers.rejax(CARTPOLE | change))
+        row(label, k(own.rate), peers.cell(own, peer))
 
 
-def through_the_command(work):
-    """From the first row of the run's metrics, which comes after compiling, to the last."""
-    settings = {"num_envs": "lanes", "rollout_steps": "rollout"}
-    settings |= {name: name for name in ("epochs", "minibatches")}
-    words = "train", work["env"], "--method", "single", "--steps", work["steps"], "--set"
-    words += tuple(f"algo.{name}={work[key]}" for name, key in settings.items())
-    with tempfile.TemporaryDirectory() as folder:
-        command(f"{folder}/cache", *words, "--out", f"{folder}/run")
-        first, *_, last = csv.DictReader(Path(folder, "run/metrics.csv").read_text().splitlines())
-    steps, seconds = (float(last[key]) - float(first[key]) for key in ("steps", "seconds"))
-    return steps / seconds
+def beside_rltools():
+    """The first row also shows what RLtools owes to its rough tanh."""
+    head("Pendulum, environments × steps", "polyspan", "RLtools at its fastest", "With exact tanh")
+    for index, (label, change) in enumerate(ROLLOUTS.items()):
+        work = PENDULUM | change
+        exact = [] if index else [peers.rltools(work, "TANH")]
+        own, peer, *others = race(ours(work), peers.rltools(work), *exact)
+        row(label, k(own.rate), peers.cell(own, peer), "".join(peers.cell(own, x) for x in others))
 
 
-def rejax(work, core):
-    """Half of our steps, since none of its start-up is timed."""
-    return contestant("with_rejax", **work | {"steps": work["steps"] // 2}, core=core)
-
-
-def sizes():
-    head("Changed from 16×128", "polyspan", "rejax at its fastest", "Share of the limit")
-    for label, change in SIZES.items():
+def sizes(changes=SIZES):
+    head("CartPole, changed from 16×128", "polyspan", "rejax at its fastest", "Share of the limit")
+    for label, change in changes.items():
         work = CARTPOLE | change
-        [ours] = contestant("ours", **work, runs=[{"method": "single"}])
-        peer = max(rejax(work, core) for core in (None, 0))
-        row(label, k(ours), against(ours, peer), f"{ours * operations(work) / limit():.0%}")
+        own, peer = race(ours(work), peers.rejax(work))
+        share = own.rate * operations(work) / limit()
+        row(label, k(own.rate), peers.cell(own, peer), f"{share:.0%}")
     print(f"\nThe limit is {limit() / 1e9:.0f} GFLOP/s.")
+
+
+more_sizes = partial(sizes, MORE_SIZES)
 
 
 @cache
@@ -103,28 +94,46 @@ def operations(work):
     return 2 * weights + work["epochs"] * (6 * weights - 4 * first)
 
 
+def faults():
+    changes = {label: {"changes": name} for label, name in CHANGES.items()}
+    shares("Pendulum, 16×128", {"The plain task": {}} | changes)
+
+
 def methods():
     """On Pendulum, since `lc` needs continuous actions."""
-    runs = [{"method": method} for method in ({"name": "single"}, *METHODS)]
-    runs += [{"method": {"name": "single"}, "algo": a} for a in ("ppo-kl", "a2c", "reinforce")]
-    rates = contestant("ours", **CARTPOLE | {"env": "Pendulum-v1", "steps": 2**19}, runs=runs)
-    head("Pendulum, 16 environments", "Steps a second", "Share of `ppo` with `single`")
-    for run, rate in zip(runs, rates, strict=True):
-        anchors = ", {anchors} anchors".format(**m) if "anchors" in (m := run["method"]) else ""
-        row(f"`{run.get('algo', m['name'])}`{anchors}", k(rate), f"{rate / rates[0]:.2f}")
+    changes = {"`ppo` with `single`": {}}
+    for method in METHODS:
+        anchors = f", {method['anchors']} anchors" if "anchors" in method else ""
+        changes[f"`{method['name']}`{anchors}"] = {"method": method}
+    changes |= {f"`{algo}`": {"algo": algo} for algo in ("ppo-kl", "a2c", "reinforce")}
+    shares("Pendulum, 16 environments", changes)
+
+
+def shares(title, changes):
+    head(title, "Steps a second", "Share of the first row")
+    results = race(*(ours(PENDULUM | change) for change in changes.values()))
+    for label, result in zip(changes, results, strict=True):
+        row(label, k(result.rate), f"{result.rate / results[0].rate:.2f}")
 
 
 def seeds():
-    peer_python()  # installing must not be timed
-    work = CARTPOLE | {"seeds": 10, "steps": 2**19}
+    """Each of rejax's set-ups runs once, and only the fastest has the further rounds."""
+    work = CARTPOLE | {"seeds": 10, "steps": scaled(2**18)}
     share = work | {"seeds": math.ceil(10 / CORES)}
-    head("Ten seeds, whole process", "Seconds", "Against ours")
-    ours, _ = timed(contestant, "ours", **work, study=True)
-    row("`ps.study`", f"{ours:.1f}", "")
-    for label, run, order, at_once in (
-        ("rejax under `vmap`", contestant, work, True),
-        ("A rejax process on each core, under `vmap`", on_every_core, share, True),
-        ("The same, seed after seed", on_every_core, share, False),
-    ):
-        seconds, _ = timed(run, "with_rejax", **order, at_once=at_once)
-        row(label, f"{seconds:.1f}", f"{seconds / ours:.1f}x")
+    study = partial(contestant, "ours", **work)
+    on_each_core = partial(on_every_core, "with_rejax", **share)
+    setups = {
+        "rejax on each core, seed after seed": partial(on_each_core, at_once=False),
+        "rejax on each core, under `vmap`": partial(on_each_core, at_once=True),
+        "One rejax process, under `vmap`": partial(contestant, "with_rejax", **work, at_once=True),
+    }
+    head(f"Ten seeds of {work['steps']:,} steps, whole process", "Seconds", "Against ours")
+    own, theirs = [timed(study)[0]], {label: [timed(run)[0]] for label, run in setups.items()}
+    fastest = min(theirs, key=theirs.get)
+    for _ in range(OPTIONS.rounds - 1):
+        own.append(timed(study)[0])
+        theirs[fastest].append(timed(setups[fastest])[0])
+    row("`ps.study`", f"{median(own):.1f}", "")
+    for label, seconds in theirs.items():
+        once = "" if label == fastest else " (one round)"
+        row(label + once, f"{median(seconds):.1f}", f"{median(seconds) / median(own):.2f}x")

@@ -10,14 +10,16 @@ import venv
 from concurrent.futures import ThreadPoolExecutor
 from functools import cache
 from pathlib import Path
+from types import SimpleNamespace
 
 from polyspan.cores import usable_cores
 
 BENCHMARKS = Path(__file__).resolve().parents[1]
 CORES = usable_cores()
-PEERS = BENCHMARKS.parent / ".peers"
-PPO = {"lanes": 16, "rollout": 128, "epochs": 4, "minibatches": 4, "widths": [64, 64]}
-PPO |= {"features": 4}  # which changes CartPole alone
+PEERS = (BENCHMARKS.parent / ".peers").resolve()
+PPO = {"num_envs": 16, "rollout_steps": 128, "epochs": 4, "minibatches": 4, "widths": [64, 64]}
+PPO |= {"features": 4}  # the size of an observation; only CartPole's can be changed
+OPTIONS = SimpleNamespace(rounds=3, scale=1.0, baseline=None)  # speed.py's flags set these
 
 
 def use(device):
@@ -49,14 +51,22 @@ def output(*command, **variables):
     return result.stdout
 
 
-def contestant(script, **work):
-    """What the script prints last, as JSON. `began` lets it count its own start-up."""
+def scaled(steps):
+    return max(round(steps * OPTIONS.scale), 1)
+
+
+def invocation(script, order):
+    """The command that starts a contestant. `began` lets it count its own start-up."""
     python = sys.executable if script.startswith(("ours", "floor")) else peer_python()
-    path = BENCHMARKS / "contestants" / f"{script}.py"
-    order = work | {"began": time.time(), "device": os.environ["JAX_PLATFORMS"]}
-    with tempfile.TemporaryDirectory() as empty:  # for the study workers, which use the cache
-        cold = {"JAX_COMPILATION_CACHE_DIR": empty} if work.get("study") else {}
-        found = json.loads(output(python, path, json.dumps(order), **cold).splitlines()[-1])
+    order = order | {"began": time.time(), "device": os.environ["JAX_PLATFORMS"]}
+    return python, BENCHMARKS / "contestants" / f"{script}.py", json.dumps(order)
+
+
+def contestant(script, **work):
+    """What the script prints last, as JSON, when it runs with nothing cached."""
+    with tempfile.TemporaryDirectory() as empty:  # for a study's workers, which use the cache
+        cold = {"JAX_COMPILATION_CACHE_DIR": empty} if script == "ours" else {}
+        found = json.loads(output(*invocation(script, work), **cold).splitlines()[-1])
     print(script, work, f"{found!s:.200}", file=sys.stderr)
     return found
 
@@ -67,10 +77,11 @@ def on_every_core(script, **work):
         return list(pool.map(lambda core: contestant(script, **work, core=core), range(CORES)))
 
 
-def command(cache, *words):
+def command(cache, *words, checkout=BENCHMARKS.parent):
     """The seconds that a whole `polyspan` process takes, with that folder of compiled programs."""
     process = sys.executable, "-m", "polyspan", *words
-    return timed(output, *process, JAX_COMPILATION_CACHE_DIR=cache)[0]
+    variables = {"JAX_COMPILATION_CACHE_DIR": str(cache), "PYTHONPATH": str(checkout / "src")}
+    return timed(output, *process, **variables)[0]
 
 
 def timed(function, *arguments, **options):
@@ -94,4 +105,4 @@ def k(rate):
 
 
 def against(ours, peer):
-    return f"{k(peer)} ({ours / peer:.1f}x)"
+    return f"{k(peer)} ({ours / peer:.2f}x)"

@@ -1,36 +1,33 @@
 """Steps a second on environments that are stepped on the host."""
 
-from parts.harness import PPO, contestant, head, k, on_every_core, row
+from parts import peers
+from parts.harness import PPO, head, k, row
+from parts.rates import ours, race, setup
 
-CARTPOLE = {"env": "CartPole-v1", "factory": True, "steps": 2**14}
+# `steps` is the least that we train for, since opening environments and workers is on our clock.
+CARTPOLE = PPO | {"env": "CartPole-v1", "factory": True, "steps": 2**17}
+PENDULUM = CARTPOLE | {"env": "Pendulum-v1", "steps": 2**16}
 ROWS = {
+    "HalfCheetah-v5": PPO | {"env": "HalfCheetah-v5", "steps": 2**17},
     "A factory of CartPole-v1": CARTPOLE,
-    "The same, 1 environment": CARTPOLE | {"lanes": 1, "steps": 2**12},
-    "The same, 1,024 environments × 16 steps": CARTPOLE | {"lanes": 1024, "rollout": 16},
-    "The same, 2,000 observations": CARTPOLE | {"features": 2000, "steps": 2**13},
-    "LunarLander-v3": {"env": "LunarLander-v3", "steps": 2**14},
-    "HalfCheetah-v5": {"env": "HalfCheetah-v5", "steps": 2**14},
-    "Ant-v5": {"env": "Ant-v5", "steps": 2**13},
+    "The same, 1 environment": CARTPOLE | {"num_envs": 1, "steps": 2**14},
+    "The same, 1,024 environments × 16 steps": CARTPOLE | {"num_envs": 1024, "rollout_steps": 16},
+    "The same, 2,000 observations": CARTPOLE | {"features": 2000, "steps": 2**14},
+    "LunarLander-v3": PPO | {"env": "LunarLander-v3", "steps": 2**16},
+    "Ant-v5": PPO | {"env": "Ant-v5", "steps": 2**14},
 }
 
 
-def rates():
-    head("Environment", "polyspan", "SB3", "SBX", "Against the faster", "Bare stepping")
-    for label, change in ROWS.items():
-        work = PPO | change
-        # More steps, since our start-up is timed and the peers' is not.
-        longer = work | {"steps": 8 * work["steps"]}
-        [ours] = contestant("ours", **longer, runs=[{"method": "single"}])
-        peers = [
-            max(contestant("with_baselines", **work, library=library)) for library in ("sb3", "sbx")
-        ]
-        bare = floor(work | {"steps": 4 * work["steps"]})
-        ratio = f"{ours / max(peers):.1f}x"
-        row(label, k(ours), *map(k, peers), ratio, f"{k(bare)} (we reach {ours / bare:.0%})")
+def beside_rltools():
+    head("Environment", "polyspan", "RLtools")
+    own, peer = race(ours(PENDULUM), peers.rltools(PENDULUM))
+    row("A factory of Pendulum-v1", k(own.rate), peers.cell(own, peer))
 
 
-def floor(work):
-    """MuJoCo's batch has threads of its own, and one instance can use only one core."""
-    if work["env"].endswith("-v5") or work["lanes"] == 1:
-        return contestant("floor_stepping", **work)
-    return sum(on_every_core("floor_stepping", **work))
+def beside_baselines():
+    head("Environment", "polyspan", "SB3", "SBX", "Bare stepping")
+    for label, work in ROWS.items():
+        floors = [[setup("floor_stepping", work)]] if work["env"].endswith("-v5") else []
+        own, sb3, sbx, *bare = race(ours(work), peers.sb3(work), peers.sbx(work), *floors)
+        floor = "".join(f"{k(each.rate)} (we reach {own.rate / each.rate:.0%})" for each in bare)
+        row(label, k(own.rate), peers.cell(own, sb3), peers.cell(own, sbx), floor)
