@@ -45,7 +45,8 @@ def study(
     Args:
         env: A built-in task, any environment together with --variants, or a study file.
         methods: Names, module:Object, or labels in the file. The default is all that apply.
-        adaptations: Uses of the K episodes: a search strategy (bayes by default), none, finetune.
+        adaptations: Uses of the K episodes: a search strategy (bayes by default), none, finetune
+            or simulator.
         variants: Some of a built-in task's variants, or module:Object for a list of your own.
         only: Run only these tasks of the file.
         seeds: How many times each method is trained. The default is 5.
@@ -88,7 +89,7 @@ def study(
         print(f"The report is {out / REPORT}")
     if found.failures:
         sys.stdout.flush()
-        blocked = f", and {counts['missing']} needed their policies" if counts["missing"] else ""
+        blocked = f", and {counts['missing']} needed their results" if counts["missing"] else ""
         raise PolyspanError(
             f"{counts['failed']} of {len(found.jobs)} jobs failed{blocked}. "
             "The report has the tracebacks, and the same command tries them again"

@@ -5,10 +5,11 @@ from contextlib import contextmanager
 from dataclasses import replace
 from typing import Any
 
+from polyspan.calibration.preparation import spaces_of
 from polyspan.envs.ranges import Range, read_ranges
 from polyspan.envs.tasks import Task, task
 from polyspan.envs.users.factories import named_object
-from polyspan.envs.vec_env import check_spaces
+from polyspan.envs.vec_env import VecEnv, check_spaces
 from polyspan.errors import InputError
 from polyspan.policy.spaces import Space
 from polyspan.redaction import HIDDEN
@@ -64,13 +65,22 @@ def variants_of(trained: Task, given: Any) -> dict[str, Task]:
 
 def common_actions(trained: Task, variants: Mapping[str, Task]) -> Space:
     """Open every environment once, so that a wrong one is refused before any training."""
-    with _no_text_shown(trained):
-        training = (trained.drawn(1) if trained.varies else trained).open(1)
-        training.close()
+    training = check_opens(trained)
     for name, variant in variants.items():
         with inside(f"variant {name!r}"), _no_text_shown(variant), variant.open(1) as envs:
             check_spaces(envs, training, "its", "that of training", any_order=True)
     return training.action_space
+
+
+def check_opens(trained: Task) -> VecEnv:
+    """Return one of its environments, closed."""
+    with _no_text_shown(trained), (trained.drawn(1) if trained.varies else trained).open(1) as envs:
+        return envs
+
+
+def check_can_be_fitted(simulator: Task) -> None:
+    with _no_text_shown(simulator):
+        spaces_of(simulator)
 
 
 def numbered(named: list[tuple[object, Task]]) -> list[tuple[object, Task]]:

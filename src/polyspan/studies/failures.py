@@ -1,4 +1,4 @@
-"""An exception as text that may be shared: without the text arguments of any environment.
+"""An exception as text that may be shared: without the text arguments of environments or plug-ins.
 
 Such an argument may be a password, and an error message may quote all or a part of it.
 """
@@ -30,9 +30,11 @@ class Failure(NamedTuple):
     traceback: str
 
 
-def described(error: BaseException, tasks: Iterable[Task]) -> tuple[str, str]:
+def described(
+    error: BaseException, tasks: Iterable[Task], plug_ins: Iterable[object] = ()
+) -> tuple[str, str]:
     """Return a one-line summary of `error`, and its traceback."""
-    hide = functools.partial(_hidden, texts=_arguments(error, tasks))
+    hide = functools.partial(_hidden, texts={*_arguments(error, tasks), *_texts([*plug_ins])})
     summary = " ".join(hide("".join(traceback.format_exception_only(error))).split())
     # A frame is cut to its file, line number and function, since its code may spell out a text.
     parts = [

@@ -31,7 +31,7 @@ FILES = (REPORT, "results.csv", "summary.md", "summary.json")
 FOOTNOTE = "± is half the 95% interval over training seeds."
 COLUMNS = (
     *("task", "method", "adaptation", "seed", "variant", "return", "score_episodes"),
-    *("trials", "trial_steps", "training_steps", "point", "policy"),
+    *("trials", "trial_steps", "training_steps", "point", "policy", "simulator_steps", "fit"),
 )
 State = Literal["stored", "ran", "failed", "missing"]  # stored: by an earlier run
 
@@ -132,7 +132,7 @@ class Study:
         line["adaptation"] = NONE if name.method == SPECIALIST else name.detail or NONE
         line |= {"return": np.mean(score["returns"]), "score_episodes": len(score["returns"])}
         if job.needs:
-            line |= {key: score[key] for key in ("trials", "trial_steps")}
+            line |= {key: score[key] for key in ("trials", "trial_steps", "simulator_steps", "fit")}
             line["training_steps"] = self.results.get(job.needs.name, {}).get("steps")
             line["point"] = json.dumps([round(z, 6) for z in score["point"]])
             line["policy"] = f"policies/{job.needs.key}.safetensors"
@@ -141,7 +141,7 @@ class Study:
     def __str__(self) -> str:
         parts = []
         for task, table in self.tables.items():
-            above = _wrapped(f"{task}: {table.verdict.text}")
+            above = _wrapped(*f"{task}: {table.verdict.text}".split("\n"))
             below = _wrapped(f"{formatting.caption(table)}.", *table.notes())
             parts += [above, formatting.as_text(formatting.summary(table)), below]
         if across := formatting.across_tasks(self.tables.values()):

@@ -36,13 +36,20 @@ def caption(table: Table) -> str:
 
 def summary(table: Table) -> Grid:
     rows, decimals = table.rows, _decimals(table)
-    chances = (table.beats(row, table.baseline) if row.adaptation else None for row in rows)
+    several = len(table.settings) > 1
+    steps = (row.simulator_steps for row in rows)
     columns = {
         "method": [Cell(row.name) for row in rows],
+        "setting": [Cell(row.setting) if several and row.setting else BLANK for row in rows],
         "mean": _marked(rows, [row.mean for row in rows], decimals),
         "IQM": _marked(rows, [row.interquartile_mean for row in rows], decimals),
         "gap": [_cell(table.gap(row), 2) for row in rows],
-        f"beats {table.baseline.name}": [_chance(chance) for chance in chances],
+        "recovered": [_share(table.recovered(row)) for row in rows],
+        **{
+            f"beats {baseline.name}": [_chance(table.beats(row, baseline)) for row in rows]
+            for baseline in table.baselines.values()
+        },
+        "simulator steps": [BLANK if each is None else Cell(f"{each:,.0f}") for each in steps],
         "training task": [_cell(row.training_task, decimals) for row in rows],
     }
     filled = [[Cell(head), *cells] for head, cells in columns.items() if set(cells) != {BLANK}]
@@ -110,16 +117,21 @@ def _cell(known: Estimate | None, decimals: int) -> Cell:
 
 
 def _marked(rows: Sequence[Row], values: Sequence[Estimate | None], decimals: int) -> list[Cell]:
-    """Grid with the highest marked, references aside."""
-    entered = [
-        x.value if x and row.adaptation else None for row, x in zip(rows, values, strict=True)
-    ]
-    known = {value for value in entered if value is not None}
-    highest = max(known) if len(known) > 1 else math.nan
-    return [
-        _cell(x, decimals)._replace(highest=value == highest)
-        for x, value in zip(values, entered, strict=True)
-    ]
+    """Cells with the highest of each setting marked, references aside."""
+    pairs = list(zip(rows, values, strict=True))
+
+    def is_highest(row: Row, known: Estimate | None) -> bool:
+        rivals = {x.value for other, x in pairs if x and other.setting == row.setting}
+        return bool(known and row.setting and len(rivals) > 1 and known.value == max(rivals))
+
+    return [_cell(x, decimals)._replace(highest=is_highest(row, x)) for row, x in pairs]
+
+
+def _share(known: Estimate | None) -> Cell:
+    if known is None:
+        return BLANK
+    margin = "" if known.high is None else f"{known.high - known.value:.0%}"
+    return Cell(f"{known.value:z.0%}", margin)
 
 
 def _chance(probability: float | None) -> Cell:

@@ -2,7 +2,7 @@
 
 import itertools
 import json
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Literal, NamedTuple
@@ -16,10 +16,11 @@ from polyspan.studies.identities import Identity, StoredName, identity_of
 from polyspan.studies.methods import RANDOM, SPECIALIST
 from polyspan.studies.plan import Plan, TaskPlan
 from polyspan.studies.sources import ADAPTING, TRAINING, Sources, digest
-from polyspan.studies.work.adapters import Searching, Unadapted
-from polyspan.studies.work.base import Work
+from polyspan.studies.work.adapters import Searching
+from polyspan.studies.work.base import Result, Work
 from polyspan.studies.work.random_policy import RandomScoring
 from polyspan.studies.work.scoring import Scoring
+from polyspan.studies.work.simulated import Simulating
 from polyspan.studies.work.subspace import AlongSubspace
 from polyspan.studies.work.training import PolicyTraining
 from polyspan.studies.worker import Order
@@ -38,9 +39,10 @@ class Name(NamedTuple):
     method: str
     seed: int
     detail: str = ""  # the adaptation, or a specialist's variant
+    variant: str = ""  # if the adaptation has a job for each
 
     def __str__(self) -> str:
-        parts = (self.task, self.method, self.detail, f"seed {self.seed}")
+        parts = (self.task, self.method, self.detail, self.variant, f"seed {self.seed}")
         return f"{self.kind}: {', '.join(filter(None, parts))}"
 
 
@@ -53,11 +55,18 @@ class Job:
     identities: tuple[Identity, ...]  # of the environments among them
     modules: frozenset[str]  # that they name
     code: Mapping[str, str]
+    reads: "tuple[Job, ...]" = ()  # the jobs whose results complete its work
+
+    @property
+    def waits_for(self) -> set[str]:
+        return {job.key for job in (self.needs, *self.reads) if job}
 
     @property
     def fingerprint(self) -> dict[str, str]:
         policy = {"policy": self.needs.key} if self.needs else {}
-        return {**self.settings, **self.code, **policy}
+        read = " ".join(job.key for job in self.reads)
+        matched = {"the simulator's jobs": json.dumps(digest(read.encode()))} if read else {}
+        return {**self.settings, **self.code, **policy, **matched}
 
     @cached_property
     def key(self) -> str:
@@ -73,10 +82,12 @@ class Job:
         method = Single() if isinstance(settings.method, Single) else settings.method  # `span` too
         return f"{self.name.task}, {settings.algo}, {settings.network}, {method}"
 
-    def order(self) -> bytes:
-        """What a worker is sent."""
+    def order(self, results: Sequence[Result] = ()) -> bytes:
+        """What a worker is sent, given the results of the jobs that this one `reads`."""
         survey = _our_parts(self.work), self.modules
-        return pack(Order(self.work, self.program, self.identities, survey, self.code))
+        return pack(
+            Order(self.work.after(results), self.program, self.identities, survey, self.code)
+        )
 
 
 def list_jobs(plan: Plan, sources: Sources, stored_name: StoredName) -> dict[Name, Job]:
@@ -86,7 +97,7 @@ def list_jobs(plan: Plan, sources: Sources, stored_name: StoredName) -> dict[Nam
         raise InputError(f"a study has at most {MOST_JOBS:,} jobs; split this one")
     identities: dict[int, Identity] = {}  # by `id`, since a task's arguments cannot be hashed
 
-    def job(name: Name, work: Work, needs: Job | None) -> Job:
+    def job(name: Name, work: Work, needs: Name | None, reads: Sequence[Name]) -> Job:
         used: list[Identity] = []
 
         def name_of(task: Task) -> str:
@@ -100,15 +111,36 @@ def list_jobs(plan: Plan, sources: Sources, stored_name: StoredName) -> dict[Nam
         settings = {key: json.dumps(value) for key, value in flattened(plain.of(work))}
         modules = frozenset(plain.modules).union(*(each.modules for each in used))
         code = sources.survey(_our_parts(work), modules)
-        return Job(name, work, needs, settings, tuple(used), modules, code)
+        policy, read = jobs[needs] if needs else None, tuple(jobs[each] for each in reads)
+        return Job(name, work, policy, settings, tuple(used), modules, code, read)
 
     jobs: dict[Name, Job] = {}
-    for name, work, needs in listed:
-        jobs[name] = job(name, work, jobs[needs] if needs else None)
+    for each in listed:
+        jobs[each.name] = job(*each)
     return jobs
 
 
-Listing = Iterator[tuple[Name, Work, Name | None]]  # the last name is that of the job it needs
+class Listed(NamedTuple):
+    """A `Job`, with other jobs by their names."""
+
+    name: Name
+    work: Work
+    needs: Name | None = None
+    reads: Sequence[Name] = ()
+
+
+Listing = Iterator[Listed]
+
+
+def score_names(plan: TaskPlan, trained: Name, label: str) -> list[Name]:
+    """The jobs that score one policy after one adaptation.
+
+    Adapting with a simulator can cost two trainings, so each variant is a job of its own.
+    """
+    name = trained._replace(kind="score", detail=label)
+    if isinstance(plan.adapters[trained.method].get(label), Simulating):
+        return [name._replace(variant=variant) for variant in plan.variants]
+    return [name]
 
 
 def _work_of(task: str, plan: TaskPlan) -> Listing:
@@ -120,30 +152,44 @@ def _work_of(task: str, plan: TaskPlan) -> Listing:
     for label, variant in plan.variants.items():
         for seed in protocol.seed_list(protocol.specialists):
             name = Name("train", task, SPECIALIST, seed, label)
-            yield name, PolicyTraining(variant, replace(plan.specialist, seed=seed)), None
-            yield name._replace(kind="score"), Scoring({label: variant}, seed, *scoring), name
+            settings = replace(plan.specialist_for(variant), seed=seed)
+            yield Listed(name, PolicyTraining(variant, settings))
+            yield Listed(
+                name._replace(kind="score"), Scoring({label: variant}, seed, *scoring), name
+            )
     for seed in protocol.seed_list() if protocol.random else ():
         work = RandomScoring(plan.variants, seed, protocol.score_episodes, sample=True)
-        yield Name("score", task, RANDOM, seed), work, None
+        yield Listed(Name("score", task, RANDOM, seed), work)
 
 
 def _work_on_one_policy(trained: Name, plan: TaskPlan) -> Listing:
-    protocol, seed = plan.protocol, trained.seed
+    protocol, method, seed = plan.protocol, trained.method, trained.seed
     scoring = Scoring(plan.variants, seed, protocol.score_episodes, protocol.sample)
 
-    yield trained, PolicyTraining(plan.task, replace(plan.methods[trained.method], seed=seed)), None
+    settings = replace(plan.methods[method], seed=seed)
+    yield Listed(trained, PolicyTraining(plan.training_tasks[method], settings))
     unchanged = replace(scoring, variants={TRAINING_TASK: plan.task})
-    yield trained._replace(kind="home"), unchanged, trained
-    for label, adapter in plan.adaptations_for(trained.method).items():
-        trials = 0 if isinstance(adapter, Unadapted) else protocol.trials
+    yield Listed(trained._replace(kind="home"), unchanged, trained)
+    if protocol.specialists and not plan.unadapted(method):  # "recovered" is measured from here
+        yield Listed(trained._replace(kind="score"), scoring, trained)
+    matched = {control: simulator for simulator, control in plan.controls.items()}
+    adapters = plan.adaptations_for(method)
+    for label in sorted(adapters, key=matched.__contains__):  # a control after its simulator
+        adapter = adapters[label]
+        trials = protocol.trials if adapter.runs_trials else 0
         curve = protocol.trial_counts if isinstance(adapter, Searching) else ()
         work = replace(scoring, adapter=adapter, trials=trials, curve=curve)
-        yield trained._replace(kind="score", detail=label), work, trained
+        reads = score_names(plan, trained, matched[label]) if label in matched else ()
+        for name in score_names(plan, trained, label):
+            variants = (
+                {name.variant: plan.variants[name.variant]} if name.variant else plan.variants
+            )
+            yield Listed(name, replace(work, variants=variants), trained, reads)
     # The order of the anchors means nothing across seeds, so their walks could not be averaged.
     first = seed == protocol.first_seed
-    if protocol.curve_episodes and first and plan.has_subspace(trained.method):
+    if protocol.curve_episodes and first and plan.has_subspace(method):
         walk = AlongSubspace(plan.variants, seed, protocol.curve_episodes, protocol.sample)
-        yield trained._replace(kind="subspace"), walk, trained
+        yield Listed(trained._replace(kind="subspace"), walk, trained)
 
 
 def _our_parts(work: Work) -> tuple[str, ...]:

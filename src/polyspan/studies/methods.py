@@ -1,27 +1,38 @@
 """A study's methods and adaptations, from the forms that users write."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
 from polyspan.adaptation.strategies import DEFAULT_STRATEGY, STRATEGIES, Strategy
+from polyspan.envs.ranges import Range
 from polyspan.errors import InputError
 from polyspan.settings import build, choose
 from polyspan.studies.naming import as_table, by_name, inside, listed
-from polyspan.studies.work.adapters import ADAPTERS, Adapter, Searching
+from polyspan.studies.work.adapters import FINETUNE, NONE, Adapter, FineTuning, Searching, Unadapted
+from polyspan.studies.work.ranges import ranges_in
+from polyspan.studies.work.simulated import MORE_STEPS, SIMULATOR, MoreSteps, Simulating
 from polyspan.training.methods import METHODS, Method
 
 T = TypeVar("T")
 SPECIALIST, RANDOM = "specialist", "random policy"  # the references
 OWN_TRAINING: tuple[str, ...] = ("algo", "network")  # the budget is the same for all
+ADAPTERS: dict[str, type[Adapter]] = {  # besides the searches
+    NONE: Unadapted,
+    FINETUNE: FineTuning,
+    SIMULATOR: Simulating,
+    MORE_STEPS: MoreSteps,
+}
 
 
 @dataclass(frozen=True)
 class Entry:
-    """A method, and the training settings that hold for it alone."""
+    """A method, and the settings that hold for it alone."""
 
     method: Method
     training: Mapping[str, Any]
+    ranges: Mapping[str, Range] = field(default_factory=dict)  # added to the training task
+    adaptations: list[Any] | None = None  # the labels of those that it gets; by default, all
 
 
 def methods_of(given: Any) -> dict[str, Entry]:
@@ -33,6 +44,21 @@ def methods_of(given: Any) -> dict[str, Entry]:
 
 def adaptations_of(given: Any) -> dict[str, Adapter]:
     return _labelled(DEFAULT_STRATEGY if given is None else given, "adaptation", _adapter)
+
+
+def controls_of(adaptations: Mapping[str, Adapter]) -> dict[str, str]:
+    """The label of each simulator's control. Those that are listed go to the first simulators."""
+    simulators = [label for label, each in adaptations.items() if isinstance(each, Simulating)]
+    labels = [label for label, each in adaptations.items() if isinstance(each, MoreSteps)]
+    if len(labels) > len(simulators):
+        raise InputError(
+            f"{MORE_STEPS} takes as many steps as the adaptation {SIMULATOR} took, so list that too"
+        )
+    for simulator in simulators[len(labels) :]:
+        labels.append(MORE_STEPS if len(simulators) == 1 else f"{MORE_STEPS} for {simulator}")
+        if labels[-1] in adaptations:
+            raise InputError(f"the label {labels[-1]!r} belongs to a control; choose another")
+    return dict(zip(simulators, labels, strict=True))
 
 
 def _labelled(given: Any, what: str, make: Callable[[Any], tuple[str, T]]) -> dict[str, T]:
@@ -59,8 +85,10 @@ def _entry(item: Any) -> tuple[str, Entry]:
     if isinstance(item, Method):
         return table["name"], Entry(item, {})
     training = {key: table.pop(key) for key in OWN_TRAINING if key in table}
+    ranges = ranges_in(table.pop("ranges", {}), "ranges")
+    labels = listed(table.pop("adaptations"), "adaptations") if "adaptations" in table else None
     method = METHODS.make(table)
-    return table["name"], Entry(method, training)
+    return table["name"], Entry(method, training, ranges, labels)
 
 
 def _adapter(item: Any) -> tuple[str, Adapter]:

@@ -4,7 +4,7 @@ import dataclasses
 import os
 import pickle
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -20,14 +20,19 @@ from polyspan.policy.coding import Decoder
 from polyspan.settings import Bounds, Checked, choose, read_toml, with_valid_keys
 from polyspan.studies import environments
 from polyspan.studies.failures import message_of
-from polyspan.studies.methods import adaptations_of, methods_of
+from polyspan.studies.methods import Entry, adaptations_of, controls_of, methods_of
 from polyspan.studies.naming import as_table, by_name, checked_name, inside, listed
 from polyspan.studies.work.adapters import NONE, Adapter, Unadapted
+from polyspan.studies.work.plug_ins import shared_settings
+from polyspan.studies.work.ranges import with_ranges
+from polyspan.studies.work.simulated import MoreSteps, Simulating
 from polyspan.training.config import Settings, resolve
 from polyspan.training.methods import Span
 
 FORMAT = 1
 Section = Mapping[str, Any]  # of a study file, or the arguments that stand for one
+# What a method has to work with. Only rows in the same setting are rivals.
+SETTINGS = RETURNS_ONLY, RANGES, WITH_SIMULATOR = "returns only", "ranges", "simulator"
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -64,7 +69,10 @@ class TaskPlan:
     variants: Mapping[str, Task]
     methods: Mapping[str, Settings]
     left_out: Mapping[str, str]  # the methods that do not apply, and why
+    training_tasks: Mapping[str, Task]  # of each method: `task`, with any ranges of its own
     adaptations: Mapping[str, Adapter]
+    adapters: Mapping[str, Mapping[str, Adapter]]  # each method's, made for its training task
+    controls: Mapping[str, str]  # the label of each simulator's control
     specialist: Settings
     protocol: Protocol
 
@@ -75,19 +83,41 @@ class TaskPlan:
 
     def adaptations_for(self, method: str) -> dict[str, Adapter]:
         """No search can change a policy with one member, so `none` stands for all of them."""
+        adapters = dict(self.adapters[method])
         if self.has_subspace(method):
-            return dict(self.adaptations)
-        others = {name: each for name, each in self.adaptations.items() if not each.picks_a_member}
-        return others if len(others) == len(self.adaptations) else {NONE: Unadapted(), **others}
+            return adapters
+        others = {name: each for name, each in adapters.items() if not each.picks_a_member}
+        return others if len(others) == len(adapters) else {NONE: Unadapted(), **others}
+
+    def unadapted(self, method: str) -> str:
+        """The label of the method's unadapted scores. It is empty if they have no row."""
+        adapters = self.adaptations_for(method).items()
+        return next((label for label, each in adapters if isinstance(each, Unadapted)), "")
+
+    def setting(self, method: str, adaptation: str) -> str:
+        if self.adaptations_for(method)[adaptation].has_simulator:
+            return WITH_SIMULATOR
+        return RANGES if self.training_tasks[method].varies else RETURNS_ONLY
+
+    def specialist_for(self, variant: Task) -> Settings:
+        """Under a delay, the actions that are on their way are part of the state."""
+        network, delay = self.specialist.network, sum(each.max_lag for each in variant.all_faults)
+        network = replace(network, history=max(network.history, delay))
+        return replace(self.specialist, network=network)
 
     def to_json(self) -> dict[str, Any]:
-        def training(settings: Settings) -> dict[str, Any]:
-            return {k: v for k, v in settings.to_table().items() if k in (*TRAINING_KEYS, "method")}
+        def training(method: str) -> dict[str, Any]:
+            table, own = (
+                shared_settings(self.methods[method].to_table()),
+                self.training_tasks[method],
+            )
+            table = {k: v for k, v in table.items() if k in (*TRAINING_KEYS, "method")}
+            return table if own is self.task else table | {"env": own.to_json()}
 
         return dataclasses.asdict(self.protocol) | {
             "env": self.task.to_json(),
             "variants": {name: variant.to_json() for name, variant in self.variants.items()},
-            "methods": {name: training(settings) for name, settings in self.methods.items()},
+            "methods": {name: training(name) for name in self.methods},
             "adaptations": {name: each.to_table() for name, each in self.adaptations.items()},
         }
 
@@ -162,12 +192,20 @@ def _task_plan(trained: Task, layers: list[Section], overrides: Section) -> Task
     distribution = Decoder(environments.common_actions(trained, variants)).distribution
 
     shared = [{k: layer[k] for k in TRAINING_KEYS if k in layer} for layer in (*layers, overrides)]
-    methods, left_out = {}, {}
+    adaptations = adaptations_of(table.get("adaptations"))
+    controls = controls_of(adaptations)
+    adaptations |= {label: MoreSteps() for label in controls.values()}
+    methods, left_out, training_tasks, adapters = {}, {}, {}, {}
     for label, entry in methods_of(table.get("methods")).items():
         if refusal := entry.method.refusal(distribution):
             left_out[label] = refusal
-        else:
-            methods[label] = resolve(trained, *shared, {"method": entry.method, **entry.training})
+            continue
+        methods[label] = resolve(trained, *shared, {"method": entry.method, **entry.training})
+        with inside(f"method {label!r}"):
+            training_tasks[label] = with_ranges(trained, entry.ranges)
+            if entry.ranges:
+                environments.check_opens(training_tasks[label])
+            adapters[label] = _adapters(entry, training_tasks[label], adaptations, controls)
     if not methods:
         reasons = "; ".join(f"{label} {refusal}" for label, refusal in left_out.items())
         raise InputError(f"no method applies: {reasons}")
@@ -176,10 +214,31 @@ def _task_plan(trained: Task, layers: list[Section], overrides: Section) -> Task
         variants,
         methods,
         left_out,
-        adaptations_of(table.get("adaptations")),
+        training_tasks,
+        adaptations,
+        adapters,
+        controls,
         resolve(trained, *shared, {"method": "single"}),
         _protocol(trained, table),
     )
+
+
+def _adapters(
+    entry: Entry, trained: Task, adaptations: Mapping[str, Adapter], controls: Mapping[str, str]
+) -> dict[str, Adapter]:
+    """Those of the study's `adaptations` that a method gets. It can always ask for `none`."""
+    known = {NONE: Unadapted(), **adaptations}
+    labels = [choose(each, known, "adaptation") for each in entry.adaptations or adaptations]
+    for simulator, control in controls.items():
+        if simulator in labels or control in labels:
+            labels += [simulator, control]
+    adapters = {}
+    for label in dict.fromkeys(labels):
+        with inside(f"adaptation {label!r}"):
+            adapters[label] = adapter = known[label].for_task(trained)
+            if isinstance(adapter, Simulating) and adapter.simulator:
+                environments.check_can_be_fitted(adapter.simulator)
+    return adapters
 
 
 def _check_sendable(plan: TaskPlan) -> None:

@@ -49,7 +49,7 @@ def study(
             task tables; a study file; or a table like one. Arguments win over a file.
         methods: Names, tables or `Method`s, in a list or by label. By default, all that apply.
         adaptations: Likewise, the uses of the K episodes: a search strategy (`bayes` by default),
-            `none` or `finetune`.
+            `none`, `finetune` or `simulator`, which brings its control `more-steps`.
         variants: The test environments, in a list or by name. A built-in task has its own.
         seeds: How many times each method is trained; 5 by default.
         steps: The training budget of every method. Each task has a default.

@@ -8,6 +8,7 @@ from concurrent.futures import FIRST_COMPLETED, Future, wait
 from polyspan.studies.folder import StudyFolder
 from polyspan.studies.jobs import Job
 from polyspan.studies.pool import Pool
+from polyspan.studies.work.base import Result
 from polyspan.studies.worker import Outcome, run_work
 
 ATTEMPTS = 2  # for a job whose worker dies, which may be no fault of the job's
@@ -47,7 +48,7 @@ class Backlog:
 
 
 def run_jobs(jobs: Iterable[Job], pool: Pool, folder: StudyFolder) -> Iterator[tuple[Job, Outcome]]:
-    """Run and store `jobs`, and yield each as it ends. One whose policy failed never starts."""
+    """Run and store `jobs`, and yield each as it ends. One that needs a failed job never starts."""
     distinct = {job.key: job for job in jobs}
     backlog, blocked = Backlog(), defaultdict(list)
 
@@ -61,15 +62,30 @@ def run_jobs(jobs: Iterable[Job], pool: Pool, folder: StudyFolder) -> Iterator[t
     def policy_of(job: Job) -> bytes | None:
         return folder.policy_path(job.needs).read_bytes() if job.needs else None
 
+    def results_for(job: Job) -> list[Result]:
+        results = [result for each in job.reads if (result := folder.result(each))]
+        assert len(results) == len(job.reads), "a result was removed while the study ran"
+        return results
+
+    def unblocked_by(key: str) -> Iterator[Job]:
+        for job in blocked.pop(key, ()):
+            awaited[job.key].remove(key)
+            if not awaited[job.key]:
+                yield job
+
+    awaited = {
+        key: {each for each in job.waits_for if each in distinct} for key, job in distinct.items()
+    }
     for job in distinct.values():
-        blocked[job.needs.key if job.needs and job.needs.key in distinct else None].append(job)
-    yield from release(blocked.pop(None))
+        for key in awaited[job.key]:
+            blocked[key].append(job)
+    yield from release([job for job in distinct.values() if not awaited[job.key]])
     free, deaths = deque(range(pool.slots)), Counter[str]()
     running: dict[Future[Outcome], tuple[int, Job]] = {}
     while backlog.ready or running:
         while backlog.ready and free:
             job = backlog.take(slot := free.popleft())
-            running[pool.submit(slot, job.order(), policy_of(job))] = slot, job
+            running[pool.submit(slot, job.order(results_for(job)), policy_of(job))] = slot, job
         for future in wait(running, return_when=FIRST_COMPLETED).done:
             slot, job = running.pop(future)
             free.appendleft(slot)  # before any slot that has not started a worker yet
@@ -83,9 +99,9 @@ def run_jobs(jobs: Iterable[Job], pool: Pool, folder: StudyFolder) -> Iterator[t
             outcome = future.result()
             if outcome.other_environment and pool.is_local:
                 warnings.warn(f"Jobs run in this process, since {outcome.error}.", stacklevel=1)
-                outcome = run_work(job.work, job.identities, policy_of(job))
+                outcome = run_work(job.work.after(results_for(job)), job.identities, policy_of(job))
             if outcome.result is not None:
                 folder.store(job, outcome.result, outcome.policy)
                 backlog.compiled.add(job.program)
-                yield from release(blocked.pop(job.key, ()))
+                yield from release(unblocked_by(job.key))
             yield job, outcome._replace(policy=None)  # it is on disk, and need not fill the memory

@@ -13,6 +13,7 @@ from polyspan.arrays import Array
 
 RESAMPLES = 4000
 CONFIDENCE = 0.95
+NOTICEABLE = 0.05  # of the unadapted return
 
 
 class Estimate(NamedTuple):
@@ -38,6 +39,24 @@ def interquartile_mean(returns: Array) -> Array:
 def gap(method: Array, specialist: Array, random: Array) -> Array:
     """0 is as good as training on each variant itself, and 1 is no better than chance."""
     return (mean(specialist) - mean(method)) / (mean(specialist) - mean(random))
+
+
+@np.errstate(divide="ignore", invalid="ignore")
+def recovered(paired: Array, specialist: Array) -> Array:
+    """The share of the distance from the unadapted policy to the specialist that adapting closes.
+
+    `paired` is (seeds, 2, variants): each policy's returns before adapting, and after.
+    """
+    before, after = mean(paired[..., 0, :]), mean(paired[..., 1, :])
+    return (after - before) / (mean(specialist) - before)
+
+
+def clearly_below(unadapted: Array, specialist: Array) -> Array:
+    """The variants where the distance is noticeable, and over two standard errors of the seeds."""
+    variance = sum(x.var(axis=0, ddof=1) / len(x) for x in (unadapted, specialist) if len(x) > 1)
+    before = unadapted.mean(axis=0)
+    least = np.maximum(NOTICEABLE * np.abs(before), 2 * np.sqrt(variance))
+    return specialist.mean(axis=0) - before > least
 
 
 def probability_of_beating(one: Array, other: Array) -> float:

@@ -3,17 +3,19 @@
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import groupby
+from operator import attrgetter
 from typing import Any
 
 import numpy as np
 
 from polyspan.arrays import Array
 from polyspan.studies import statistics
-from polyspan.studies.jobs import TRAINING_TASK, Name
+from polyspan.studies.jobs import TRAINING_TASK, Name, score_names
 from polyspan.studies.methods import RANDOM, SPECIALIST
-from polyspan.studies.plan import TaskPlan
+from polyspan.studies.plan import SETTINGS, TaskPlan
 from polyspan.studies.statistics import Estimate, estimate
-from polyspan.studies.verdict import Verdict, verdict_on
+from polyspan.studies.verdict import Verdict, combined, verdict_on
 from polyspan.studies.work.adapters import NONE
 from polyspan.studies.work.base import Result
 from polyspan.training.methods import Single
@@ -29,6 +31,8 @@ class Row:
     returns: Array  # (seeds, variants)
     training_returns: Array  # (seeds, 1): unadapted, on the training task
     planned: int  # seeds
+    setting: str = ""  # empty for a reference
+    simulator_steps: float | None = None  # the mean, if its adaptation has a simulator
 
     @property
     def complete(self) -> bool:
@@ -55,22 +59,34 @@ class Table:
     def __init__(self, task: str, plan: TaskPlan, results: Mapping[Name, Result]) -> None:
         self.task, self.plan, self.results = task, plan, results
         self.variants, self.protocol = list(plan.variants), plan.protocol
-        self.method_rows = list(self._method_rows())
+        self.method_rows = sorted(self._method_rows(), key=lambda row: SETTINGS.index(row.setting))
         self.references = {row.method: row for row in self._references()}
         self.rows = [*self.method_rows, *self.references.values()]
         self.complete = all(row.complete for row in self.rows)
-        kinds = {label: type(settings.method) for label, settings in plan.methods.items()}
-        singles = (row for row in self.method_rows if kinds[row.method] is Single)
-        self.baseline = next(singles, self.method_rows[0])
+        self.settings = {
+            setting: list(rows)
+            for setting, rows in groupby(self.method_rows, attrgetter("setting"))
+        }
+        self.baselines = {name: self._baseline(rows) for name, rows in self.settings.items()}
+        self.baseline = self.baselines[self.method_rows[0].setting]
 
     def __getitem__(self, name: str) -> Row:
         return {row.name: row for row in self.rows}[name]
 
     @cached_property
-    def verdict(self) -> Verdict:
+    def verdicts(self) -> dict[str, Verdict]:
+        """One for each setting, among its own rows."""
         if lacking := [row.name for row in self.rows if not row.complete]:
-            return Verdict(None, f"No verdict: results are missing for {', '.join(lacking)}.")
-        return verdict_on({row.name: row.returns for row in self.method_rows}, self.baseline.name)
+            text = f"No verdict: results are missing for {', '.join(lacking)}."
+            return dict.fromkeys(self.settings, Verdict(None, text))
+        return {
+            name: verdict_on({row.name: row.returns for row in rows}, self.baselines[name].name)
+            for name, rows in self.settings.items()
+        }
+
+    @cached_property
+    def verdict(self) -> Verdict:
+        return combined(self.verdicts)
 
     @property
     def scale(self) -> tuple[Array, Array] | None:
@@ -84,8 +100,27 @@ class Table:
             return None
         return _known(statistics.gap, row.returns, *self.scale)
 
+    def recovered(self, row: Row) -> Estimate | None:
+        """Over the method's `clear_variants`."""
+        clear = self.clear_variants(row.method) if row.adaptation and row.complete else None
+        if clear is None or not clear.any() or row.adaptation == self.plan.unadapted(row.method):
+            return None
+        paired = np.stack([self._unadapted[row.method], row.returns], axis=1)
+        specialist = self.references[SPECIALIST].returns
+        return estimate(statistics.recovered, paired[..., clear], specialist[:, clear])
+
+    def clear_variants(self, method: str) -> Array | None:
+        """A mask of those where the specialist clearly beats the unadapted policy, if both ran."""
+        specialist, unadapted = self.references.get(SPECIALIST), self._unadapted[method]
+        if not (specialist and specialist.complete and len(unadapted) == self.protocol.seeds):
+            return None
+        return statistics.clearly_below(unadapted, specialist.returns)
+
     def beats(self, one: Row, other: Row) -> float | None:
-        if one is other or not (len(one.returns) and len(other.returns)):
+        """None unless the two are rivals."""
+        if one is other or one.setting != other.setting:
+            return None
+        if not (len(one.returns) and len(other.returns)):
             return None
         return statistics.probability_of_beating(one.returns, other.returns)
 
@@ -100,6 +135,7 @@ class Table:
             notes.append("There is no gap, since the specialists do not beat the random policy.")
         elif self.scale and self.protocol.specialists == 1:
             notes.append("The specialists ran once, so the gap's interval leaves out their luck.")
+        notes += self._notes_on_recovered()
         if 1 < self.protocol.seeds < 10:
             notes.append(
                 f"With {self.protocol.seeds} seeds, the intervals are too narrow for a method "
@@ -114,25 +150,54 @@ class Table:
             "verdict": self.verdict.text,
             "winner": self.verdict.winner,
             "baseline": self.baseline.name,
+            "verdicts": {
+                name: verdict._asdict() | {"baseline": self.baselines[name].name}
+                for name, verdict in self.verdicts.items()
+            },
             "notes": self.notes(),
             "left_out": dict(self.plan.left_out),
             "rows": [self._row_json(row) for row in self.rows],
             "settings": self.plan.to_json(),
         }
 
+    @cached_property
+    def _unadapted(self) -> dict[str, Array]:
+        plan = self.plan
+        return {method: self._scores(method, plan.unadapted(method)) for method in plan.methods}
+
+    def _baseline(self, rows: list[Row]) -> Row:
+        """The first row of `single`, or else the first row. With a simulator, it is a control."""
+        rows = [row for row in rows if row.adaptation in self.plan.controls.values()] or rows
+        singles = (row for row in rows if type(self.plan.methods[row.method].method) is Single)
+        return next(singles, rows[0])
+
+    def _notes_on_recovered(self) -> list[str]:
+        adapted = (
+            r.method for r in self.method_rows if r.adaptation != self.plan.unadapted(r.method)
+        )
+        masks = {method: self.clear_variants(method) for method in adapted}
+        counts = [f"{m.sum()} of {m.size} for {name}" for name, m in masks.items() if m is not None]
+        text = (
+            "Recovered counts the variants where the specialist clearly beats the unadapted policy"
+        )
+        return [f"{text}: {', '.join(counts)}."] if counts else []
+
     def _row_json(self, row: Row) -> dict[str, Any]:
         def plain(known: Estimate | None) -> dict[str, Any] | None:
             return known._asdict() if known else None
 
-        rivals = [other for other in self.method_rows if row.adaptation and other is not row]
+        rivals = [other for other in self.settings.get(row.setting, ()) if other is not row]
         return {
             "name": row.name,
             "method": row.method,
             "adaptation": row.adaptation or None,
+            "setting": row.setting or None,
+            "simulator_steps": row.simulator_steps,
             "seeds": len(row.returns),
             "mean": plain(row.mean),
             "interquartile_mean": plain(row.interquartile_mean),
             "gap": plain(self.gap(row)),
+            "recovered": plain(self.recovered(row)),
             "training_task": plain(row.training_task),
             "variants": dict(zip(self.variants, map(plain, row.by_variant), strict=True)),
             "beats": {other.name: self.beats(row, other) for other in rivals},
@@ -144,12 +209,15 @@ class Table:
             jobs = ([Name("home", self.task, method, seed)] for seed in seeds)
             training_returns = self._matrix(jobs, [TRAINING_TASK])
             one_member = not self.plan.has_subspace(method)
-            for label in self.plan.adaptations_for(method):
-                plain = len(self.plan.adaptations) == 1 or (label == NONE and one_member)
+            for label, adapter in self.plan.adaptations_for(method).items():
+                plain = [*self.plan.adaptations] == [label] or (label == NONE and one_member)
                 name = method if plain else f"{method} + {label}"
-                scores = ([Name("score", self.task, method, seed, label)] for seed in seeds)
-                returns = self._matrix(scores, self.variants)
-                yield Row(name, method, label, returns, training_returns, len(seeds))
+                returns, setting = self._scores(method, label), self.plan.setting(method, label)
+                steps = self._scores(method, label, "simulator_steps")
+                mean_steps = float(steps.mean()) if adapter.has_simulator and steps.size else None
+                yield Row(
+                    name, method, label, returns, training_returns, len(seeds), setting, mean_steps
+                )
 
     def _references(self) -> Iterator[Row]:
         protocol = self.protocol
@@ -162,13 +230,20 @@ class Table:
                 returns = self._matrix(jobs, self.variants)
                 yield Row(method, method, "", returns, np.empty((0, 1)), len(seeds))
 
-    def _matrix(self, seeds: Iterable[list[Name]], variants: list[str]) -> Array:
-        """The mean returns of each seed whose jobs have all been done."""
+    def _scores(self, method: str, label: str, key: str = "returns") -> Array:
+        trained = (Name("train", self.task, method, seed) for seed in self.protocol.seed_list())
+        jobs = (score_names(self.plan, name, label) for name in trained)
+        return self._matrix(jobs, self.variants, key)
+
+    def _matrix(
+        self, seeds: Iterable[list[Name]], variants: list[str], key: str = "returns"
+    ) -> Array:
+        """The means of `key`, for each seed whose jobs have all been done."""
         rows = []
         for names in seeds:
             if all(name in self.results for name in names):
                 scores = {k: v for name in names for k, v in self.results[name].items()}
-                rows.append([np.mean(scores[variant]["returns"]) for variant in variants])
+                rows.append([np.mean(scores[variant][key]) for variant in variants])
         return np.reshape(rows, (-1, len(variants)))
 
 

@@ -39,6 +39,15 @@ def verdict_on(returns: Mapping[str, Array], baseline: str) -> Verdict:
     return Verdict(None if close else best, text)
 
 
+def combined(verdicts: Mapping[str, Verdict]) -> Verdict:
+    """The verdicts of a table's settings as one. No row wins across settings."""
+    first, *others = verdicts.values()
+    if all(each == first for each in others):
+        return first
+    texts = [f"In the setting “{setting}”: {each.text}" for setting, each in verdicts.items()]
+    return Verdict(None, "\n".join(texts))
+
+
 def _against(baseline: str, returns: Mapping[str, Array], winner: str | None) -> str:
     rivals = [name for name in returns if name != baseline]
     base, count = returns[baseline], len(rivals)

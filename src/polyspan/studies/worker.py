@@ -83,7 +83,8 @@ def run_work(work: Any, identities: tuple[Identity, ...], policy: bytes | None) 
                 trained.save(path)
             return Outcome(result, path.read_bytes() if trained else None)
     except (Exception, SystemExit) as error:  # a failed job is reported, and loses no other
-        return Outcome(None, None, *described(error, [each.task for each in identities]))
+        tasks = [each.task for each in identities]
+        return Outcome(None, None, *described(error, tasks, work.plug_ins()))
 
 
 def _differences(identity: Identity) -> list[str]:

@@ -15,7 +15,8 @@ from polyspan.errors import SimulationError
 from polyspan.policy.policy import Policy
 from polyspan.seeds import reset_seeds
 from polyspan.settings import build, fields_of, with_valid_keys
-from polyspan.studies.work.base import on_variant
+from polyspan.studies.work.base import Result, on_variant
+from polyspan.studies.work.plug_ins import without_text
 from polyspan.studies.work.side_by_side import Request, are_equations, run_side_by_side
 from polyspan.training.algorithms import ALGORITHMS, Reinforce
 from polyspan.training.train import train
@@ -32,14 +33,18 @@ class Adapted(NamedTuple):
     policy: Policy
     trials: int = 0  # the episodes that were spent on the variant
     steps: int = 0  # and their steps
+    simulator_steps: int = 0  # of training and scoring, beyond those of the policy's training
+    fit: str | None = None  # the verdict on the fitted simulator
 
 
 @dataclass(frozen=True)
 class Adapter(ABC):
-    """A new kind needs these three methods, and its name in `ADAPTERS`."""
+    """A new kind needs the abstract methods, and its name in `methods.ADAPTERS`."""
 
     # Whether it only picks a member of the subspace, and so cannot change a policy with one.
     picks_a_member: ClassVar[bool] = False
+    runs_trials: ClassVar[bool] = True
+    has_simulator: ClassVar[bool] = False  # whether it takes more steps in the training task
 
     @classmethod
     @abstractmethod
@@ -53,6 +58,14 @@ class Adapter(ABC):
     @abstractmethod
     def adapt(self, policy: Policy, variant: Task, trials: int, seed: int, sample: bool) -> Adapted:
         """Spend exactly `trials` episodes on `variant`."""
+
+    def for_task(self, trained: Task) -> "Adapter":
+        """This adapter for a policy that was trained on `trained`."""
+        return self
+
+    def after(self, results: Sequence[Result]) -> "Adapter":
+        """This adapter, completed with the results of the jobs that its job reads."""
+        return self
 
     def adapt_all(
         self,
@@ -76,7 +89,7 @@ class Adapter(ABC):
 
 @dataclass(frozen=True)
 class Unadapted(Adapter):
-    picks_a_member = True
+    picks_a_member, runs_trials = True, False
 
     @classmethod
     def from_table(cls, settings: Mapping[str, Any]) -> Adapter:
@@ -132,7 +145,7 @@ class Searching(Adapter):
         return cls(STRATEGIES.make(settings))
 
     def to_table(self) -> dict[str, Any]:
-        return STRATEGIES.table(self.strategy)
+        return without_text(STRATEGIES.table(self.strategy))
 
     def adapt(self, policy: Policy, variant: Task, trials: int, seed: int, sample: bool) -> Adapted:
         found = adapt(policy, variant, trials, seed=seed, strategy=self.strategy, sample=sample)
@@ -159,9 +172,6 @@ class Searching(Adapter):
             while unfinished := {case: run for case, run in runs.items() if not run.search.done}:
                 _run_next_trials(policy, variants, unfinished, sample)
             return {case: _result_of(run, case) for case, run in runs.items()}
-
-
-ADAPTERS: dict[str, type[Adapter]] = {NONE: Unadapted, FINETUNE: FineTuning}  # besides searches
 
 
 def _run_next_trials(

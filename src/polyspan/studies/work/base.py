@@ -1,7 +1,7 @@
 """What the work of every job has in common."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
@@ -19,6 +19,14 @@ class Work(ABC):
     @abstractmethod
     def run(self, policy: Any) -> tuple[Result, Policy | None]:
         """Given the policy of the job that this one needs, return a result and any new policy."""
+
+    def after(self, results: Sequence[Result]) -> "Work":
+        """This work, completed with the results of the jobs that it reads."""
+        return self
+
+    def plug_ins(self) -> list[object]:
+        """Those that are the user's own. Their text settings are cut out of error messages."""
+        return []
 
 
 @dataclass(frozen=True)

@@ -1,8 +1,8 @@
 """The protocol: spend exactly K episodes on a variant, then score on fresh ones."""
 
 import math
-from collections.abc import Hashable, Mapping
-from dataclasses import dataclass, field
+from collections.abc import Hashable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from typing import TypeVar
 
 import numpy as np
@@ -12,8 +12,9 @@ from polyspan.envs.episodes import Episode, run_episodes
 from polyspan.errors import SimulationError
 from polyspan.policy.policy import Policy
 from polyspan.seeds import reset_seeds
-from polyspan.studies.work.adapters import Adapted, Adapter, Case, Unadapted
+from polyspan.studies.work.adapters import Adapted, Adapter, Case, Searching, Unadapted
 from polyspan.studies.work.base import Measurement, Result, on_variant
+from polyspan.studies.work.plug_ins import users_own
 from polyspan.studies.work.side_by_side import MOST_ENVS, Request, are_equations, run_side_by_side
 
 Key = TypeVar("Key", bound=Hashable)
@@ -46,9 +47,17 @@ class Scoring(Measurement):
                 "point": adapted[case].policy.point.tolist(),
                 "trials": adapted[case].trials,
                 "trial_steps": adapted[case].steps,
+                "simulator_steps": adapted[case].simulator_steps,
+                "fit": adapted[case].fit,
                 "curve": [mean_return(episodes.get(Case(name, k), [])) for k in self.curve],
             }
         return result, None
+
+    def after(self, results: Sequence[Result]) -> "Scoring":
+        return replace(self, adapter=self.adapter.after(results))
+
+    def plug_ins(self) -> list[object]:
+        return users_own(self.adapter.strategy) if isinstance(self.adapter, Searching) else []
 
 
 def fresh_episodes(
