@@ -84,6 +84,20 @@ class Beyond(ps.Strategy):
         return np.array([[1 - t], [t]]) if policy.domain.anchors == 2 else policy.point[:, None]
 
 
+@dataclass(frozen=True, kw_only=True)
+class Licensed(Pair):
+    key: str = ""
+    seats: int = 7
+
+
+@dataclass(frozen=True)
+class Remote(ps.Strategy):
+    login: str = ""
+
+    def propose(self, policy, trials, episodes, rng):
+        raise ConnectionError(f"refused {self.login}")
+
+
 TESTS = {"left": ps.task(Dial, kwargs={"target": -0.5}), "right": {"kwargs": {"target": 0.5}}}
 
 

@@ -95,6 +95,18 @@ def test_no_text_argument_reaches_a_file_or_the_screen(tmp_path, capfd):
         assert not any(part in text for part in ("FAKE-key", "0123456789", "rig.invalid"))
 
 
+def test_no_text_setting_of_a_method_or_strategy_reaches_a_file_or_the_screen(tmp_path, capfd):
+    own = dict(methods=[lab.Licensed(key=SECRET)], adaptations=[lab.Remote(SECRET)])
+    study = ps.study(lab.Dial, variants=lab.TESTS, out=tmp_path, seeds=1, **own, **lab.SMALL)
+    (failure,) = study.failures
+    assert failure.error.startswith("ConnectionError: refused <hidden>")
+    method = study.to_json()["tasks"][0]["settings"]["methods"]["Licensed"]["method"]
+    assert method == {"name": "lab:Licensed", "key": "<hidden>", "seats": 7}
+    texts = [path.read_bytes().decode("latin-1") for path in tmp_path.rglob("*.*")]
+    for text in (*texts, *capfd.readouterr()):
+        assert "FAKE-key" not in text and "0123456789" not in text
+
+
 def test_a_constructors_error_is_shown_without_its_text_arguments():
     with pytest.raises(ps.InputError, match=r"ConnectionError: no answer for <hidden>$"):
         ps.study(functools.partial(Rig, SECRET, failing=0), variants=[{"name": "same"}], **SMALL)

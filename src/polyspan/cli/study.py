@@ -110,6 +110,8 @@ def _list_jobs(found: "ps.Study", json: bool) -> None:
     missing = [job.work for name, job in found.jobs.items() if states[name] == "missing"]
     steps = sum(work.settings.steps for work in missing if hasattr(work, "settings"))
     print(f"{len(missing)} of {len(states)} jobs would run, with {steps:,} steps of training.")
+    if missing and any(plan.controls for plan in found.plan.tasks.values()):
+        print("Each job of simulator or more-steps may take the steps of two more trainings.")
 
 
 def _names(groups: tuple[tuple[str, ...], ...]) -> list[str] | None:

@@ -9,8 +9,9 @@ import numpy as np
 from polyspan.arrays import Array
 from polyspan.studies.formatting import counted
 from polyspan.studies.jobs import Kind, Name
+from polyspan.studies.rows import Row
 from polyspan.studies.statistics import estimate, mean
-from polyspan.studies.tables import Row, Table
+from polyspan.studies.tables import Table
 from polyspan.studies.work.adapters import NONE, Searching
 from polyspan.studies.work.base import Result
 

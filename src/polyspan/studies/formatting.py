@@ -7,8 +7,9 @@ from typing import NamedTuple
 
 from rich.cells import cell_len
 
+from polyspan.studies.rows import Row
 from polyspan.studies.statistics import Estimate
-from polyspan.studies.tables import Row, Table, mean_gaps
+from polyspan.studies.tables import Table, mean_gaps
 
 
 class Cell(NamedTuple):
@@ -36,7 +37,7 @@ def caption(table: Table) -> str:
 
 def summary(table: Table) -> Grid:
     rows, decimals = table.rows, _decimals(table)
-    several = len(table.settings) > 1
+    several = len(table.rivals) > 1
     steps = (row.simulator_steps for row in rows)
     columns = {
         "method": [Cell(row.name) for row in rows],

@@ -6,22 +6,20 @@ import pickle
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Any
 
 import cloudpickle
 
-from polyspan.adaptation.search import MAX_TRIALS
-from polyspan.envs.classic.equations import Equations
-from polyspan.envs.family import Family
 from polyspan.envs.tasks import Task
 from polyspan.errors import InputError
 from polyspan.formats import check_version
 from polyspan.policy.coding import Decoder
-from polyspan.settings import Bounds, Checked, choose, read_toml, with_valid_keys
+from polyspan.settings import choose, read_toml, with_valid_keys
 from polyspan.studies import environments
 from polyspan.studies.failures import message_of
 from polyspan.studies.methods import Entry, adaptations_of, controls_of, methods_of
 from polyspan.studies.naming import as_table, by_name, checked_name, inside, listed
+from polyspan.studies.protocol import PROTOCOL_KEYS, Protocol, protocol_of
 from polyspan.studies.work.adapters import NONE, Adapter, Unadapted
 from polyspan.studies.work.plug_ins import shared_settings
 from polyspan.studies.work.ranges import with_ranges
@@ -35,28 +33,6 @@ Section = Mapping[str, Any]  # of a study file, or the arguments that stand for 
 SETTINGS = RETURNS_ONLY, RANGES, WITH_SIMULATOR = "returns only", "ranges", "simulator"
 
 
-@dataclass(frozen=True, kw_only=True)
-class Protocol(Checked):
-    seeds: Annotated[int, Bounds(1, 1000)] = 5
-    first_seed: Annotated[int, Bounds(0, 2**62)] = 0
-    trials: Annotated[int, Bounds(1, MAX_TRIALS // 2)]  # K; the report tries 2K too
-    sample: bool
-    score_episodes: Annotated[int, Bounds(1, 10_000)]
-    curve_episodes: Annotated[int, Bounds(0, 1000)]  # for a point along the subspace; 0 skips it
-    specialists: Annotated[int, Bounds(0, 1000)] = 0  # seeds, on each variant
-    random: bool
-
-    def seed_list(self, count: int | None = None) -> range:
-        return range(self.first_seed, self.first_seed + (self.seeds if count is None else count))
-
-    @property
-    def trial_counts(self) -> tuple[int, ...]:
-        """Where the return against K is measured, unless the pictures are skipped."""
-        counts = {1, (self.trials + 1) // 2, self.trials, 2 * self.trials}
-        return tuple(sorted(counts)) if self.curve_episodes else ()
-
-
-PROTOCOL_KEYS = tuple(field.name for field in dataclasses.fields(Protocol))
 TRAINING_KEYS = ("steps", "algo", "network", "normalise_observations")
 SHARED_KEYS = ("methods", "adaptations", "variants", *TRAINING_KEYS, *PROTOCOL_KEYS)
 
@@ -219,7 +195,7 @@ def _task_plan(trained: Task, layers: list[Section], overrides: Section) -> Task
         adapters,
         controls,
         resolve(trained, *shared, {"method": "single"}),
-        _protocol(trained, table),
+        protocol_of(trained, table),
     )
 
 
@@ -262,16 +238,3 @@ def _picked(asked: Any, written: Any, labelled: Any) -> Any:
         items = listed(written, "the list")
     known = dict(zip(labelled(written), items, strict=True))
     return [known.get(x, x) if isinstance(x, str) else x for x in listed(asked, "the list")]
-
-
-def _protocol(trained: Task, table: Section) -> Protocol:
-    family = trained.family
-    cheap = isinstance(family, Equations)  # many of its episodes at once cost little more than one
-    defaults: dict[str, Any] = {
-        "trials": (family or Family).trials,
-        "sample": trained.sampled,
-        "score_episodes": 50 if cheap else 10,
-        "curve_episodes": 10 if cheap else 2,
-        "random": bool(table.get("specialists")),  # the gap needs both
-    }
-    return Protocol(**defaults | {key: table[key] for key in PROTOCOL_KEYS if key in table})

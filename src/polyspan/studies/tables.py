@@ -1,7 +1,6 @@
 """The results of one task, gathered into a table and summed up."""
 
 from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import dataclass
 from functools import cached_property
 from itertools import groupby
 from operator import attrgetter
@@ -14,45 +13,12 @@ from polyspan.studies import statistics
 from polyspan.studies.jobs import TRAINING_TASK, Name, score_names
 from polyspan.studies.methods import RANDOM, SPECIALIST
 from polyspan.studies.plan import SETTINGS, TaskPlan
+from polyspan.studies.rows import Row, estimate_if_any
 from polyspan.studies.statistics import Estimate, estimate
 from polyspan.studies.verdict import Verdict, combined, verdict_on
 from polyspan.studies.work.adapters import NONE
 from polyspan.studies.work.base import Result
 from polyspan.training.methods import Single
-
-
-@dataclass(frozen=True, eq=False)
-class Row:
-    """A method with one use of the K episodes, or a reference. It holds only whole seeds."""
-
-    name: str
-    method: str
-    adaptation: str  # empty for a reference
-    returns: Array  # (seeds, variants)
-    training_returns: Array  # (seeds, 1): unadapted, on the training task
-    planned: int  # seeds
-    setting: str = ""  # empty for a reference
-    simulator_steps: float | None = None  # the mean, if its adaptation has a simulator
-
-    @property
-    def complete(self) -> bool:
-        return len(self.returns) == self.planned
-
-    @cached_property
-    def mean(self) -> Estimate | None:
-        return _known(statistics.mean, self.returns)
-
-    @cached_property
-    def interquartile_mean(self) -> Estimate | None:
-        return _known(statistics.interquartile_mean, self.returns)
-
-    @cached_property
-    def by_variant(self) -> list[Estimate | None]:
-        return [_known(statistics.mean, column[:, None]) for column in self.returns.T]
-
-    @cached_property
-    def training_task(self) -> Estimate | None:
-        return _known(statistics.mean, self.training_returns)
 
 
 class Table:
@@ -63,11 +29,11 @@ class Table:
         self.references = {row.method: row for row in self._references()}
         self.rows = [*self.method_rows, *self.references.values()]
         self.complete = all(row.complete for row in self.rows)
-        self.settings = {
+        self.rivals = {  # the rows of each setting
             setting: list(rows)
             for setting, rows in groupby(self.method_rows, attrgetter("setting"))
         }
-        self.baselines = {name: self._baseline(rows) for name, rows in self.settings.items()}
+        self.baselines = {name: self._baseline(rows) for name, rows in self.rivals.items()}
         self.baseline = self.baselines[self.method_rows[0].setting]
 
     def __getitem__(self, name: str) -> Row:
@@ -78,15 +44,16 @@ class Table:
         """One for each setting, among its own rows."""
         if lacking := [row.name for row in self.rows if not row.complete]:
             text = f"No verdict: results are missing for {', '.join(lacking)}."
-            return dict.fromkeys(self.settings, Verdict(None, text))
+            return dict.fromkeys(self.rivals, Verdict(None, text))
         return {
             name: verdict_on({row.name: row.returns for row in rows}, self.baselines[name].name)
-            for name, rows in self.settings.items()
+            for name, rows in self.rivals.items()
         }
 
     @cached_property
     def verdict(self) -> Verdict:
-        return combined(self.verdicts)
+        contested = [setting for setting, rows in self.rivals.items() if len(rows) > 1]
+        return combined(self.verdicts, contested)
 
     @property
     def scale(self) -> tuple[Array, Array] | None:
@@ -98,7 +65,7 @@ class Table:
     def gap(self, row: Row) -> Estimate | None:
         if not (self.scale and row.adaptation):
             return None
-        return _known(statistics.gap, row.returns, *self.scale)
+        return estimate_if_any(statistics.gap, row.returns, *self.scale)
 
     def recovered(self, row: Row) -> Estimate | None:
         """Over the method's `clear_variants`."""
@@ -186,7 +153,7 @@ class Table:
         def plain(known: Estimate | None) -> dict[str, Any] | None:
             return known._asdict() if known else None
 
-        rivals = [other for other in self.settings.get(row.setting, ()) if other is not row]
+        rivals = [other for other in self.rivals.get(row.setting, ()) if other is not row]
         return {
             "name": row.name,
             "method": row.method,
@@ -265,7 +232,3 @@ def mean_gaps(tables: Iterable[Table]) -> tuple[list[str], dict[str, Estimate]]:
             one_seed = any(table.protocol.seeds == 1 for table in scaled)
             gaps[name] = Estimate(found.value) if one_seed else found
     return [table.task for table in scaled], gaps
-
-
-def _known(statistic: Any, *samples: Array) -> Estimate | None:
-    return estimate(statistic, *samples) if len(samples[0]) else None

@@ -1,6 +1,6 @@
 """What a table of returns allows us to say."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from typing import NamedTuple
 
 from polyspan.arrays import Array
@@ -39,13 +39,16 @@ def verdict_on(returns: Mapping[str, Array], baseline: str) -> Verdict:
     return Verdict(None if close else best, text)
 
 
-def combined(verdicts: Mapping[str, Verdict]) -> Verdict:
-    """The verdicts of a table's settings as one. No row wins across settings."""
+def combined(verdicts: Mapping[str, Verdict], contested: Collection[str]) -> Verdict:
+    """The verdicts of a table's settings as one. No row wins across settings.
+
+    The text leaves out a setting that is not `contested`, since it has only one row.
+    """
     first, *others = verdicts.values()
     if all(each == first for each in others):
         return first
-    texts = [f"In the setting “{setting}”: {each.text}" for setting, each in verdicts.items()]
-    return Verdict(None, "\n".join(texts))
+    texts = [f"In the setting “{setting}”: {verdicts[setting].text}" for setting in contested]
+    return Verdict(None, "\n".join(texts) or "No verdict: each row is in a setting of its own.")
 
 
 def _against(baseline: str, returns: Mapping[str, Array], winner: str | None) -> str:
