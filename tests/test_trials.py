@@ -182,7 +182,7 @@ def test_the_last_trial_of_an_unknown_strategy_can_be_told(trial, last, gain):
     [
         ({"format": 9}, "^(?!.*does not describe).*format version 9.*upgrade polyspan"),
         ({"policy_sha256": "0"}, "not the policy that the search began with"),
-        ({"trials": [{}]}, "lacks 'value'"),
+        ({"trials": [{}]}, "lacks 'point'"),
         ({"trials": []}, "0 trials"),
         ({"episodes": 1}, "for 1 episodes"),
         ({"handed_out": 99}, "handed_out must be"),

@@ -21,6 +21,10 @@ POLICY = "unadapted.safetensors"
 LOCK_SECONDS = 60
 
 
+class Outdated(InputError):
+    """The folder holds a record that the writer has not seen."""
+
+
 class Files:
     """The files that a record names. A name depends on the content, so none is rewritten."""
 
@@ -66,7 +70,7 @@ class Folder:
         if old is None:
             policy.save(self.policy)
         elif old not in over:
-            raise InputError(
+            raise Outdated(
                 f"{self.path} holds another {self.kind}, or one that has gone on since it was "
                 "loaded; go on with that one, or choose another folder"
             )
@@ -101,9 +105,8 @@ class Folder:
         if not self.path.is_dir():
             return False
         names = {file.name for file in self.path.iterdir() if not file.name.startswith(".")}
-        killed = {n for n in names if not n.startswith(("log-", "grown-"))} == {POLICY} and (
-            self.path / LOCK
-        ).exists()
+        others = {name for name in names if not name.startswith(("log-", "grown-"))}
+        killed = others == {POLICY} and (self.path / LOCK).exists()
         return self.record.name in names or not names or killed
 
 

@@ -1,4 +1,4 @@
-"""Strategies and trials as JSON, for the records of searches and monitors."""
+"""Strategies, trials, logs and grown policies as JSON, for the records of searches and monitors."""
 
 import hashlib
 from collections.abc import Callable, Sequence
@@ -9,8 +9,9 @@ from typing import Annotated, Any, NoReturn
 import numpy as np
 
 from polyspan.adaptation.folder import Files, Record
-from polyspan.adaptation.strategies import STRATEGIES, Strategy
+from polyspan.adaptation.strategies import STRATEGIES, Grid, Strategy
 from polyspan.adaptation.trial import Trial
+from polyspan.adaptation.trial_list import TrialList
 from polyspan.errors import InputError
 from polyspan.policy.policy import Policy
 from polyspan.recordings.recording import Recording
@@ -20,6 +21,7 @@ Count = Annotated[int, Bounds(0)]
 SEARCH_FORMAT = 2
 # Format 1 stored these as the defaults of `bayes`. They are too low for today's posterior.
 FORMAT_1_DEFAULTS = {"confidence": 0.88, "shared_confidence": 0.6}
+STAND_IN = Grid()
 
 
 @dataclass(frozen=True)
@@ -35,6 +37,11 @@ class Absent(Strategy):
         )
 
     choose = propose
+
+
+def or_stand_in(strategy: Strategy) -> Strategy:
+    """In place of an absent strategy, one that chooses the highest mean."""
+    return STAND_IN if isinstance(strategy, Absent) else strategy
 
 
 def strategy_table(strategy: Strategy) -> Record:
@@ -55,35 +62,47 @@ def stored_strategy(table: Record, version: int = SEARCH_FORMAT) -> Strategy:
     return Absent(table)
 
 
+def store_policy(policy: Policy, files: Files) -> str:
+    arrays = [part for layer in policy.actor.layers for part in layer] + [policy.point]
+    return files.add(f"grown-{_digest(arrays)}.safetensors", policy.save)
+
+
 def store_logs(recordings: Sequence[Recording], label: str, files: Files) -> list[str]:
-    names = []
-    for each in recordings:
-        numbers = each.observations, each.actions, each.rewards
-        digest = hashlib.sha256(b"".join(np.asarray(x, float).tobytes() for x in numbers))
-        names.append(files.add(f"log-{label}-{digest.hexdigest()[:12]}.csv", each.save))
-    return names
+    digests = (_digest([each.observations, each.actions, each.rewards]) for each in recordings)
+    pairs = zip(digests, recordings, strict=True)
+    return [files.add(f"log-{label}-{digest}.csv", each.save) for digest, each in pairs]
 
 
 def load_logs(names: Sequence[str], files: Files) -> tuple[Recording, ...]:
     return tuple(Recording.load(files.path(name)) for name in names)
 
 
-def trial_row(trial: Trial, files: Files) -> Record:
-    row = {name: getattr(trial, name) for name in ("value", "failed", "vetoed")}
-    if trial.recordings:
-        row["logs"] = store_logs(trial.recordings, str(trial.number), files)
-    if trial.predicted is not None:
-        row |= {"predicted": trial.predicted, "distance": trial.distance}
-    return {"point": trial.point.tolist(), "repeat": int(trial.repeat)} | row
+def trials_record(trials: TrialList, files: Files) -> Record:
+    return {"handed_out": trials.handed_out, "trials": [_row(trial, files) for trial in trials]}
 
 
 def stored_trials(
-    rows: Sequence[Record], policy_of: Callable[[Record], Policy], episodes: int, files: Files
-) -> list[Trial]:
-    trials = [_trial(number, row, policy_of(row), files) for number, row in enumerate(rows)]
+    record: Record, policy_at: Callable[[Sequence[float]], Policy], files: Files
+) -> TrialList:
+    rows, episodes = record["trials"], record["episodes"]
+    trials = [_trial(i, row, policy_at(row["point"]), files) for i, row in enumerate(rows)]
     if bool(trials) != bool(episodes) or sum(not trial.vetoed for trial in trials) > episodes:
         raise ValueError(f"it has {len(trials)} trials for {episodes} episodes")
-    return trials
+    within = Annotated[int, Bounds(0, len(trials))]
+    return TrialList(trials, checked("handed_out", record["handed_out"], within))
+
+
+def _digest(arrays: Sequence[Any]) -> str:
+    return hashlib.sha256(b"".join(np.asarray(x, float).tobytes() for x in arrays)).hexdigest()[:12]
+
+
+def _row(trial: Trial, files: Files) -> Record:
+    row = {name: getattr(trial, name) for name in ("value", "failed", "vetoed")}
+    if trial.recordings:
+        row["logs"] = store_logs(trial.recordings, str(trial.number), files)
+    if trial.distance is not None:
+        row |= {"predicted": trial.predicted, "distance": trial.distance}
+    return {"point": trial.point.tolist(), "repeat": int(trial.repeat)} | row
 
 
 def _trial(number: int, row: Record, policy: Policy, files: Files) -> Trial:

@@ -1,8 +1,10 @@
 """`adapt` and `evaluate`: the episodes are run for you."""
 
 import math
+from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Annotated, Any
 
 import numpy as np
@@ -10,11 +12,13 @@ import numpy as np
 from polyspan.adaptation.search_run import Adaptation, SearchRun
 from polyspan.adaptation.strategies import DEFAULT_STRATEGY, Strategy
 from polyspan.arrays import Array
-from polyspan.envs.episodes import StopIf, run_episodes
+from polyspan.envs.episodes import Episode, StopIf, run_episodes
 from polyspan.envs.tasks import Environment, Task, task
 from polyspan.envs.vec_env import VecEnv
 from polyspan.errors import InputError, SimulationError
 from polyspan.policy.policy import Policy, as_policy
+from polyspan.recordings.record import new_folder
+from polyspan.recordings.recording import Recording
 from polyspan.seeds import reset_seeds
 from polyspan.settings import Bounds, Episodes, Seed, checked
 from polyspan.storage import PathLike
@@ -22,7 +26,6 @@ from polyspan.storage import PathLike
 __all__ = ["Adaptation", "Score", "adapt", "evaluate", "open_for"]
 
 BUILT_IN_ENVS = 256  # the most environments of a built-in task that are opened by default
-BUILT_IN_LANES = BUILT_IN_ENVS
 
 
 @dataclass(frozen=True, eq=False)
@@ -60,7 +63,9 @@ def adapt(
     num_envs: int | None = None,
     simulator: Environment | None = None,
     recordings: Any = None,
+    log_options: Mapping[str, Any] | None = None,
     stop_if: StopIf | None = None,
+    keep: PathLike | None = None,
     progress: bool = True,
 ) -> Adaptation:
     """Find the member of `policy` that does best on `env`, in exactly `episodes` episodes.
@@ -70,7 +75,8 @@ def adapt(
 
     Any exception, Ctrl-C included, leaves with the finished trials as `.trials`, the best policy so
     far as `.policy`, and the whole result so far as `.adaptation`. If no trial has succeeded, the
-    last two are the unadapted policy and None.
+    last two are the unadapted policy and None. `.recordings` has all that was recorded, also of a
+    trial that was cut short.
 
     Args:
         policy: A policy, a policy file or a run folder.
@@ -84,7 +90,9 @@ def adapt(
         num_envs: How many instances to open. For your own environment the default is one.
         simulator: An id, a `Task`, perhaps with ranges, or a function that makes an environment.
         recordings: Earlier logs of the system. With them `env` may be left out, and no trial runs.
+        log_options: How to read those, as for `calibrate`.
         stop_if: A function of the observation. When it returns true, the trial ends as failed.
+        keep: A new folder for each trial's recording, as soon as it ends, and for the last fit.
         progress: Show what is being done in the simulator, on standard error.
     """
     if env is None and recordings is None:
@@ -93,30 +101,59 @@ def adapt(
         raise InputError("training in a simulator maximises its rewards, so minimise must be off")
     if stop_if is not None and not callable(stop_if):
         raise InputError(f"stop_if must be a function of the observation, not {stop_if!r:.80}")
+    if keep is not None and simulator is None:
+        raise InputError("trials are recorded only with a simulator, so there is nothing to keep")
     target = None if env is None else task(env)
     sample = bool(target and target.sampled) if sample is None else bool(sample)
     options: dict[str, Any] = dict(strategy=strategy, seed=seed, minimise=minimise, sample=sample)
-    options |= dict(simulator=simulator, recordings=recordings, progress=progress)
-    run = SearchRun(policy, target, episodes if target else 0, **options)
+    options |= dict(simulator=simulator, recordings=recordings, log_options=log_options)
+    run = SearchRun(policy, target, episodes if target else 0, progress=progress, **options)
+    search, folder = run.search, None if keep is None else new_folder(keep)
+    how: dict[str, Any] = dict(sample=sample, stop_if=stop_if, record=simulator is not None)
     try:
-        if target and not run.search.done:
-            how: dict[str, Any] = dict(sample=sample, stop_if=stop_if, record=simulator is not None)
-            # A simulator's guide plans one trial at a time.
-            with open_for(target, 1 if how["record"] else run.search.episodes, num_envs) as envs:
-                while not run.search.done:
+        if target and not search.done:
+            # With a simulator, trials run one at a time.
+            with open_for(target, 1 if search.guide else search.episodes, num_envs) as envs:
+                while not search.done:
                     points, seeds = run.ask()
-                    members = run.search.pending[0].policy
+                    members = search.pending[0].policy
                     run.tell(run_episodes(envs, members, seeds, points=points, **how))
+                    _keep_log(search.trials[-1].recording, folder)
                 run.steps += envs.unseen_steps
-        return run.result()
+        found = run.result()
+        _keep_fit(run, folder)
     except BaseException as error:
-        carried = vars(error)
-        run.tell(carried.pop("episodes", ()))
-        carried |= {"trials": run.search.trials, "policy": run.search.policy, "adaptation": None}
-        with suppress(SimulationError):  # which says that no trial has succeeded
-            found = run.result(hurry=True)
-            carried |= {"policy": found.policy, "adaptation": found}
+        _attach_results(error, run, folder)
         raise
+    return found
+
+
+def _keep_log(recording: Recording | None, folder: Path | None) -> None:
+    if folder and recording:
+        recording.save(folder / f"{recording.name}.csv")
+
+
+def _keep_fit(run: SearchRun, folder: Path | None) -> None:
+    if folder and run.search.calibration:
+        run.search.calibration.save(folder)
+
+
+def _attach_results(error: BaseException, run: SearchRun, folder: Path | None) -> None:
+    """Give `error` all that the trials have shown so far, and save the last of it."""
+    search, carried = run.search, vars(error)
+    episodes: list[Episode] = carried.pop("episodes", [])
+    episodes = episodes if search.pending else []  # or else they ran in the simulator
+    cut = run.recording(search.pending[0], episodes[0]) if episodes else None
+    recordings = [each for trial in search.trials for each in trial.recordings]
+    run.tell(episodes)
+    carried |= {"trials": search.trials, "recordings": [*recordings, *filter(None, [cut])]}
+    carried |= {"policy": search.policy, "adaptation": None}
+    with suppress(SimulationError):  # which says that no trial has succeeded
+        found = run.result(hurry=True)
+        carried |= {"policy": found.policy, "adaptation": found}
+    with suppress(OSError):  # the first error says more
+        _keep_log(cut, folder)
+        _keep_fit(run, folder)
 
 
 def evaluate(

@@ -1,29 +1,25 @@
 """A search whose episodes the caller runs: ask for a trial, tell its result."""
 
-import itertools
-import sys
-import traceback
 import warnings
-from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import replace
 from functools import partial
-from types import FrameType
 from typing import TYPE_CHECKING, Annotated, Any, Self
-
-import numpy as np
 
 from polyspan.adaptation import evidence, records
 from polyspan.adaptation.folder import Files, Folder, Record
-from polyspan.adaptation.strategies import DEFAULT_STRATEGY, STRATEGIES, Cautious, Strategy
-from polyspan.adaptation.strategies.base import allowed, sound
+from polyspan.adaptation.members import member_of
+from polyspan.adaptation.notes import SearchWarning, warn
+from polyspan.adaptation.planner import ByReturns, Planner, Proposal, Situation
+from polyspan.adaptation.strategies import DEFAULT_STRATEGY, STRATEGIES, Strategy
+from polyspan.adaptation.strategies.base import allowed
 from polyspan.adaptation.strategies.prior import returns_table
 from polyspan.adaptation.trial import Trial, result_of, total_reward
+from polyspan.adaptation.trial_list import TrialList
 from polyspan.arrays import Array
 from polyspan.errors import InputError, SimulationError
 from polyspan.policy.policy import Policy, as_policy
-from polyspan.seeds import stream
 from polyspan.settings import Bounds, Seed, checked
 from polyspan.storage import PathLike
 
@@ -32,13 +28,10 @@ if TYPE_CHECKING:  # a search without a simulator needs none of these
     from polyspan.calibration.result import Calibration
     from polyspan.envs.tasks import Environment
 
+__all__ = ["MAX_TRIALS", "Search", "SearchWarning"]
+
 MAX_TRIALS = 4096
-BARELY_DIFFERENT = 0.01  # in `Policy.behaviour_distance`
 STORED = {"minimise": bool, "shared_starts": bool, "typical": float}  # attributes, with their types
-
-
-class SearchWarning(UserWarning):
-    """The search is unlikely to help, or did not."""
 
 
 class Search:
@@ -48,13 +41,14 @@ class Search:
         policy: A policy, a policy file or a run folder.
         episodes: The number of trials. The first is the unadapted policy.
         strategy: A name or a `Strategy`.
-        seed: For a strategy that draws points.
+        seed: For a strategy that draws points, and for the work in the simulator.
         minimise: Whether the values told are costs.
         shared_starts: Whether trials with the same `repeat` start in the same state, so that
             their differences are not luck.
         simulator: An environment, perhaps with ranges, to fit to the trials' logs. A new anchor is
             then trained in it, and the other trials check that against the unadapted policy.
         recordings: Earlier logs of the same system. With them, `episodes` may be 0.
+        log_options: How to read those, as for `calibrate`.
         progress: Show what is being done in the simulator, on standard error.
     """
 
@@ -69,6 +63,7 @@ class Search:
         shared_starts: bool = False,
         simulator: "Environment | None" = None,
         recordings: Any = None,
+        log_options: Mapping[str, Any] | None = None,
         progress: bool = True,
     ) -> None:
         self.policy, self.strategy = as_policy(policy), STRATEGIES.make(strategy)
@@ -78,31 +73,27 @@ class Search:
         self.minimise, self.shared_starts = bool(minimise), bool(shared_starts)
         self.notes: list[str] = []
         self.typical = 0.0  # the size of a return, if the caller knows it
-        self._trials, self._told = [Trial(0, self.policy, 0)][: self.episodes], 0
-        self._handed_out = 0  # trials go out in order, and a strategy may propose ahead
-        self._chosen: tuple[object, Trial | None] = None, None  # a state, and its winner
+        self.guide: Guide | None = None  # the planner, if there is a simulator
+        self._by_returns = ByReturns(self.policy, self.seed)
+        self._trials = TrialList([Trial(0, self.policy, 0)][: self.episodes])
         self._stored: set[bytes] = set()  # hashes of the records that this search has grown from
+        self._checkpoint: Callable[[], None] = lambda: None  # saves a search that is `open`
         returns_table(self.policy)  # refuses a malformed one before any trial is spent
-        self._guide: Guide | None = None
+        _check_log_options(recordings, log_options)
         if simulator is not None:
             from polyspan.adaptation.simulated import guide
 
-            self._guide = guide.Guide.start(
-                simulator, self.policy, recordings, self.seed, progress, self.note
-            )
+            self.guide = guide.Guide.start(simulator, self.policy, self.seed, bool(progress))
+            if recordings is not None:
+                self.guide.recordings = self.guide.read(recordings, log_options or {})
         elif recordings is not None:
             raise InputError("recordings need a simulator to fit to them; pass simulator=...")
-        elif self.policy.domain.anchors == 1:
-            self.note("This policy has one member, so a search cannot change it.")
-        elif (distance := self.policy.behaviour_distance()) < BARELY_DIFFERENT:
-            self.note(
-                f"The members barely differ (behaviour distance {distance:.4f}), "
-                "so a search is unlikely to help."
-            )
+        elif futile := evidence.futility(self.policy):
+            self.note(futile)
 
     @property
     def done(self) -> bool:
-        return self._told == self.episodes
+        return self._trials.told == self.episodes
 
     @property
     def trials(self) -> tuple[Trial, ...]:
@@ -117,39 +108,38 @@ class Search:
     @property
     def pending(self) -> tuple[Trial, ...]:
         """The trials that were handed out, and wait for their results."""
-        return tuple(trial for trial in self._trials[: self._handed_out] if not trial.settled)
+        return self._trials.pending
 
     @property
     def calibration(self) -> "Calibration | None":
         """The latest fit of the simulator."""
-        return self._guide.simulation.calibration if self._guide else None
-
-    @property
-    def simulator_steps(self) -> int:
-        """Those that training and scoring in the simulator have taken."""
-        return self._guide.simulation.steps if self._guide else 0
+        return self.guide.simulation.calibration if self.guide else None
 
     def ask(self) -> Trial:
-        """The next trial. Until it is told, asking again gives the same one.
-
-        With a simulator, this is the slow step, in which it is fitted and an anchor is trained.
-        """
+        """The next trial, after an `update`. Until it is told, asking again gives the same one."""
         return self._hand_out(1)[0]
 
     def ask_all(self) -> list[Trial]:
         """Every trial that can run now, for callers who run several at once."""
         return self._hand_out(self.episodes)
 
+    def update(self) -> bool:
+        """The slow step, which `ask` and `best` take by themselves. True if there was one.
+
+        It fits the simulator to the new logs, and trains an anchor in it if they call for one.
+        """
+        if not (self._trials.all_settled and self._planner.is_behind(self._situation())):
+            return False
+        self._checkpoint()
+        self._planner.update(self._situation())
+        self._renew_remarks()
+        return True
+
     def queue(self, points: Array, *, vetoed: bool = False) -> None:
         """Try these columns before the strategy proposes more, while trials last; or veto them."""
         room = self.episodes - sum(not trial.vetoed for trial in self._trials)
-        repeats = Counter(trial.point.tobytes() for trial in self._trials)
-        for point in points.T if vetoed else allowed(points, self._trials).T[:room]:
-            member, key = self.policy.at(point), point.tobytes()
-            self._trials.append(Trial(len(self._trials), member, repeats[key]))
-            repeats[key] += 1
-            if vetoed:
-                self.veto(self._trials[-1])
+        columns = points.T if vetoed else allowed(points, self._trials.items).T[:room]
+        self._trials.add((Proposal(self.policy.at(point)) for point in columns), vetoed)
 
     def tell(
         self,
@@ -165,7 +155,7 @@ class Search:
         `recording` is its log: a `Recording` or a file, which `options` say how to read. If the log
         has rewards, their sum is the default `value`.
         """
-        if self._current(trial).told:
+        if (trial := self._trials.current(trial)).told:
             raise InputError(f"trial {trial.number} is already told; `correct` changes a result")
         self._record(trial, value, failed, recording, options)
 
@@ -179,56 +169,61 @@ class Search:
         **options: Any,
     ) -> None:
         """Replace a result that was told wrongly. Trials proposed since then stay as they are."""
-        if not self._current(trial).told:
+        if not (trial := self._trials.current(trial)).told:
             raise InputError(f"trial {trial.number} has no result to correct")
         self._record(trial, value, failed, recording, options)
 
     def veto(self, trial: Trial) -> None:
         """Refuse to run a trial. It costs nothing, and its point never comes again or wins."""
-        if self._current(trial).told:
+        if self._trials.current(trial).told:
             raise InputError(f"trial {trial.number} is already told; correct it to failed instead")
-        for other in self._trials:
-            if not other.told and np.array_equal(other.point, trial.point):
-                self._trials[other.number] = replace(other, vetoed=True)
+        self._trials.veto(trial)
 
     @property
     def basis(self) -> str:
         """What the choice rests on, such as "two trials, from one start"."""
         basis = evidence.basis(self.trials, self.winner, self.shared_starts)
-        return f"{basis}; {self._guide.basis}" if self._guide and self._guide.trusted else basis
+        return self.guide.basis(basis) if self.guide else basis
 
     @property
     def winner(self) -> Trial | None:
         """The first trial of the best member so far. None if that member has not been tried."""
-        if self._guide and self._guide.trusted:
-            return self._guide.winner(self._shown(), self.history, self._untried_may_win)
-        return self._known_winner()
+        best = self._planner.choose(self._situation(stand_in=True))
+        member = best and member_of(best)
+        return next((trial for trial in self.trials if member_of(trial.policy) == member), None)
+
+    @property
+    def predicted(self) -> tuple[float, float] | None:
+        """The unadapted and the best policy's mean returns (or costs) in the fitted simulator."""
+        returns = self.guide.predicted(self._situation(stand_in=True)) if self.guide else None
+        return (self._sign * returns[0], self._sign * returns[1]) if returns else None
 
     @property
     def best(self) -> Policy:
         """The policy at the best point so far. One that ever failed or was vetoed never wins."""
-        if self._guide and self.done:
-            self._guide.update(self._shown(), left=0)
+        if self.done:
+            self.update()
         return self.best_so_far
 
     @property
     def best_so_far(self) -> Policy:
         """`best`, but with no slow step for a last log that the simulator has not seen."""
-        guide = self._guide if self._guide and self._guide.trusted else None
-        if best := guide and guide.best(self._shown(), self._untried_may_win, self.done):
+        if best := self._planner.choose(self._situation()):
             return best
-        if not self.history:
-            return self.policy
-        winner = self._winner()
-        if winner is None:
-            vetoed = " or was vetoed" if len(self.history) > self._told else ""
-            raise SimulationError(f"every point failed{vetoed} in the {self._told} trials told")
-        return winner.policy
+        told = len(self.trials)
+        vetoed = " or was vetoed" if len(self.history) > told else ""
+        raise SimulationError(f"every point failed{vetoed} in the {told} trials told")
+
+    def note(self, text: str) -> None:
+        """Warn, and keep the text in `notes`, unless it is there already."""
+        if text not in self.notes:
+            self.notes.append(text)
+            warn(text)
 
     def save(self, path: PathLike) -> None:
         """Keep the search in a folder: a new one, or one that holds an earlier state of it."""
         with (folder := _folder(path)).writing(new=True):
-            self._stored.add(folder.write(self.policy, self.to_record(folder.files), self._stored))
+            self._write(folder)
 
     @classmethod
     def load(
@@ -240,9 +235,12 @@ class Search:
     ) -> Self:
         """Open a saved search. Pass your own strategy or simulator again: none is imported."""
         given = STRATEGIES.make(strategy) if strategy else None
-        parse = partial(cls.from_record, strategy=given, simulator=simulator)
-        search, stored = _folder(path).read(parse)
+        search, stored = _folder(path).read(partial(cls.from_record, strategy=given))
         search._stored.add(stored)
+        if simulator is not None:
+            if not search.guide:
+                raise InputError("this search was started without a simulator")
+            search.guide.simulation.source.supply(simulator)
         return search
 
     @classmethod
@@ -254,159 +252,101 @@ class Search:
         strategy: str | Strategy | None = None,
         simulator: "Environment | None" = None,
     ) -> Iterator[Self]:
-        """Load, and save if the block ends well. Meanwhile others who would write must wait."""
+        """Load, and save before a slow step and if the block ends well. Other writers must wait."""
         with (folder := _folder(path)).writing():
             search = cls.load(path, strategy=strategy, simulator=simulator)
-            yield search
-            record = search.to_record(folder.files)
-            search._stored.add(folder.write(search.policy, record, search._stored))
+            closed, search._checkpoint = search._checkpoint, partial(search._write, folder)
+            try:
+                yield search
+            finally:
+                search._checkpoint = closed
+            search._write(folder)
 
     def to_record(self, files: Files) -> Record:
         """All that the search knows besides its policy, as JSON that names some `files`."""
         record = {
             "format": records.SEARCH_FORMAT,
             **{name: getattr(self, name) for name in ("episodes", "seed", *STORED, "notes")},
-            "handed_out": self._handed_out,
             "strategy": records.strategy_table(self.strategy),
-            "trials": [records.trial_row(trial, files) for trial in self._trials],
+            **records.trials_record(self._trials, files),
         }
-        if self._guide:
-            from polyspan.adaptation.simulated.storing import guide_record
-
-            record["simulation"] = guide_record(self._guide, files)
-        return record
+        return record | ({"simulation": self.guide.to_record(files)} if self.guide else {})
 
     @classmethod
     def from_record(
-        cls,
-        policy: Policy,
-        record: Record,
-        files: Files,
-        strategy: Strategy | None = None,
-        simulator: "Environment | None" = None,
+        cls, policy: Policy, record: Record, files: Files, strategy: Strategy | None = None
     ) -> Self:
         strategy = strategy or records.stored_strategy(record["strategy"], record["format"])
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore", SearchWarning)  # given when the search began
-            search = cls(policy, record["episodes"] or 1, strategy=strategy, seed=record["seed"])
+        with warnings.catch_warnings(action="ignore", category=SearchWarning):  # given at first
+            search = cls(policy, strategy=strategy, seed=record["seed"])
         if "simulation" in record:
-            from polyspan.adaptation.simulated.storing import stored_guide
+            from polyspan.adaptation.simulated import guide
 
-            stored = record["simulation"], files, policy, search.seed, simulator, search.note
-            search._guide, search.episodes = stored_guide(*stored), record["episodes"]
-        elif simulator is not None:
-            raise InputError("this search was started without a simulator")
-        vars(search).update({name: checked(name, record[name], STORED[name]) for name in STORED})
+            search.guide = guide.Guide.from_record(record["simulation"], files, policy, search.seed)
+        kinds = STORED | {"episodes": Annotated[int, Bounds(int(not search.guide), MAX_TRIALS)]}
+        vars(search).update({name: checked(name, record[name], kinds[name]) for name in kinds})
         search.notes = list(checked("notes", record["notes"], tuple[str, ...]))
-        search._trials = records.stored_trials(
-            record["trials"], search._stored_policy, search.episodes, files
-        )
-        within = Annotated[int, Bounds(0, len(search._trials))]
-        search._handed_out = checked("handed_out", record["handed_out"], within)
-        search._told = len(search.trials)
+        search._trials = records.stored_trials(record, search._planner.policy_at, files)
         return search
 
-    def _stored_policy(self, row: Record) -> Policy:
-        if self._guide and "predicted" in row:
-            return self._guide.policy_at(row["point"])
-        return self.policy.at(row["point"])
+    @property
+    def _planner(self) -> Planner:
+        return self.guide or self._by_returns
 
     @property
-    def _untried_may_win(self) -> bool:
-        return self.done and not isinstance(self.strategy, Cautious)
+    def _sign(self) -> int:
+        return -1 if self.minimise else 1
+
+    def _situation(self, stand_in: bool = False) -> Situation:
+        """With a `stand_in` for a strategy that is not at hand, results can still be told."""
+        trials = [
+            replace(t, value=t.value and self._sign * t.value, shared_start=self.shared_starts)
+            for t in self.history
+        ]
+        strategy = records.or_stand_in(self.strategy) if stand_in else self.strategy
+        return Situation(trials, self.episodes - self._trials.told, strategy, self.typical)
 
     def _hand_out(self, most: int) -> list[Trial]:
         if self.done:
             raise InputError(f"all {self.episodes} trials are told; the result is in `best`")
-        if all(trial.settled for trial in self._trials):
-            self._propose()
-        trials = [trial for trial in self._trials if not trial.settled][:most]
-        self._handed_out = max(self._handed_out, trials[-1].number + 1)
-        return trials
-
-    def _propose(self) -> None:
-        seen, left = len(self._trials), self.episodes - self._told
-        if self._guide:
-            self._guide.update(self._shown(), left)
-            step = self.strategy.step if isinstance(self.strategy, Cautious) else None
-            if proposal := self._guide.propose(self._shown(), step):
-                sign = -1 if self.minimise else 1
-                forecast = {"predicted": sign * proposal.predicted, "distance": proposal.distance}
-                self._trials.append(Trial(seen, proposal.policy, proposal.repeat, **forecast))  # type: ignore[arg-type]
-                return
-        shown = [trial for trial in self._shown() if trial.policy.domain == self.policy.domain]
-        rng = stream(self.seed, "search", seen)
-        points = self.strategy.propose(self.policy, shown, len(shown) + left, rng)
-        if np.ndim(points) != 2 or not np.size(points):
-            raise InputError("a strategy must propose a matrix with a column for each point")
-        # With a simulator, the next log may make a fit possible, so no trial is planned ahead.
-        points = np.asarray(points, float)
-        self.queue(allowed(points, self._trials)[:, :1] if self._guide else points)
-
-    def _current(self, trial: Trial) -> Trial:
-        """The caller's trial as it stands now."""
-        known = isinstance(trial, Trial) and trial.number < len(self._trials)
-        if not known or self._trials[trial.number].policy is not trial.policy:
-            raise InputError("this trial did not come from this search's `ask`")
-        if self._trials[trial.number].vetoed:
-            raise InputError(f"trial {trial.number} was vetoed")
-        return self._trials[trial.number]
+        if self._trials.all_settled:
+            if self.guide:
+                self.update()
+            self._trials.add(
+                each._replace(predicted=each.predicted and self._sign * each.predicted)
+                for each in self._planner.propose(self._situation())
+            )
+        return self._trials.hand_out(most)
 
     def _record(self, trial: Trial, value: Any, failed: bool, log: Any, options: Record) -> None:
-        current, logs = self._trials[trial.number], self._trials[trial.number].recordings
-        if log is not None:
-            if not self._guide:
-                raise InputError("a log is of use only with a simulator; start the search with one")
-            logs = self._guide.read(log, options)
-            if value is None and not failed:
-                value = (-1 if self.minimise else 1) * total_reward(logs)
-        elif options:
-            raise InputError(f"{min(options)} says how to read a log, but no recording is given")
+        _check_log_options(log, options)
+        logs = trial.recordings if log is None else self._planner.read(log, options)
+        if log is not None and value is None and not failed:
+            value = self._sign * total_reward(logs)
         value = result_of(value, failed)
-        self._told += not current.told
-        self._trials[trial.number] = replace(
-            current, value=value, failed=value is None, recordings=logs
+        self._trials.put(replace(trial, value=value, failed=value is None, recordings=logs))
+        if self.guide and trial.told and log is not None:
+            self.guide.forget_fit()
+        if self.done:
+            self._renew_remarks()
+
+    def _renew_remarks(self) -> None:
+        remarks, topics = (
+            self._planner.remarks(self._situation(stand_in=True)),
+            self._planner.topics,
         )
-        if self._guide and log is not None and current.told:
-            self._guide.forget()
-        if self.done and self.policy.domain.anchors > 1 and not self._guide:
-            verdicts = evidence.NO_GAIN, evidence.UNSURE
-            self.notes = [note for note in self.notes if not note.startswith(verdicts)]
-            if doubt := evidence.doubt(sound(self._shown()), self._known_winner(), self.typical):
-                self.note(doubt + evidence.TRY_A_SIMULATOR * (doubt == evidence.NO_GAIN))
+        self.notes = [note for note in self.notes if note in remarks or not note.startswith(topics)]
+        for remark in remarks:
+            self.note(remark)
 
-    def _shown(self) -> list[Trial]:
-        """The history as a strategy sees it."""
-        sign = -1 if self.minimise else 1
-        return [
-            replace(t, value=t.value and sign * t.value, shared_start=self.shared_starts)
-            for t in self.history
-        ]
-
-    def _winner(self) -> Trial | None:
-        if (state := (self.history, self.shared_starts, id(self.strategy))) != self._chosen[0]:
-            trials = sound(self._shown())
-            self._chosen = state, self.strategy.choose(trials) if trials else None
-        return self._chosen[1]
-
-    def _known_winner(self) -> Trial | None:
-        """The highest mean stands in for a strategy that is not at hand, so that `tell` works."""
-        if isinstance(self.strategy, records.Absent):
-            return Strategy.choose(self.strategy, sound(self._shown()))
-        return self._winner()
-
-    def note(self, text: str) -> None:
-        """Warn, and keep the text in `notes`, unless it is there already."""
-        if text in self.notes:
-            return
-        self.notes.append(text)
-        inside = itertools.takewhile(_is_ours, traceback.walk_stack(sys._getframe()))
-        warnings.warn(text, SearchWarning, stacklevel=1 + len(list(inside)))
+    def _write(self, folder: Folder) -> None:
+        self._stored.add(folder.write(self.policy, self.to_record(folder.files), self._stored))
 
 
 def _folder(path: PathLike) -> Folder:
     return Folder(path, "search", records.SEARCH_FORMAT)
 
 
-def _is_ours(call: tuple[FrameType, int]) -> bool:
-    return call[0].f_globals.get("__name__", "").startswith("polyspan.")
+def _check_log_options(log: Any, options: Mapping[str, Any] | None) -> None:
+    if options and log is None:
+        raise InputError(f"{min(options)} says how to read a log, but no log is given")

@@ -35,6 +35,7 @@ class Adaptation:
     shared_starts: bool  # whether trials with the same `repeat` began in the same state
     calibration: "Calibration | None" = None  # the simulator's last fit
     simulator_steps: int = 0  # of training and scoring in it
+    predicted: tuple[float, float] | None = None  # mean returns in it: unadapted, then chosen
 
     @property
     def point(self) -> Array:
@@ -81,36 +82,42 @@ class SearchRun:
         if not (self.target and self.target.family) and self.search.shared_starts:
             self.search.shared_starts = self._starts_follow_seeds()
         for trial, episode in ran:
-            log = None
-            if episode.observations is not None:
-                log = Recording.from_episode(episode, trial.policy, f"trial {trial.number}")
-            self.search.tell(trial, episode.total, recording=log)
+            self.search.tell(trial, episode.total, recording=self.recording(trial, episode))
             if episode.fault:
                 self._failure = f"Trial {trial.number} failed: {self.target} gave {episode.fault}."
                 self.search.note(self._failure)
 
+    def recording(self, trial: Trial, episode: Episode) -> Recording | None:
+        if episode.observations is None:
+            return None
+        return Recording.from_episode(episode, trial.policy, f"trial-{trial.number}")
+
     def result(self, hurry: bool = False) -> Adaptation:
         """The best member so far; in a `hurry`, with no more work in the simulator.
 
-        It raises a `SimulationError` if no trial has succeeded."""
+        It raises a `SimulationError` if no trial has succeeded.
+        """
         search = self.search
         if search.episodes and not search.trials:
             raise SimulationError("no trial has finished")
+        if search.done and not hurry:
+            search.update()
         try:
-            best = search.best_so_far if hurry else search.best
+            best, winner = search.best_so_far, search.winner
         except SimulationError as error:
             raise SimulationError(f"{error}. {self._failure}") from None
         return Adaptation(
             replace(best, origin={**best.origin, "adapted_to": str(self.target or "recordings")}),
             search.trials,
-            search.winner.number if search.winner else None,
+            winner.number if winner else None,
             self.steps,
             not self.sample,
             tuple(search.notes),
             search.basis,
             search.shared_starts,
             search.calibration,
-            search.simulator_steps,
+            search.guide.simulation.steps if search.guide else 0,
+            search.predicted,
         )
 
     def _starts_follow_seeds(self) -> bool:

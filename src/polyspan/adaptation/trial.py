@@ -37,6 +37,11 @@ class Trial:
         return self.policy.point
 
     @property
+    def recording(self) -> Recording | None:
+        """The trial's log, unless it has none or gaps have cut it into several `recordings`."""
+        return self.recordings[0] if len(self.recordings) == 1 else None
+
+    @property
     def told(self) -> bool:
         return self.failed or self.value is not None
 

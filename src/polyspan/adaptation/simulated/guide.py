@@ -1,211 +1,177 @@
 """The guide of a search that has a simulator: which member to try next, and which to keep."""
 
 from collections import Counter
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from statistics import NormalDist
-from typing import Any, NamedTuple
+from typing import Any, Self
 
 import numpy as np
 
-from polyspan.adaptation.simulated import members
-from polyspan.adaptation.simulated.members import Member, member_of, policy_of
+from polyspan.adaptation import members
+from polyspan.adaptation.folder import Files, Record
+from polyspan.adaptation.members import Member, member_of, policy_of
+from polyspan.adaptation.planner import ByReturns, Planner, Proposal, Situation
+from polyspan.adaptation.records import Count, load_logs, store_logs
+from polyspan.adaptation.simulated import remarks
 from polyspan.adaptation.simulated.simulation import Simulation
+from polyspan.adaptation.simulated.storing import simulation_record, stored_simulation
 from polyspan.adaptation.simulated.weighing import Result, gains
+from polyspan.adaptation.strategies import Cautious
 from polyspan.adaptation.trial import Trial
-from polyspan.envs.tasks import Environment, task
+from polyspan.envs.tasks import Environment
 from polyspan.errors import TooFewSteps
+from polyspan.policy.domains import Simplex
 from polyspan.policy.policy import Policy
-from polyspan.recordings.reading import read_logs
 from polyspan.recordings.recording import Recording
+from polyspan.settings import checked
 
 CONFIDENCE = 0.85  # that the member which is kept beats the unadapted policy
 NOTICEABLE = 0.03  # of the range of returns: a new fit that moves a prediction more is a surprise
 WIDER = 2.0  # the ranges for an anchor that replaces one which disappointed
 
-FALLBACK = "so the search goes by returns alone"
-PARTIAL = "The fitted simulator explains only part of the logs, so anchors train on wide ranges."
-UNCHANGED = "The logs show no difference from the simulator, so no anchor was trained."
-NOT_CONFIRMED = "The trials did not confirm the new anchor's gain, so the unadapted policy stays."
-UNCHECKED = (
-    "The chosen policy has run only in the fitted simulator: no trial has checked it on the system."
-)
-HISTORY = (
-    "The system has a delay, so the chosen policy sees its last {} steps. Run each episode with "
-    "`policy.start()`; an exported model takes and returns a state."
-)
-NO_ANCHOR = "Training in the fitted simulator found no better member."
-
-
-class Proposal(NamedTuple):
-    policy: Policy
-    repeat: int
-    predicted: float
-    distance: float
-
 
 @dataclass
-class Guide:
-    """The trials that it is given are told or vetoed, and a higher value is better in them."""
+class Guide(Planner):
+    """Until a fit is good enough to train in, it leaves the decisions to the search's strategy."""
+
+    topics = (*remarks.TOPICS, *ByReturns.topics)
 
     simulation: Simulation
-    recordings: tuple[Recording, ...]  # from before the search
-    note: Callable[[str], None]
-    fitted: list[int] = field(default_factory=list)  # the trials whose logs the last fit had
+    recordings: tuple[Recording, ...] = ()  # from before the search
+    fitted: tuple[int, ...] = ()  # the trials whose logs the last fit had
     trusted: bool = False  # whether a fit has been good enough to train in
+    findings: list[str] = field(default_factory=list)  # remarks on the last fit and training
 
     @classmethod
-    def start(
-        cls,
-        simulator: Environment,
-        policy: Policy,
-        logs: Any,
-        seed: int,
-        progress: bool,
-        note: Callable[[str], None],
-    ) -> "Guide":
-        guide = cls(Simulation.start(task(simulator), policy, seed, progress), (), note)
-        guide.recordings = () if logs is None else guide.read(logs, {})
-        return guide
+    def start(cls, simulator: Environment, policy: Policy, seed: int, progress: bool) -> Self:
+        return cls(Simulation.start(simulator, policy, seed, progress))
 
-    @property
-    def basis(self) -> str:
-        fit = self.simulation.fit_record or {}
-        return f"and a simulator fitted to {fit['steps']:,} steps (verdict: {fit['verdict']})"
+    @classmethod
+    def from_record(cls, record: Record, files: Files, policy: Policy, seed: int) -> Self:
+        return cls(
+            stored_simulation(record, files, policy, seed),
+            load_logs(record["logs"], files),
+            checked("fitted", record["fitted"], tuple[Count, ...]),
+            checked("trusted", record["trusted"], bool),
+            list(checked("findings", record["findings"], tuple[str, ...])),
+        )
+
+    def to_record(self, files: Files) -> Record:
+        record = {name: getattr(self, name) for name in ("fitted", "trusted", "findings")}
+        logs = store_logs(self.recordings, "earlier", files)
+        return simulation_record(self.simulation, files) | record | {"logs": logs}
 
     def read(self, logs: Any, options: Mapping[str, Any]) -> tuple[Recording, ...]:
-        policy, dt = self.simulation.unadapted, self.simulation.dt
-        options = {"simulator_dt": dt, **options} if dt else options
-        return tuple(read_logs(logs, policy.observation_space, policy.action_space, **options))
+        return self.simulation.source.read(logs, self.simulation.unadapted, options)
 
-    def forget(self) -> None:
-        """A trial has a new log, so the next update fits again."""
-        self.fitted = []
+    def forget_fit(self) -> None:
+        """A told trial has a new log, so the next update fits again."""
+        self.fitted = ()
 
-    def update(self, trials: Sequence[Trial], left: int) -> None:
-        """The slow step. If it fails or is interrupted, it changes nothing, and can be repeated."""
+    def is_behind(self, now: Situation) -> bool:
+        unscored = set(_tried(now.trials)) - self.simulation.returns.keys()
+        return self._needs_fit(now.trials) or bool(self.trusted and unscored)
+
+    def update(self, now: Situation) -> None:
         simulation = replace(self.simulation, returns=dict(self.simulation.returns))
-        draft = replace(self, simulation=simulation)
-        draft._update(trials, left)
+        draft = replace(self, simulation=simulation, findings=list(self.findings))
+        draft._update(now.trials, now.left)
         vars(self).update(vars(draft))
+
+    def propose(self, now: Situation) -> list[Proposal]:
+        """One at a time, since each log may change the fit."""
+        simulation, tried = self.simulation, _tried(now.trials)
+        if self.trusted and (member := self._next_member(now)):
+            simulation.score([member])
+            policy, repeat = self._policy(member, now.trials), Counter(tried)[member]
+            proposal = Proposal(policy, repeat, self._predicted(member))
+        else:
+            proposal = self._by_returns.propose(now)[0]
+        last = tried[-1] if tried else self._unadapted
+        distance = members.distance(simulation.subspace, last, member_of(proposal.policy))
+        return [proposal._replace(distance=distance)]
+
+    def choose(self, now: Situation) -> Policy | None:
+        if self.trusted and (member := self._choice(now)):
+            return self._policy(member, now.trials)
+        return self._by_returns.choose(now)
+
+    def remarks(self, now: Situation) -> list[str]:
+        simulation, final = self.simulation, not (now.left or self.is_behind(now))
+        if not self.trusted:
+            return [*self.findings, *(self._by_returns.remarks(now) if final else ())]
+        found, policy = list(self.findings), self.choose(now) if final else simulation.subspace
+        if final and policy and member_of(policy) == self._unadapted:
+            found += [remarks.NOT_CONFIRMED] * simulation.has_grown
+        elif final and policy and member_of(policy) not in _tried(now.trials):
+            found.append(remarks.UNCHECKED)
+        if policy and policy.history_length > simulation.unadapted.history_length:
+            found.append(remarks.history(policy.history_length))
+        return found
+
+    def basis(self, of_trials: str) -> str:
+        if not (self.trusted and (fit := self.simulation.fit_record)):
+            return of_trials
+        return f"a simulator fitted to {fit['steps']:,} steps ({fit['verdict']}), and {of_trials}"
+
+    def predicted(self, now: Situation) -> tuple[float, float] | None:
+        """The mean returns of the unadapted policy and of the choice, in the fitted simulator."""
+        if self.trusted and (member := self._choice(now)):
+            return self._predicted(self._unadapted), self._predicted(member)
+        return None
+
+    def policy_at(self, point: Sequence[float]) -> Policy:
+        """A point that is not of the old subspace holds the weights of the anchors at its time."""
+        if len(point) == self.simulation.unadapted.domain.size:
+            return self.simulation.unadapted.at(point)
+        return self._policy(members.named(Simplex(len(point)).checked(point)))
+
+    @cached_property
+    def _by_returns(self) -> ByReturns:
+        return ByReturns(self.simulation.unadapted, self.simulation.seed, advice="")
+
+    @property
+    def _unadapted(self) -> Member:
+        return member_of(self.simulation.unadapted)
+
+    def _needs_fit(self, trials: Sequence[Trial]) -> bool:
+        never_tried = not (self.simulation.fit_record or self.findings)
+        return never_tried or any(t.recordings and t.number not in self.fitted for t in trials)
 
     def _update(self, trials: Sequence[Trial], left: int) -> None:
         """Fit the new logs, and grow an anchor if they call for one."""
-        simulation, logged = self.simulation, [trial for trial in trials if trial.recordings]
-        first = not self.trusted
-        news = [t for t in logged if t.number not in self.fitted]
-        known = {member_of(trial.policy) for trial in logged if trial.number in self.fitted}
-        untried = (
-            simulation.fit_record is None and not self.fitted and (self.recordings or not logged)
-        )
-        # More of a member that the fit has already seen would hardly change it.
-        if any(first or member_of(t.policy) not in known for t in news) or untried:
-            before = {member: returns.mean() for member, returns in simulation.returns.items()}
-            self._fit([*self.recordings, *(each for t in logged for each in t.recordings)])
-            self.fitted = [trial.number for trial in logged]
-            if self.trusted:
-                simulation.score([member_of(simulation.unadapted), *before, *self._tried(trials)])
+        simulation, first = self.simulation, not self.trusted
+        before = {member: self._predicted(member) for member in simulation.returns}
+        refitted = self._needs_fit(trials) and self._fit(trials)
+        if self.trusted:
+            simulation.score([self._unadapted, *before, *_tried(trials)])
+            if refitted:
                 self._grow_if_needed(trials, before, first, left)
-        elif self.trusted:
-            simulation.score(self._tried(trials))
 
-    def propose(self, trials: Sequence[Trial], step: float | None) -> Proposal | None:
-        """The most promising member, or the unadapted policy if that has run less often.
-
-        `step` limits the distance from the last trial, as a share of the whole way.
-        """
-        if not self.trusted:
-            return None
-        simulation, barred = self.simulation, _barred(trials)
-        unadapted, counts = member_of(simulation.unadapted), Counter(self._tried(trials))
-        rivals = [m for m, gain, _ in self._ranked(trials) if m not in barred and gain > 0]
-        if not rivals and unadapted in barred:
-            rivals = [m for m, _, _ in self._ranked(trials) if m not in barred]
-            if not rivals:
-                return None
-        member = rivals[0] if rivals else unadapted
-        if unadapted not in barred and counts[member] > counts[unadapted] and not step:
-            member = unadapted
-        ran = [member_of(trial.policy) for trial in trials if trial.told] or [unadapted]
-        if step:
-            base = next((m for m in reversed(ran) if m not in barred), unadapted)
-            most = step * members.distance(simulation.subspace, unadapted, member)
-            nearer = members.towards(simulation.subspace, base, member, most)
-            member = base if nearer in barred else nearer
-            simulation.score([member])
-        predicted = float(simulation.returns[member].mean())
-        distance = members.distance(simulation.subspace, ran[-1], member)
-        return Proposal(self.policy(member), counts[member], predicted, distance)
-
-    def best(self, trials: Sequence[Trial], untried_may_win: bool, final: bool) -> Policy | None:
-        """The policy to keep, or None if all have failed. A `final` choice says what it lacks."""
-        if (member := self._choice(trials, untried_may_win)) is None:
-            return None
-        policy, unadapted = self.policy(member), self.simulation.unadapted
-        runs = Counter(self._tried(trials))
-        if final and policy is unadapted:
-            if self.simulation.has_grown:
-                self.note(NOT_CONFIRMED)
-        elif final:
-            if not runs[member]:
-                self.note(UNCHECKED)
-            if policy.history_length > unadapted.history_length:
-                self.note(HISTORY.format(policy.history_length))
-        return policy
-
-    def winner(
-        self, trials: Sequence[Trial], originals: Sequence[Trial], untried_may_win: bool
-    ) -> Trial | None:
-        """The first of the `originals` of the `trials` that ran the chosen member."""
-        member = self._choice(trials, untried_may_win)
-        return next((t for t in originals if t.told and member_of(t.policy) == member), None)
-
-    def policy_at(self, point: Sequence[float]) -> Policy:
-        """That of a stored trial, which has the point of the subspace at its time."""
-        unadapted = self.simulation.unadapted
-        if np.array_equal(point, unadapted.point):
-            return unadapted
-        return self.policy(tuple(np.trim_zeros(np.array(point, float), "b").tolist()))
-
-    def _choice(self, trials: Sequence[Trial], untried_may_win: bool) -> Member | None:
-        """The best member that very likely beats the unadapted policy, or else that policy."""
-        unadapted, barred = member_of(self.simulation.unadapted), _barred(trials)
-        tried = set(self._tried(trials))
-        if tried - {unadapted} or not untried_may_win:
-            barred |= self.simulation.returns.keys() - tried - {unadapted}
-        sure = NormalDist().inv_cdf(CONFIDENCE)
-        for member, gain, std in self._ranked(trials):
-            wins = member == unadapted or unadapted in barred or gain > sure * std
-            if wins and member not in barred:
-                return member
-        return None
-
-    def policy(self, member: Member) -> Policy:
-        """An old member stays in the old subspace, which may have no history."""
-        unadapted = self.simulation.unadapted
-        if member == member_of(unadapted):
-            return unadapted
-        is_old = len(member) <= unadapted.domain.anchors
-        return policy_of(unadapted if is_old else self.simulation.subspace, member)
-
-    def _fit(self, recordings: list[Recording]) -> None:
+    def _fit(self, trials: Sequence[Trial]) -> bool:
+        simulation, logged = self.simulation, [trial for trial in trials if trial.recordings]
+        recordings = [*self.recordings, *(each for trial in logged for each in trial.recordings)]
+        self.fitted = tuple(trial.number for trial in logged)
         if not recordings:
-            self.note(f"No trial has a log yet, {FALLBACK}.")
-            return
-        simulation = self.simulation
+            self.findings = [remarks.NO_LOG]
+            return False
         simulation.episode_length = max(simulation.episode_length, *map(len, recordings))
         try:
             fit = simulation.fit(recordings)
         except TooFewSteps:
-            self.note(f"The logs are too short to fit the simulator yet, {FALLBACK}.")
-            return
+            if not self.trusted:
+                self.findings = [remarks.TOO_SHORT]
+            return False
+        # Unless this fit leads to a new training, what the last one found still holds.
+        self.findings = [each for each in self.findings if each == remarks.NO_ANCHOR]
         if fit.verdict == "unexplained":
-            why = f" ({fit.mistake})" if fit.mistake else ""
-            then = "so it is trusted less" if self.trusted else FALLBACK
-            self.note(f"The simulator cannot explain the logs{why}, {then}.")
+            self.findings.append(remarks.unexplained(fit.mistake, self.trusted))
         elif fit.verdict == "partial":
-            self.note(PARTIAL)
+            self.findings.append(remarks.PARTIAL)
         self.trusted |= fit.verdict != "unexplained"
+        return True
 
     def _grow_if_needed(
         self, trials: Sequence[Trial], before: dict[Member, float], first: bool, left: int
@@ -214,29 +180,63 @@ class Guide:
         assert fit
         trained_on = simulation.unadapted.origin.get("env", {}).get("name")
         if not fit.changed and trained_on == str(simulation.simulator.nominal()):
-            self.note(UNCHANGED)
+            self.findings += [remarks.UNCHANGED] * (not simulation.has_grown)
             return
         width = 1.0
         if not first:
-            favourite, noticeable = (
-                max(before, key=before.__getitem__),
-                NOTICEABLE * simulation.span,
-            )
-            predicted = simulation.returns[favourite].mean() - self._predicted_unadapted()
+            favourite = max(before, key=before.__getitem__)
+            noticeable = NOTICEABLE * simulation.span
+            predicted = self._predicted(favourite) - self._predicted(self._unadapted)
             gain = next(gain for member, gain, _ in self._ranked(trials) if member == favourite)
             disappointed = favourite in _barred(trials) or gain < predicted / 2 - noticeable
-            surprised = abs(simulation.returns[favourite].mean() - before[favourite]) > noticeable
+            surprised = abs(self._predicted(favourite) - before[favourite]) > noticeable
             if not left or fit.verdict == "unexplained" or not (disappointed or surprised):
                 return
             width = WIDER if disappointed else width
-        if not simulation.grow(_barred(trials), width, last=left < 2) and not simulation.has_grown:
-            self.note(NO_ANCHOR)
+        simulation.grow(_barred(trials), width, last=left < 2)
+        self.findings = [each for each in self.findings if each != remarks.NO_ANCHOR]
+        self.findings += [remarks.NO_ANCHOR] * (not simulation.has_grown)
 
-    def _predicted_unadapted(self) -> float:
-        return float(self.simulation.returns[member_of(self.simulation.unadapted)].mean())
+    def _next_member(self, now: Situation) -> Member | None:
+        """The most promising member, or the unadapted policy if that has run less often."""
+        barred, tried, unadapted = _barred(now.trials), _tried(now.trials), self._unadapted
+        left = [(m, gain) for m, gain, _ in self._ranked(now.trials) if m not in barred]
+        if not left:
+            return None
+        goal = left[0][0] if left[0][1] > 0 or unadapted in barred else unadapted
+        if isinstance(now.strategy, Cautious):
+            subspace = self.simulation.subspace
+            base = next((m for m in reversed(tried) if m not in barred), unadapted)
+            way = max(members.distance(subspace, unadapted, end) for end in (goal, base))
+            return members.towards(subspace, base, goal, now.strategy.step * way, barred)
+        runs = Counter(tried)
+        return unadapted if unadapted not in barred and runs[goal] > runs[unadapted] else goal
 
-    def _tried(self, trials: Sequence[Trial]) -> list[Member]:
-        return [member_of(trial.policy) for trial in trials if trial.told]
+    def _choice(self, now: Situation) -> Member | None:
+        """The best member that very likely beats the unadapted policy, or else that policy.
+
+        One that has not run can win only at the end, and only if no rival has run either.
+        """
+        unadapted, barred, tried = self._unadapted, _barred(now.trials), set(_tried(now.trials))
+        if tried - {unadapted} or now.left or isinstance(now.strategy, Cautious):
+            barred |= self.simulation.returns.keys() - tried - {unadapted}
+        sure = NormalDist().inv_cdf(CONFIDENCE)
+        for member, gain, std in self._ranked(now.trials):
+            wins = member == unadapted or unadapted in barred or gain > sure * std
+            if wins and member not in barred:
+                return member
+        return None
+
+    def _policy(self, member: Member, trials: Sequence[Trial] = ()) -> Policy:
+        """An old member stays in the old subspace, which may have no history."""
+        unadapted = self.simulation.unadapted
+        if len(member) > unadapted.domain.anchors:
+            return policy_of(self.simulation.subspace, member)
+        known = unadapted, *(trial.policy for trial in trials)
+        return next((p for p in known if member_of(p) == member), policy_of(unadapted, member))
+
+    def _predicted(self, member: Member) -> float:
+        return float(self.simulation.returns[member].mean())
 
     def _ranked(self, trials: Sequence[Trial]) -> list[tuple[Member, float, float]]:
         """Each member with its gain over the unadapted policy and that gain's deviation."""
@@ -252,6 +252,10 @@ class Guide:
         return [
             (known[i], found.mean[i], found.std[i]) for i in np.argsort(-found.mean, stable=True)
         ]
+
+
+def _tried(trials: Sequence[Trial]) -> list[Member]:
+    return [member_of(trial.policy) for trial in trials if trial.told]
 
 
 def _barred(trials: Sequence[Trial]) -> set[Member]:

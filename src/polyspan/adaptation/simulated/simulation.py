@@ -2,23 +2,22 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from polyspan.adaptation.simulated.members import Member, member_of, policy_of
-from polyspan.adaptation.simulated.progress import progress_bar
+from polyspan.adaptation.members import Member, member_of, named, policy_of
+from polyspan.adaptation.simulated.progress import announce, progress_bar
 from polyspan.adaptation.simulated.scoring import Scorer
+from polyspan.adaptation.simulated.source import Source
 from polyspan.arrays import Array
-from polyspan.calibration.calibrate import calibrate
-from polyspan.calibration.preparation import spaces_of
-from polyspan.calibration.result import Calibration
-from polyspan.envs.compatibility import check_compatible
-from polyspan.envs.tasks import Task
-from polyspan.errors import InputError
+from polyspan.envs.tasks import Environment, Task
 from polyspan.policy.domains import MOST_ANCHORS
 from polyspan.policy.policy import Policy
 from polyspan.recordings.recording import Recording
+
+if TYPE_CHECKING:  # telling a result must be quick, and needs no calibration
+    from polyspan.calibration.result import Calibration
 
 # Of two trainings' steps, this much may go to training and scoring. The rest is left for fitting.
 BUDGET = 1.75
@@ -28,13 +27,11 @@ MOST_STARTS = 8  # old anchors that are compared as the start of a new one
 
 @dataclass
 class Simulation:
-    given: Task | None  # the simulator, unless a stored search was opened without it
-    described: Mapping[str, Any]  # its record
+    source: Source
     unadapted: Policy
     subspace: Policy  # with the anchors that were grown so far
     seed: int
     training_steps: int  # of the unadapted policy
-    dt: float | None  # the seconds of a step, if the simulator knows them
     progress: bool = True
     fit_record: Mapping[str, Any] | None = None  # the latest calibration, as JSON
     returns: dict[Member, Array] = field(default_factory=dict)  # (starts,) in the fitted simulator
@@ -42,36 +39,26 @@ class Simulation:
     span: float = 0.0  # from an untrained policy's return to that one
     episode_length: int = 1
     steps: int = 0  # that training and scoring have taken
-    _calibration: Calibration | None = None
+    _calibration: "Calibration | None" = None
 
     @classmethod
-    def start(cls, simulator: Task, policy: Policy, seed: int, progress: bool) -> "Simulation":
-        """Refuse now a simulator that would fail once a trial has been spent."""
+    def start(
+        cls, simulator: Environment, policy: Policy, seed: int, progress: bool
+    ) -> "Simulation":
         from polyspan.training.grow import training_steps
 
-        if simulator.is_object:
-            raise InputError(
-                "the simulator must be one that polyspan can make and vary, such as an id, a class "
-                "or a function, and not an environment object"
-            )
-        spaces_of(simulator)
-        with simulator.nominal().open(1) as envs:
-            check_compatible(policy, envs)
-        steps, dt = training_steps(policy, simulator), getattr(simulator.physics_family, "dt", None)
-        return cls(simulator, simulator.to_json(), policy, policy, seed, steps, dt, progress)
+        source = Source.checked(simulator, policy)
+        return cls(source, policy, policy, seed, training_steps(policy, source.task), progress)
 
     @property
     def simulator(self) -> Task:
-        if self.given is None:
-            raise InputError(
-                f"this search uses the simulator {self.described['name']:.200}, which polyspan "
-                "cannot make from the folder alone; pass it again, as simulator=... or --simulator"
-            )
-        return self.given
+        return self.source.task
 
     @property
-    def calibration(self) -> Calibration | None:
+    def calibration(self) -> "Calibration | None":
         if self._calibration is None and self.fit_record:
+            from polyspan.calibration.result import Calibration
+
             self._calibration = Calibration.from_json(self.fit_record, self.simulator)
         return self._calibration
 
@@ -79,9 +66,12 @@ class Simulation:
     def verdict(self) -> str:
         return self.fit_record["verdict"] if self.fit_record else "unexplained"
 
-    def fit(self, recordings: Sequence[Recording]) -> Calibration:
-        options = dict(start=self.calibration, seed=self.seed, progress=self.progress)
-        fit = calibrate(self.simulator, recordings, **options)  # type: ignore[arg-type]
+    def fit(self, recordings: Sequence[Recording]) -> "Calibration":
+        from polyspan.calibration.calibrate import calibrate
+
+        simulator, start = self.simulator, self.calibration
+        announce(self.progress, f"Fitting the simulator to {sum(map(len, recordings)):,} steps")
+        fit = calibrate(simulator, recordings, start=start, seed=self.seed, progress=self.progress)
         self._calibration, self.fit_record, self.returns = fit, fit.to_json(), {}
         return fit
 
@@ -106,7 +96,7 @@ class Simulation:
         if self.subspace.domain.anchors == MOST_ANCHORS:
             return None
         anchors = np.eye(self.subspace.domain.anchors)[-MOST_STARTS:]
-        self.score(tuple(np.trim_zeros(anchor, "b").tolist()) for anchor in anchors)
+        self.score(map(named, anchors))
         start = max(self.returns, key=lambda m: (m not in barred, self.returns[m].mean()))
         allowed = (BUDGET - RESERVED * (not last and not self.has_grown)) * self.training_steps
         budget, task = int(allowed) - self.steps, self.calibration.randomised(width)

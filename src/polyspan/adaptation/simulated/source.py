@@ -1,0 +1,120 @@
+"""The simulator of a search or a monitor, and how it comes back from a folder.
+
+A folder holds its ranges and other numbers, but no text argument, and nothing that it names is
+imported. So the user names their own simulator again, and the stored numbers are put back.
+"""
+
+from collections.abc import Mapping
+from contextlib import suppress
+from dataclasses import replace
+from typing import Any, Self
+
+from polyspan.adaptation.folder import Record
+from polyspan.envs.compatibility import check_compatible
+from polyspan.envs.faults import FAULTS
+from polyspan.envs.naming import source_name
+from polyspan.envs.ranges import Range, leaves, read_ranges
+from polyspan.envs.tasks import Environment, Task, task
+from polyspan.errors import InputError
+from polyspan.policy.policy import Policy
+from polyspan.recordings.reading import read_logs
+from polyspan.recordings.recording import Recording
+from polyspan.redaction import HIDDEN, stored
+from polyspan.settings import checked
+
+CHANGES = ("variant", "factors", "kwargs", "faults")
+
+
+class Source:
+    """`record` describes the simulator. Without the `given` one, logs can still be read."""
+
+    def __init__(self, record: Record, given: Task | None = None) -> None:
+        self.record, self._given = dict(record), given
+        self.name: str = checked("name", record["name"], str)
+        self.dt: float | None = checked("dt", record["dt"], float | None)
+        kinds = {"source": str, "factors": dict, "kwargs": dict, "faults": list}
+        if wrong := [key for key, kind in kinds.items() if not isinstance(record[key], kind)]:
+            raise TypeError(f"the simulator's {wrong[0]} is malformed")
+
+    @classmethod
+    def checked(cls, simulator: Environment, policy: Policy) -> Self:
+        """Refuse now a simulator that would fail once a trial has been spent."""
+        from polyspan.calibration.preparation import spaces_of
+
+        if (given := task(simulator)).is_object:
+            raise InputError(
+                "the simulator must be one that polyspan can make and vary, such as an id, a class "
+                "or a function, and not an environment object"
+            )
+        if not (sensors := spaces_of(given)[0]).continuous.any():
+            raise InputError(f"fitting a simulator needs continuous observations, not {sensors}")
+        with given.nominal().open(1) as envs:
+            check_compatible(policy, envs)
+        dt = getattr(given.physics_family, "dt", None)
+        return cls(_described(given) | {"dt": dt and float(dt)}, given)
+
+    @property
+    def task(self) -> Task:
+        if self._given is None:
+            with suppress(InputError):  # which says that it needs the user's code or text
+                self._given = Task.from_json(self.record)
+        if self._given is None:
+            raise InputError(
+                f"polyspan cannot make the simulator {self.name:.200} from the folder alone; name "
+                "it again, with any text arguments, as simulator=... or --simulator"
+            )
+        return self._given
+
+    def supply(self, simulator: Environment) -> None:
+        """Take the simulator again, with or without the changes that it had at first."""
+        given, keys = task(simulator), ("source", "model", *CHANGES)
+        if _described(given)["source"] == self.record["source"]:
+            given = with_stored_changes(given, self.record)
+        if any(_described(given).get(key) != self.record.get(key) for key in keys):
+            raise InputError(f"the folder's simulator is {self.name:.200}, not {given}")
+        self._given = given
+
+    def read(self, logs: Any, policy: Policy, options: Mapping[str, Any]) -> tuple[Recording, ...]:
+        options = {"simulator_dt": self.dt, **options} if self.dt else options
+        return tuple(read_logs(logs, policy.observation_space, policy.action_space, **options))
+
+
+def with_stored_changes(given: Task, record: Record) -> Task:
+    """`given` with those changes of a task's `record` that it does not state itself."""
+    kwargs = {k: read_ranges(v) for k, v in record["kwargs"].items() if k not in given.kwargs}
+    faults = [] if given.faults else record["faults"]
+    missing = [f"the argument {key}" for key, value in kwargs.items() if _hides(value)]
+    missing += ["its model"] * bool(record.get("model") and not given.model)
+    missing += ["its faults"] * any(f["name"] not in FAULTS.kinds or _hides(f) for f in faults)
+    if missing:
+        raise InputError(
+            f"text arguments and code are not stored, so the simulator {record['name']:.200} "
+            f"needs {' and '.join(missing)} again"
+        )
+    whole = task(given, variant=given.variant or record["variant"], kwargs=kwargs, faults=faults)
+    whole = whole.scaled({k: v for k, v in record["factors"].items() if k not in given.factors})
+    # In the stored order, so that the task has the same name and the fit the same parameters.
+    return replace(whole, kwargs=dict.fromkeys(record["kwargs"]) | dict(whole.kwargs))
+
+
+def _described(simulator: Task) -> dict[str, Any]:
+    """`Task.to_json`, with the changes also of a task that was not named by an id."""
+    faults = [FAULTS.table(fault) for fault in simulator.faults]
+    return simulator.to_json() | {
+        "source": source_name(simulator.source).rpartition(":")[2],
+        "model": HIDDEN if simulator.model else None,
+        "variant": simulator.variant,
+        "factors": {name: _stored(value) for name, value in simulator.factors.items()},
+        "kwargs": {name: _stored(value) for name, value in simulator.kwargs.items()},
+        "faults": [{k: v if k == "name" else _stored(v) for k, v in f.items()} for f in faults],
+    }
+
+
+def _stored(value: Any) -> Any:
+    if isinstance(value, Range):
+        return value.to_json()
+    return [_stored(item) for item in value] if isinstance(value, list | tuple) else stored(value)
+
+
+def _hides(value: Any) -> bool:
+    return any(leaf == HIDDEN for _, leaf in leaves({"": value}))
