@@ -9,8 +9,7 @@ import pytest
 from probes import SMALL, Cue, Steady, random_policy, weights
 
 import polyspan as ps
-from polyspan.training.subspace.default_point import ERROR_RATE
-from polyspan.training.subspace.scoring import clear_winner
+from polyspan.training.subspace.scoring import ERROR_RATE, clear_winner
 
 QUICK = {"algo": replace(SMALL["algo"], gamma=0.0), "progress": False}
 SEEN = np.random.default_rng(0).normal(size=(20, 3))

@@ -25,7 +25,6 @@ TASKS: dict[str, Table] = {
     "Pendulum-v1": {
         "steps": 600_000,
         "all": _USUAL | {"gamma": 0.95},
-        "proximal": {"learning_rate": 4e-4},
         "reinforce": {"num_envs": 8, "learning_rate": 0.01, "steps": 2_000_000},
     },
     "HalfCheetah-v5": {

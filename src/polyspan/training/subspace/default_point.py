@@ -5,14 +5,19 @@ import numpy as np
 from polyspan.envs.tasks import Task
 from polyspan.policy.policy import Policy
 from polyspan.training.job import Role
-from polyspan.training.subspace.scoring import affordable, clear_winner, compare, reserve
+from polyspan.training.subspace.scoring import (
+    ERROR_RATE,
+    affordable,
+    clear_winner,
+    compare,
+    reserve,
+)
 from polyspan.training.trainer import Trainer
 
 SHARE = 0.03  # of the budget, at most
 MOST_EPISODES = 72
 MOST_POINTS = 9
 FEWEST_STARTS = 5  # for each point; with fewer, a t-test is no guard against luck
-ERROR_RATE = 0.03
 
 
 def train_jointly(trainer: Trainer, task: Task, start: Policy | None) -> Policy:

@@ -11,6 +11,8 @@ from polyspan.policy.policy import Policy
 from polyspan.seeds import reset_seeds
 from polyspan.training.trainer import Trainer
 
+ERROR_RATE = 0.03  # how often the default point may move among equally good members
+
 
 def reserve(trainer: Trainer, envs: VecEnv, share: float, most_episodes: int) -> int:
     """How much of the budget to keep for scoring. With no time limit, it is the whole share."""
@@ -52,8 +54,8 @@ def clear_winner(returns: Array, error_rate: float) -> int:
     from scipy.special import stdtrit
 
     (starts, count), best = returns.shape, int(means(returns).argmax())
-    if np.isnan(returns[:, 0]).any():
-        return best
+    if np.isnan(returns[:, 0]).any() or starts < 2 or not best:
+        return best if starts > 1 else 0
     leads = returns[:, best] - returns[:, 0]
     needed = stdtrit(starts - 1, 1 - error_rate / (count - 1))
     return best if leads.mean() > needed * leads.std(ddof=1) / math.sqrt(starts) else 0

@@ -14,7 +14,7 @@ from polyspan.seeds import reset_seeds
 from polyspan.training.job import Role
 from polyspan.training.methods import Span
 from polyspan.training.subspace.anchors import add_anchor
-from polyspan.training.subspace.scoring import affordable
+from polyspan.training.subspace.scoring import ERROR_RATE, affordable, clear_winner
 from polyspan.training.subspace.velocities import with_velocity_anchors
 from polyspan.training.trainer import Trainer
 
@@ -71,17 +71,18 @@ def _for_many_systems(
 
     episodes = affordable(trainer, envs, reserved, task)
     systems = task.drawn(max(min(episodes, max(SYSTEMS, 2 * count)), count), settings.seed).systems
-    seeds = reset_seeds(settings.seed, "systems", min(episodes // len(systems), MOST_STARTS))
+    starts = min(episodes // len(systems), MOST_STARTS)
+    seeds = reset_seeds(settings.seed, "systems", starts * len(systems))
     returns = np.empty((len(systems), 0))
 
     def scored(policy: Policy) -> Array:
-        """`returns` with a column for the last anchor. All systems share their starts."""
+        """`returns` with a column for the last anchor. All anchors meet the same starts."""
         if not seeds:  # the budget pays for no scoring, so the systems are taken as they come
             return np.full((len(systems), policy.domain.anchors), np.nan)
-        each = replace(task, systems=systems * len(seeds))
+        each = replace(task, systems=systems * starts)
         points = policy.domain.corners()[:, [-1] * len(each.systems)]
-        totals = trainer.score(policy, each, points, np.repeat(seeds, len(systems)).tolist())
-        return np.column_stack([returns, totals.reshape(len(seeds), -1).mean(axis=0)])
+        totals = trainer.score(policy, each, points, seeds)
+        return np.column_stack([returns, totals.reshape(starts, -1).mean(axis=0)])
 
     returns, trained = scored(policy), list[int]()
     for until in ends[1:]:
@@ -95,8 +96,11 @@ def _for_many_systems(
         member, _ = trainer.train(systems[worst], until - reserved, Role(best, new_anchor=True))
         policy = add_anchor(policy, member, str(systems[worst])).at([*policy.point, 0])
         returns = scored(policy)
+    if not seeds:
+        return policy
+    policy = policy.at(policy.domain.corners()[:, clear_winner(returns, ERROR_RATE)])
     table = [[None if math.isnan(x) else x for x in row] for row in returns.tolist()]
-    return replace(policy, origin={**policy.origin, "returns": table}) if seeds else policy
+    return replace(policy, origin={**policy.origin, "returns": table})
 
 
 def _worst_system(returns: Array, trained: list[int]) -> int:
