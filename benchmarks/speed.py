@@ -6,6 +6,7 @@ meanwhile.
 """
 
 import argparse
+import compileall
 import sys
 import time
 from pathlib import Path
@@ -51,6 +52,8 @@ if options.baseline and not (options.baseline / "src" / "polyspan").is_dir():
 
 harness.use(options.device)
 harness.peer_python()  # installing must not be timed
+for checkout in filter(None, (harness.BENCHMARKS.parent, options.baseline)):
+    compileall.compile_dir(checkout / "src", quiet=1)  # as pip does when it installs a package
 for name in options.parts or MAIN:
     began = time.perf_counter()
     PARTS[name]()

@@ -13,7 +13,7 @@ LIGHT = (
     "--help",
     "tasks",
     "evaluate {run} --episodes 1",
-    "adapt {run} --episodes 2 --score 0 --out {out}",
+    "adapt {run} --episodes 2 --score 0 --out {out}/tuned.safetensors",
     "trial start {run} {out}",
     "export {run} --out {out}/policy.onnx",
     "watch {run} --steps 2 --out {out}/film.gif",
