@@ -50,7 +50,7 @@ class Backlog:
 def run_jobs(jobs: Iterable[Job], pool: Pool, folder: StudyFolder) -> Iterator[tuple[Job, Outcome]]:
     """Run and store `jobs`, and yield each as it ends. One that needs a failed job never starts."""
     distinct = {job.key: job for job in jobs}
-    backlog, blocked = Backlog(), defaultdict(list)
+    backlog, blocked = Backlog(), defaultdict[str, list[Job]](list)
 
     def release(jobs: Iterable[Job]) -> Iterator[tuple[Job, Outcome]]:
         for job in jobs:

@@ -101,7 +101,7 @@ class Table:
         if len(self.references) == 2 and self.complete and not self.scale:
             notes.append("There is no gap, since the specialists do not beat the random policy.")
         elif self.scale and self.protocol.specialists == 1:
-            notes.append("The specialists ran once, so the gap's interval leaves out their luck.")
+            notes.append("The specialists ran once, so the intervals leave out their luck.")
         notes += self._notes_on_recovered()
         if 1 < self.protocol.seeds < 10:
             notes.append(
