@@ -1,6 +1,7 @@
 """`polyspan grow`."""
 
 import itertools
+import sys
 from pathlib import Path
 from typing import Annotated
 
@@ -62,7 +63,7 @@ def grow(
     except BaseException as error:
         if so_far := getattr(error, "policy", None):
             write_policy(so_far, out)
-            error.add_note(f"The policy so far is in {out}")
+            print(f"The policy so far is in {out}", file=sys.stderr)
         raise
     write_policy(grown, out)
     assert grown.history

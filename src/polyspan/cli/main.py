@@ -7,45 +7,35 @@ import inspect
 import sys
 import warnings
 from collections.abc import Callable, Iterable
+from importlib import import_module
 from itertools import takewhile
 from pathlib import Path
+from typing import Any
 
 import tyro
 from tyro.constructors import ConstructorRegistry, PrimitiveConstructorSpec
 
 from polyspan import __version__
-from polyspan.cli.adapt import adapt, evaluate
-from polyspan.cli.calibrate import calibrate
-from polyspan.cli.export import export
-from polyspan.cli.grow import grow
 from polyspan.cli.printing import reserve_stdout_for_json
-from polyspan.cli.record import record
-from polyspan.cli.study import study
-from polyspan.cli.tasks import tasks
 from polyspan.cli.tracebacks import users_part
-from polyspan.cli.train import train
-from polyspan.cli.trial import STEPS, trial
-from polyspan.cli.watch import watch
 from polyspan.cli.words import whole_number
 from polyspan.compile_cache import use_compile_cache
 from polyspan.errors import PolyspanError
 from polyspan.settings import choose
 
-COMMANDS: dict[str, Callable[..., None]] = {
-    command.__name__: command
-    for command in (
-        train,
-        adapt,
-        evaluate,
-        trial,
-        record,
-        calibrate,
-        grow,
-        study,
-        watch,
-        export,
-        tasks,
-    )
+# Each command, and its module under `polyspan.cli`. Only the one that runs is imported.
+COMMANDS = {
+    "train": "train",
+    "adapt": "adapt",
+    "evaluate": "adapt",
+    "trial": "trial",
+    "record": "record",
+    "calibrate": "calibrate",
+    "grow": "grow",
+    "study": "study",
+    "watch": "watch",
+    "export": "export",
+    "tasks": "tasks",
 }
 ABOUT = "Train a subspace of policies once, then adapt to a changed system in a few episodes."
 WHOLE_NUMBER = PrimitiveConstructorSpec[int](
@@ -85,13 +75,18 @@ def _run(arguments: list[str]) -> None:
     if arguments == ["--version"]:
         print(f"polyspan {__version__}")
         return
-    commands, program, about = COMMANDS, "polyspan", ABOUT
-    if _command(arguments, COMMANDS) == "trial":
-        commands, program, about = STEPS, "polyspan trial", str(trial.__doc__)
-        arguments = arguments[1:] or ["--help"]
-        _command(arguments, STEPS)
-    if arguments[0] in commands:
-        _spell_flags(arguments, commands[arguments[0]])
+    name, program, about = _command(arguments, COMMANDS), "polyspan", ABOUT
+    commands: dict[str, Callable[..., None]] = {
+        each: getattr(import_module(f"polyspan.cli.{module}"), each)
+        for each, module in COMMANDS.items()
+        if each == name or name not in COMMANDS
+    }
+    if name == "trial":
+        program, about = "polyspan trial", str(commands["trial"].__doc__)
+        commands, arguments = import_module("polyspan.cli.trial").STEPS, arguments[1:] or ["--help"]
+        name = _command(arguments, commands)
+    if name in commands:
+        _spell_flags(arguments, commands[name])
     flags = set(takewhile(lambda word: word != "--", arguments))
     if "--json" in flags and not flags & {"-h", "--help"}:
         reserve_stdout_for_json()
@@ -103,14 +98,13 @@ def _run(arguments: list[str]) -> None:
     use_compile_cache()
     registry = ConstructorRegistry()
     registry.primitive_rule(lambda info: WHOLE_NUMBER if info.type is int else None)
-    tyro.extras.subcommand_cli_from_dict(
-        commands,
-        prog=program,
-        description=about,
-        args=arguments,
-        config=(tyro.conf.FlagCreatePairsOff,),
-        registry=registry,
-    )
+    options: dict[str, Any] = dict(config=(tyro.conf.FlagCreatePairsOff,), registry=registry)
+    if name in commands:
+        tyro.cli(commands[name], prog=f"{program} {name}", args=arguments[1:], **options)
+    else:
+        tyro.extras.subcommand_cli_from_dict(
+            commands, prog=program, description=about, args=arguments, **options
+        )
 
 
 def _command(arguments: list[str], valid: Iterable[str]) -> str:
