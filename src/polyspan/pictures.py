@@ -53,22 +53,26 @@ def draw_trials(
     points: Sequence[Array],
     values: Sequence[float | None],
     shared_starts: Sequence[int] | None,
-    chosen: int,
+    chosen: Array,
     title: str,
     path: Path,
+    predicted: Sequence[float | None] = (),
 ) -> None:
-    """Return against member, with a marker for each shared start. A failure's value is None."""
-    members = list(dict.fromkeys(map(tuple, points)))
+    """Return against member, with a marker for each shared start. A failure's value is None.
+
+    The `chosen` point need not have been tried. `predicted` has a simulator's returns.
+    """
+    members = list(dict.fromkeys(map(tuple, [*points, chosen])))
     size = len(members[0])
     on_a_line = size <= 2
     figure, axes = _figure(title, "point" if on_a_line else "member (anchor: weight)")
     place_of = {point: point[-1] if on_a_line else i for i, point in enumerate(members)}
     places = np.array([place_of[tuple(point)] for point in points])
-    returns = np.array(values, float)
+    returns, kept = np.array(values, float), place_of[tuple(chosen)]
 
     axes.axvline(places[0], color="0.85", linewidth=16, zorder=0)
-    axes.axvline(places[chosen], color=ACCENT, linewidth=1, linestyle="--", zorder=1)
-    labels = {places[0]: "unadapted", places[chosen]: "chosen" if chosen else "unadapted, chosen"}
+    axes.axvline(kept, color=ACCENT, linewidth=1, linestyle="--", zorder=1)
+    labels = {places[0]: "unadapted", kept: "chosen" if kept != places[0] else "unadapted, chosen"}
     for place, label in labels.items():
         axes.text(place, 1.01, label, ha="center", transform=axes.get_xaxis_transform())
 
@@ -81,6 +85,8 @@ def draw_trials(
         label = label if shared_starts else "trial, from a start of its own"
         style = {"color": START_COLOURS[start], "label": label}
         axes.plot(beside[starts == start], returns[starts == start], START_MARKERS[start], **style)
+    if np.isfinite(expected := np.array(predicted, float)).any():
+        axes.plot(places, expected, "_", color="0.2", markersize=28, label="predicted", zorder=1)
     if (failed := np.isnan(returns)).any():
         style = {"color": "red", "transform": axes.get_xaxis_transform(), "label": "failed"}
         axes.plot(places[failed], [0.03] * failed.sum(), "x", **style)

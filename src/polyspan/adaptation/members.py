@@ -39,6 +39,11 @@ def policy_of(subspace: Policy, member: Member) -> Policy:
     return replace(subspace, domain=Simplex(domain.anchors), point=weights)
 
 
+def within(subspace: Policy, policy: Policy) -> Policy:
+    """The same member, in a subspace with more or fewer anchors."""
+    return policy if policy.domain == subspace.domain else policy_of(subspace, member_of(policy))
+
+
 def distance(subspace: Policy, one: Member, other: Member) -> float:
     """Their mean difference in an action, as a share of its range."""
     return float(_along(subspace, one, other, np.ones(1))[1][0])

@@ -8,7 +8,7 @@ from typing import Annotated, Any, NoReturn
 
 import numpy as np
 
-from polyspan.adaptation.folder import Files, Record
+from polyspan.adaptation.folder import Files, Folder, Record
 from polyspan.adaptation.strategies import STRATEGIES, Grid, Strategy
 from polyspan.adaptation.trial import Trial
 from polyspan.adaptation.trial_list import TrialList
@@ -16,6 +16,7 @@ from polyspan.errors import InputError
 from polyspan.policy.policy import Policy
 from polyspan.recordings.recording import Recording
 from polyspan.settings import Bounds, checked
+from polyspan.storage import PathLike
 
 Count = Annotated[int, Bounds(0)]
 SEARCH_FORMAT = 2
@@ -37,6 +38,10 @@ class Absent(Strategy):
         )
 
     choose = propose
+
+
+def search_folder(path: PathLike) -> Folder:
+    return Folder(path, "search", SEARCH_FORMAT)
 
 
 def or_stand_in(strategy: Strategy) -> Strategy:

@@ -15,7 +15,7 @@ from polyspan.adaptation.planner import ByReturns, Planner, Proposal, Situation
 from polyspan.adaptation.strategies import DEFAULT_STRATEGY, STRATEGIES, Strategy
 from polyspan.adaptation.strategies.base import allowed
 from polyspan.adaptation.strategies.prior import returns_table
-from polyspan.adaptation.trial import Trial, result_of, total_reward
+from polyspan.adaptation.trial import Trial, check_log_options, result_of, total_reward
 from polyspan.adaptation.trial_list import TrialList
 from polyspan.arrays import Array
 from polyspan.errors import InputError, SimulationError
@@ -79,7 +79,7 @@ class Search:
         self._stored: set[bytes] = set()  # hashes of the records that this search has grown from
         self._checkpoint: Callable[[], None] = lambda: None  # saves a search that is `open`
         returns_table(self.policy)  # refuses a malformed one before any trial is spent
-        _check_log_options(recordings, log_options)
+        check_log_options(recordings, log_options)
         if simulator is not None:
             from polyspan.adaptation.simulated import guide
 
@@ -222,7 +222,7 @@ class Search:
 
     def save(self, path: PathLike) -> None:
         """Keep the search in a folder: a new one, or one that holds an earlier state of it."""
-        with (folder := _folder(path)).writing(new=True):
+        with (folder := records.search_folder(path)).writing(new=True):
             self._write(folder)
 
     @classmethod
@@ -235,7 +235,7 @@ class Search:
     ) -> Self:
         """Open a saved search. Pass your own strategy or simulator again: none is imported."""
         given = STRATEGIES.make(strategy) if strategy else None
-        search, stored = _folder(path).read(partial(cls.from_record, strategy=given))
+        search, stored = records.search_folder(path).read(partial(cls.from_record, strategy=given))
         search._stored.add(stored)
         if simulator is not None:
             if not search.guide:
@@ -253,7 +253,7 @@ class Search:
         simulator: "Environment | None" = None,
     ) -> Iterator[Self]:
         """Load, and save before a slow step and if the block ends well. Other writers must wait."""
-        with (folder := _folder(path)).writing():
+        with (folder := records.search_folder(path)).writing():
             search = cls.load(path, strategy=strategy, simulator=simulator)
             closed, search._checkpoint = search._checkpoint, partial(search._write, folder)
             try:
@@ -319,7 +319,7 @@ class Search:
         return self._trials.hand_out(most)
 
     def _record(self, trial: Trial, value: Any, failed: bool, log: Any, options: Record) -> None:
-        _check_log_options(log, options)
+        check_log_options(log, options)
         logs = trial.recordings if log is None else self._planner.read(log, options)
         if log is not None and value is None and not failed:
             value = self._sign * total_reward(logs)
@@ -341,12 +341,3 @@ class Search:
 
     def _write(self, folder: Folder) -> None:
         self._stored.add(folder.write(self.policy, self.to_record(folder.files), self._stored))
-
-
-def _folder(path: PathLike) -> Folder:
-    return Folder(path, "search", records.SEARCH_FORMAT)
-
-
-def _check_log_options(log: Any, options: Mapping[str, Any] | None) -> None:
-    if options and log is None:
-        raise InputError(f"{min(options)} says how to read a log, but no log is given")

@@ -1,7 +1,7 @@
 """One episode of a search."""
 
 import numbers
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -59,6 +59,11 @@ def result_of(value: Any, failed: bool) -> float | None:
         raise InputError(f"tell takes one number or failed=True, not {value!r:.80}")
     # Some simulators mark a breakdown with the largest float, and sums of those would overflow.
     return float(number) if abs(float(number)) < LARGEST else None
+
+
+def check_log_options(log: Any, options: Mapping[str, Any] | None) -> None:
+    if options and log is None:
+        raise InputError(f"{min(options)} says how to read a log, but no log is given")
 
 
 def total_reward(logs: Sequence[Recording]) -> float:

@@ -1,13 +1,13 @@
 """`polyspan adapt` and `polyspan evaluate`."""
 
-import os
 import sys
-import tempfile
 from collections.abc import Callable
+from dataclasses import replace
 from pathlib import Path
 from typing import Annotated, Any
 
 import polyspan as ps
+from polyspan.cli.logs import NO_OPTIONS, LogOptions
 from polyspan.cli.options import (
     UNCHANGED,
     ChangeOptions,
@@ -16,15 +16,23 @@ from polyspan.cli.options import (
     Name,
     Number,
     PolicyPath,
-    check_new,
+    shown_as,
 )
-from polyspan.cli.printing import note_other_task, print_json, print_trials
+from polyspan.cli.outputs import check_outputs, numbered_folder
+from polyspan.cli.printing import (
+    note_other_task,
+    predicted_line,
+    predicted_row,
+    print_json,
+    print_trials,
+    trial_row,
+)
 from polyspan.cli.sampling import sampling_mode
+from polyspan.cli.simulator import NO_SIMULATOR, Logs, SimulatorOptions, log_files
 from polyspan.errors import InputError, SimulationError
-from polyspan.settings import Bounds, checked
+from polyspan.settings import Bounds, checked, import_object
 
 SCORE_EPISODES = 50
-PICTURE_BYTES = 100_000  # more than a picture of the trials usually takes
 WORSE = "On fresh episodes the search's choice did worse, so the unadapted policy is kept."
 
 
@@ -41,10 +49,15 @@ def adapt(
     sample: bool = False,
     deterministic: bool = False,
     num_envs: Number = None,
+    stop_if: Annotated[str | None, shown_as("MODULE:FUNCTION")] = None,
+    log: Logs = (),
+    keep: Annotated[Path | None, shown_as("DIR")] = None,
     json: bool = False,
     changes: ChangeOptions = UNCHANGED,
+    simulation: SimulatorOptions = NO_SIMULATOR,
+    columns: LogOptions = NO_OPTIONS,
 ) -> None:
-    """Find the member of a trained subspace that works on a changed system.
+    """Adapt a policy to a changed system in a few episodes, best with --simulator.
 
     Args:
         policy: A policy file or a run folder.
@@ -59,67 +72,76 @@ def adapt(
         sample: Draw the actions. This is the default on the maze.
         deterministic: Take the likeliest actions. This is the default elsewhere.
         num_envs: How many instances of your environment to open. The default is one.
+        stop_if: A function of the observation. When it returns true, the trial ends as failed.
+        log: Earlier logs of the system, for the simulator. With no ENV or changes, no trial runs.
+        keep: A new folder for the trials' logs and the fit's report. On your own environment the
+            default is trials-1, trials-2 and so on.
         json: Print the result as JSON.
     """
+    from polyspan.adaptation.members import member_of
     from polyspan.adaptation.strategies import DEFAULT_STRATEGY
     from polyspan.policy.export import write_policy
 
-    unadapted = ps.load(policy)
-    target = changes.for_testing(unadapted, env)
+    unadapted, logs = ps.load(policy), log_files(log)
+    simulator = simulation.first(unadapted, env)
+    if not simulator and (logs or keep):
+        raise InputError(f"{'--log' if logs else '--keep'} needs --simulator")
+    logs_alone = logs and env is None and changes == UNCHANGED
+    target = None if logs_alone else changes.for_testing(unadapted, env)
     score = checked("score", score, Annotated[int, Bounds(0, 1_000_000)] | None)
-    count = (SCORE_EPISODES if target.family else 0) if score is None else score
+    if (score and not target) or (plot and not (target and episodes)):
+        raise InputError("--score and --plot need episodes on the system; name its environment")
+    count = (SCORE_EPISODES if target and target.family else 0) if score is None else score
     shared: dict[str, Any] = dict(
         seed=seed, sample=sampling_mode(sample, deterministic), num_envs=num_envs
     )
-    _check_outputs(unadapted, out, plot)
+    if simulator and target and episodes and not (target.family or keep):
+        keep = numbered_folder("trials")  # episodes on a real system cannot be had again
+    options: dict[str, Any] = dict(strategy=strategy or DEFAULT_STRATEGY, keep=keep, **shared)
+    options |= dict(simulator=simulator, recordings=logs, log_options=columns.options())
+    options |= dict(stop_if=stop_if and import_object(stop_if))
+    check_outputs(unadapted, out, plot)
     say: Callable[[str], None] = (lambda _: None) if json else print
 
     # Whatever goes wrong from here on, the trials are shown and the policy is written first.
-    failure: BaseException | None = None
-    found: ps.Adaptation | None
-    try:
-        found = ps.adapt(
-            unadapted, target, episodes, strategy=strategy or DEFAULT_STRATEGY, **shared
-        )
-    except BaseException as error:
-        failure, found = error, vars(error).get("adaptation")
-        if not found:
-            if trials := vars(error).get("trials"):  # which all failed
-                rows = {"trials": [*map(_row, trials)], "chosen": None, "error": _name(error)}
-                print_json(rows) if json else print_trials(trials, None)
-            raise
+    found, failure = _adapted(unadapted, target, episodes, options, json)
     if not json:
-        mode = "deterministic" if found.deterministic else "sampled"
-        print(f"Trials on {target}, with {mode} actions")
-        print_trials(found.trials, found.chosen, starts=found.shared_starts)
-        print(f"The choice rests on {found.basis}.", flush=True)
-
-    scores: dict[str, Any] = {}
+        _print_result(found, target)
+    changed, scores = member_of(found.policy) != member_of(unadapted), dict[str, Any]()
     try:
         for when, member in (("before", unadapted), ("after", found.policy)):
-            if count and not failure:
-                same = when == "after" and not found.chosen
+            if target and count and not failure:
+                same = when == "after" and not changed
                 scores[when] = scores["before"] if same else _score(member, target, count, shared)
                 say(f"{when.capitalize():<7}{scores[when]}")
     except BaseException as error:
         failure = error
     worse = _is_worse(scores.get("after"), scores.get("before"))
-    kept = found.policy.at(unadapted.point) if worse else found.policy
-    which = "chosen" if found.chosen and not worse else "unadapted"
+    adapted_to = {"adapted_to": found.policy.origin["adapted_to"]}
+    kept = replace(unadapted, origin={**unadapted.origin, **adapted_to}) if worse else found.policy
+    which = "chosen" if changed and not worse else "unadapted"
     if which == "unadapted":
         say(WORSE if worse else "The unadapted policy won, so the point is unchanged.")
 
-    report = {"env": str(target), "trials": [*map(_row, found.trials)], "chosen": found.chosen}
-    report |= {"basis": found.basis, "kept": which, "point": kept.point, "steps": found.steps}
-    report |= {"deterministic": found.deterministic, "notes": [*found.notes, *[WORSE] * worse]}
+    report = {"env": target and str(target), "trials": [*map(trial_row, found.trials)]}
+    report |= {"chosen": found.chosen, "basis": found.basis, "kept": which, "point": kept.point}
+    report |= {"steps": found.steps, "deterministic": found.deterministic}
+    report |= {"notes": [*found.notes, *[WORSE] * worse]}
     report |= {when: _report(result) for when, result in scores.items()} | {"out": None}
+    if simulator:
+        report |= _simulator_report(found) | {"keep": keep and str(keep)}
+        say(_where_the_logs_are(found, keep))
     try:
         if out:
             write_policy(kept, out)
             report["out"] = str(out)
-        say(f"The {which} policy is in {out}" if out else "Nothing was saved; --out FILE keeps it.")
+        say(
+            f"The {which} policy is in {out}"
+            if out
+            else "The policy was not saved; add --out FILE."
+        )
         if plot:
-            _draw(found, 0 if worse else found.chosen, str(target), plot)
+            _draw(found, kept, str(target), plot)
         if failure:
             raise failure
     finally:
@@ -163,29 +185,51 @@ def evaluate(
         note_other_task(loaded, target)
 
 
-def _check_outputs(policy: "ps.Policy", out: Path | None, plot: Path | None) -> None:
-    """Refuse now what could not be written once the trials are spent."""
-    from polyspan.pictures import check_format
-    from polyspan.policy.export import check_ending, write_policy
-
-    if out and plot and out.resolve() == plot.resolve():
-        raise InputError("--out and --plot name the same file")
-    if plot:
-        check_format(plot)
-        _rehearse(plot, lambda path: path.write_bytes(os.urandom(PICTURE_BYTES)))
-    if out:
-        check_ending(out, policy)
-        _rehearse(out, lambda path: write_policy(policy, path))
-
-
-def _rehearse(path: Path, write: Callable[[Path], object]) -> None:
-    """Write a file of the same name and size on the same disk, and remove it."""
-    check_new(path)
+def _adapted(
+    policy: "ps.Policy", target: "ps.Task | None", episodes: int, options: Any, json: bool
+) -> "tuple[ps.Adaptation, BaseException | None]":
+    """The result, and the exception that cut it short. With no result, that is raised at once."""
     try:
-        with tempfile.TemporaryDirectory(prefix=".", dir=path.parent) as folder:
-            write(Path(folder, path.name))
-    except OSError as error:
-        raise OSError(error.errno, error.strerror, str(path)) from error
+        return ps.adapt(policy, target, episodes, **options), None
+    except BaseException as error:
+        if found := vars(error).get("adaptation"):
+            return found, error
+        if trials := vars(error).get("trials"):  # which all failed
+            rows = {"trials": [*map(trial_row, trials)], "chosen": None, "error": _name(error)}
+            print_json(rows) if json else print_trials(trials, None)
+        if vars(error).get("recordings") and options["keep"]:
+            print(f"What was recorded is in {options['keep']}", file=sys.stderr)
+        raise
+
+
+def _print_result(found: "ps.Adaptation", target: "ps.Task | None") -> None:
+    if found.calibration:
+        print(found.calibration, end="\n\n")
+    if found.trials:
+        mode = "deterministic" if found.deterministic else "sampled"
+        print(f"Trials on {target}, with {mode} actions")
+        print_trials(found.trials, found.chosen, starts=found.shared_starts)
+    if found.predicted:
+        print(predicted_line(found.predicted))
+    print(f"The choice rests on {found.basis}.", flush=True)
+
+
+def _simulator_report(found: "ps.Adaptation") -> dict[str, Any]:
+    return {
+        "calibration": found.calibration and found.calibration.to_json(),
+        "predicted": predicted_row(found.predicted),
+        "simulator_steps": found.simulator_steps,
+        "history_length": found.policy.history_length,
+    }
+
+
+def _where_the_logs_are(found: "ps.Adaptation", folder: Path | None) -> str:
+    if not folder:
+        return "The logs and the fit's report were not saved; add --keep DIR."
+    parts = ["the trials' logs"] * bool(found.trials) + ["the fit's report"] * bool(
+        found.calibration
+    )
+    return f"{folder} has {' and '.join(parts) or 'nothing'}."
 
 
 def _score(
@@ -204,16 +248,19 @@ def _is_worse(after: "ps.Score | str | None", before: "ps.Score | str | None") -
     return isinstance(after, str) or after.mean < before.mean
 
 
-def _draw(found: "ps.Adaptation", chosen: int, title: str, path: Path) -> None:
+def _draw(found: "ps.Adaptation", kept: "ps.Policy", title: str, path: Path) -> None:
+    from polyspan.adaptation.members import member_of, weights_of
     from polyspan.pictures import draw_trials
 
-    points, values, starts = zip(*((t.point, t.value, t.repeat) for t in found.trials), strict=True)
-    draw_trials(points, values, starts if found.shared_starts else None, chosen, title, path)
-
-
-def _row(trial: "ps.Trial") -> dict[str, Any]:
-    row = {"point": trial.point, "repeat": trial.repeat}
-    return row | {"return": trial.value, "failed": trial.failed}
+    trials = found.trials
+    policies = [*(trial.policy for trial in trials), kept]
+    points = [policy.point for policy in policies]
+    if len({policy.domain for policy in policies}) > 1:  # the subspace has grown
+        anchors = max(policy.domain.anchors for policy in policies)
+        points = [weights_of(member_of(policy), anchors) for policy in policies]
+    starts = [trial.repeat for trial in trials] if found.shared_starts else None
+    values, predicted = [t.value for t in trials], [t.predicted for t in trials]
+    draw_trials(points[:-1], values, starts, points[-1], title, path, predicted)
 
 
 def _name(error: BaseException) -> str:

@@ -41,14 +41,14 @@ class Changes:
     """Your own MuJoCo model, in place of the robot's."""
 
     def applied(self, env: "str | ps.Task") -> "ps.Task":
-        return self._changed(ps.task(env, kwargs=self._arguments(), model=self.model))
+        return self._changed(ps.task(env, kwargs=self.arguments(), model=self.model))
 
     def for_testing(self, policy: "ps.Policy", env: str | None) -> "ps.Task":
         """`env` with these changes, or else the policy's training task with them for its own."""
         if env is not None:
             return self.applied(env)
         record = policy.origin.get("env", {})
-        trained = ps.Task.from_json(record, kwargs=self._arguments(), model=self.model)
+        trained = ps.Task.from_json(record, kwargs=self.arguments(), model=self.model)
         physics = bool(self.variant or self.scale)
         return self._changed(trained.without(physics=physics, faults=bool(self.fault)))
 
@@ -56,7 +56,7 @@ class Changes:
         faults = [{"name": w[0]} | pairs([w[1:]], private=True) for w in self.fault if w]
         return ps.task(task, variant=self.variant, faults=faults).scaled(pairs(self.scale))
 
-    def _arguments(self) -> dict[str, Any]:
+    def arguments(self) -> dict[str, Any]:
         from polyspan.envs.ranges import read_ranges
 
         arguments = pairs(self.kwargs, private=True)

@@ -34,13 +34,33 @@ def print_trials(
     trials: Sequence["ps.Trial"], chosen: int | None, heading: str = "return", starts: bool = True
 ) -> None:
     """Without `starts`, each trial had one of its own."""
-    print(f"trial {heading:>10}  {'start  ' * starts}point")
+    predicts = any(trial.predicted is not None for trial in trials)
+    print(f"trial {heading:>10}  {' predicted  ' * predicts}{'start  ' * starts}point")
     for trial in trials:
         marks = ["unadapted"] * (trial.number == 0) + ["chosen"] * (trial.number == chosen)
         point = " ".join(f"{z:.2f}" for z in trial.point)
-        start = f"{trial.repeat:>5}  " if starts else ""
-        cells = f"{trial.number:>5} {outcome(trial):>10}  {start}{point}"
+        predicted = "" if trial.predicted is None else f"{trial.predicted:.5g}"
+        optional = f"{predicted:>10}  " * predicts + f"{trial.repeat:>5}  " * starts
+        cells = f"{trial.number:>5} {outcome(trial):>10}  {optional}{point}"
         print(f"{cells}  {', '.join(marks)}".rstrip())
+
+
+def trial_row(trial: "ps.Trial") -> dict[str, Any]:
+    """A trial in a JSON report."""
+    row = {"point": trial.point, "repeat": trial.repeat}
+    row |= {"return": trial.value, "failed": trial.failed}
+    forecast = {"predicted": trial.predicted, "distance": trial.distance}
+    return row if trial.distance is None else row | forecast
+
+
+def predicted_line(predicted: tuple[float, float], noun: str = "return") -> str:
+    before, after = predicted
+    chosen = f", and {after:.5g} with the chosen policy" * (after != before)
+    return f"The fitted simulator predicts a mean {noun} of {before:.5g} unadapted{chosen}."
+
+
+def predicted_row(predicted: tuple[float, float] | None) -> dict[str, float] | None:
+    return {"unadapted": predicted[0], "chosen": predicted[1]} if predicted else None
 
 
 def print_json(report: Mapping[str, Any] | list[Any]) -> None:

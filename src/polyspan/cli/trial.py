@@ -1,12 +1,13 @@
 """`polyspan trial`: a search whose episodes are run by hand."""
 
-import contextlib
 from collections.abc import Callable
+from contextlib import nullcontext, suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import Annotated, Any
 
 import polyspan as ps
+from polyspan.cli.logs import NO_OPTIONS, LogOptions
 from polyspan.cli.options import (
     File,
     Name,
@@ -15,10 +16,20 @@ from polyspan.cli.options import (
     check_new,
     shown_as,
 )
-from polyspan.cli.printing import outcome, print_json, print_trials
+from polyspan.cli.printing import (
+    outcome,
+    predicted_line,
+    predicted_row,
+    print_json,
+    print_trials,
+    trial_row,
+)
+from polyspan.cli.simulator import NO_SIMULATOR, Logs, SimulatorOptions, log_files
 from polyspan.errors import InputError, SimulationError
+from polyspan.storage import write_atomically
 
 Folder = Annotated[Path, shown_as("FOLDER")]
+REPORT = "report.html"
 
 
 def trial() -> None:
@@ -34,7 +45,10 @@ def start(
     seed: int = 0,
     minimise: bool = False,
     shared_starts: bool = False,
+    log: Logs = (),
     json: bool = False,
+    simulation: SimulatorOptions = NO_SIMULATOR,
+    columns: LogOptions = NO_OPTIONS,
 ) -> None:
     """Begin a search in a new folder.
 
@@ -43,21 +57,34 @@ def start(
         folder: A new folder for the search.
         episodes: How many trials to run. The first is the unadapted policy.
         strategy: bayes (the default), cautious, grid, random, or module:Object.
-        seed: For a strategy that draws points.
+        seed: For a strategy that draws points, and for the work in the simulator.
         minimise: You will tell costs, of which the lowest is best.
         shared_starts: You will begin trials that have the same start number in the same state.
+        log: Earlier logs of the system, for the simulator.
         json: Print the result as JSON.
     """
     from polyspan.adaptation.strategies import DEFAULT_STRATEGY
 
     options: dict[str, Any] = dict(seed=seed, minimise=minimise, shared_starts=shared_starts)
-    search = ps.Search(policy, episodes, strategy=strategy or DEFAULT_STRATEGY, **options)
+    loaded = ps.load(policy)
+    options |= dict(simulator=simulation.first(loaded), recordings=log_files(log))
+    options |= dict(strategy=strategy or DEFAULT_STRATEGY, log_options=columns.options())
+    search = ps.Search(loaded, episodes, **options)
     search.save(folder)
     _report(search, json, {"folder": str(folder)}, f"Started a search in {folder}.")
 
 
-def ask(folder: Folder, /, out: File = None, strategy: Name = None, json: bool = False) -> None:
+def ask(
+    folder: Folder,
+    /,
+    out: File = None,
+    strategy: Name = None,
+    json: bool = False,
+    simulation: SimulatorOptions = NO_SIMULATOR,
+) -> None:
     """Write the policy for the next trial. Until that is told, asking again gives the same one.
+
+    With a simulator this is the slow step. If that is your own code, name it again.
 
     Args:
         folder: The search's folder.
@@ -68,7 +95,11 @@ def ask(folder: Folder, /, out: File = None, strategy: Name = None, json: bool =
     """
     from polyspan.policy.export import check_ending, stored_trial, write_policy
 
-    with ps.Search.open(folder, strategy=strategy) as search:
+    if out:
+        check_ending(out)
+    given: dict[str, Any] = dict(strategy=strategy, simulator=simulation.again())
+    _updated(folder, given, json, at_end=False)
+    with ps.Search.open(folder, **given) as search:
         asked = search.ask()
         out = out or folder / f"trial-{asked.number}.safetensors"
         check_ending(out, asked.policy)
@@ -77,8 +108,17 @@ def ask(folder: Folder, /, out: File = None, strategy: Name = None, json: bool =
         origin = {**asked.policy.origin, "trial": asked.number}
         write_policy(replace(asked.policy, origin=origin), out)
     begin = f", from start {asked.repeat}" if search.shared_starts else ""
-    text = f"Trial {asked.number}: run {out} for one episode{begin}."
-    _report(search, json, _row(asked) | {"out": str(out)}, text)
+    lines = [f"Trial {asked.number}: run {out} for one episode{begin}."]
+    if asked.predicted is not None:
+        noun = "cost" if search.minimise else "return"
+        lines.append(f"The fitted simulator predicts a mean {noun} of {asked.predicted:.5g}.")
+    if asked.distance is not None:
+        moved = f"differ from the last trial's by {asked.distance:.1%} of their range, on average"
+        lines.append(f"Its actions {moved if asked.distance else 'are those of the last trial'}.")
+    if length := asked.policy.history_length:
+        lines.append(f"It has a history of length {length}: carry its state from step to step.")
+    report = _row(asked) | {"out": str(out), "history_length": length} | _fit(search)
+    _report(search, json, report, *lines)
 
 
 def tell(
@@ -89,21 +129,28 @@ def tell(
     veto: bool = False,
     trial: Number = None,
     correct: bool = False,
+    log: Logs = (),
     json: bool = False,
+    columns: LogOptions = NO_OPTIONS,
 ) -> None:
     """Record how the trial went.
 
     Args:
         folder: The search's folder.
-        value: The episode's return, or its cost if the search minimises.
+        value: The episode's return, or its cost if the search minimises. The default is the sum
+            of the log's rewards.
         failed: The trial failed. It counts, and its point never wins.
         veto: You will not run this trial. It does not count, and its point never comes again.
         trial: The trial that you mean. The default is the one that was handed out.
         correct: Replace a result that was told wrongly: by default, the last trial's.
+        log: The trial's log, if the search has a simulator. The folder keeps a copy.
         json: Print the result as JSON.
     """
-    if (value is not None) + failed + veto != 1:
+    logs, told = log_files(log), (value is not None) + failed + veto
+    if told > 1 or not (told or logs):
         raise InputError("tell one of these: the return, --failed or --veto")
+    if veto and logs:
+        raise InputError("a trial that has a log has run, so it cannot be vetoed; use --failed")
     if veto and correct:
         raise InputError("a trial that has run cannot be vetoed; use --correct --failed")
     number = None if value is None else _number(value)
@@ -112,14 +159,31 @@ def tell(
         if veto:
             search.veto(meant)
         else:
-            (search.correct if correct else search.tell)(meant, number, failed=failed)
+            if correct and not told:  # only the log is replaced
+                number, failed = meant.value, meant.failed
+            record = search.correct if correct else search.tell
+            record(meant, number, failed=failed, recording=logs, **columns.options())
     now = next(each for each in search.history if each.number == meant.number)
     was = f", in place of {outcome(meant)}" if correct else ""
-    _report(search, json, _row(now), f"Trial {now.number}: {outcome(now)}{was}.")
+    lines, steps = [f"Trial {now.number}: {outcome(now)}{was}."], sum(map(len, now.recordings))
+    if logs:
+        lines.append(f"Its log of {steps:,} steps is stored.")
+    elif search.guide and not (veto or steps):
+        lines.append("It has no log for the simulator; --correct --log FILE adds one.")
+    _report(search, json, _row(now) | ({"log_steps": steps} if search.guide else {}), *lines)
 
 
-def best(folder: Folder, /, out: File = None, strategy: Name = None, json: bool = False) -> None:
+def best(
+    folder: Folder,
+    /,
+    out: File = None,
+    strategy: Name = None,
+    json: bool = False,
+    simulation: SimulatorOptions = NO_SIMULATOR,
+) -> None:
     """Show the trials, and write the best policy so far.
+
+    After the last trial it fits the simulator once more. If that is your own code, name it again.
 
     Args:
         folder: The search's folder.
@@ -129,29 +193,69 @@ def best(folder: Folder, /, out: File = None, strategy: Name = None, json: bool 
     """
     from polyspan.policy.export import check_ending, write_policy
 
-    search, winner = ps.Search.load(folder, strategy=strategy), None
-    with contextlib.nullcontext() if out else contextlib.suppress(SimulationError):
-        member = search.best
-        winner = next((each for each in search.trials if each.policy is member), None)
     if out:
-        if winner is None:
-            raise InputError("no trial has been told yet, so there is no best policy to write")
-        check_ending(out, winner.policy)
+        check_ending(out)
         check_new(out)
-        write_policy(winner.policy, out)
+    given: dict[str, Any] = dict(strategy=strategy, simulator=simulation.again())
+    search, chosen = _updated(folder, given, json, at_end=True), None
+    with nullcontext() if out else suppress(SimulationError):
+        chosen = search.best_so_far if search.trials or search.done else None
+    if out:
+        if chosen is None:
+            raise InputError("no trial has been told yet, so there is no best policy to write")
+        check_ending(out, chosen)
+        write_policy(chosen, out)
     trials = sorted(search.history + search.pending, key=lambda each: each.number)
-    chosen = winner.number if winner else None
-    if not json:
-        print_trials(trials, chosen, "cost" if search.minimise else "return", search.shared_starts)
-    report = {"trials": [*map(_row, trials)], "chosen": chosen, "point": winner and winner.point}
-    report |= {"basis": search.basis, "out": out and str(out)}
-    lines = [f"The choice rests on {search.basis}."] * bool(winner) + search.notes
-    _report(
-        search, json, report, *lines, *[f"The chosen policy is in {out}"] * bool(out), hint=not out
-    )
+    number = search.winner.number if search.winner else None
+    noun = "cost" if search.minimise else "return"
+    if trials and not json:
+        print_trials(trials, number, noun, search.shared_starts)
+    report = {"trials": [*map(_row, trials)], "chosen": number, "point": chosen and chosen.point}
+    report |= {"basis": search.basis, "out": out and str(out)} | _fit(search)
+    if search.guide:
+        report["predicted"] = predicted_row(search.predicted)
+    lines = [predicted_line(search.predicted, noun)] if search.predicted else []
+    lines += [f"The choice rests on {search.basis}."] * bool(chosen) + search.notes
+    lines += [f"The chosen policy is in {out}"] * bool(out)
+    _report(search, json, report, *lines, hint=not out)
 
 
 STEPS: dict[str, Callable[..., None]] = {step.__name__: step for step in (start, ask, tell, best)}
+
+
+def _updated(folder: Path, given: dict[str, Any], json: bool, at_end: bool) -> "ps.Search":
+    """The search after its slow step, if one is due: between trials, or else `at_end`.
+
+    The folder is not locked meanwhile, so that other commands answer at once. If one of them has
+    changed it, the step is taken again from what it holds now.
+    """
+    from polyspan.adaptation.folder import Outdated
+
+    while True:
+        search = ps.Search.load(folder, **given)
+        if search.done != at_end or not search.update():
+            return search
+        fit = search.calibration
+        if new_fit := fit if fit and fit.traces else None:  # a stored one has no traces to draw
+            _write_report(new_fit, folder)
+        with suppress(Outdated):
+            search.save(folder)
+            if new_fit and not json:
+                print(f"{fit}\nThe fit's report is {folder / REPORT}\n")
+            return search
+
+
+def _write_report(fit: "ps.Calibration", folder: Path) -> None:
+    from polyspan.adaptation.records import search_folder
+    from polyspan.calibration.report import render
+
+    page = render(fit).encode()
+    with search_folder(folder).writing():
+        write_atomically(folder / REPORT, page)
+
+
+def _fit(search: "ps.Search") -> dict[str, Any]:
+    return {"calibration": search.guide.simulation.fit_record} if search.guide else {}
 
 
 def _meant(search: "ps.Search", number: int | None, correct: bool) -> "ps.Trial":
@@ -187,8 +291,7 @@ def _number(text: str) -> float:
 
 
 def _row(trial: "ps.Trial") -> dict[str, Any]:
-    row = {"trial": trial.number, "point": trial.point, "repeat": trial.repeat}
-    return row | {"return": trial.value, "failed": trial.failed, "vetoed": trial.vetoed}
+    return {"trial": trial.number} | trial_row(trial) | {"vetoed": trial.vetoed}
 
 
 def _report(
@@ -200,5 +303,6 @@ def _report(
         print_json(report | progress | {"notes": search.notes})
         return
     step = "best FOLDER --out FILE" if search.done else "tell" if search.pending else "ask"
+    step += " FOLDER --log FILE" * (step == "tell" and bool(search.guide))
     following = f" Next: polyspan trial {step}" if hint else ""
     print(*lines, f"{told} of {search.episodes} trials are told.{following}", sep="\n")

@@ -89,7 +89,7 @@ def with_stored_changes(given: Task, record: Record) -> Task:
     if missing:
         raise InputError(
             f"text arguments and code are not stored, so the simulator {record['name']:.200} "
-            f"needs {' and '.join(missing)} again"
+            f"needs {' and '.join(missing)} again (--simulator-kwargs, -model or -fault)"
         )
     whole = task(given, variant=given.variant or record["variant"], kwargs=kwargs, faults=faults)
     whole = whole.scaled({k: v for k, v in record["factors"].items() if k not in given.factors})

@@ -1,0 +1,61 @@
+"""Noticing a rise in a simulator's prediction errors: Page's CUSUM, on each episode's error."""
+
+import math
+from dataclasses import dataclass, field
+from statistics import fmean, variance
+
+import numpy as np
+
+from polyspan.arrays import Array
+
+LEARNING, MOST_KEPT = 5, 200  # episodes in the baseline
+GLITCHES = 0.02  # the share of an episode's steps whose errors are capped at the next largest
+NEGLIGIBLE = 1e-3  # of the signals' spread; errors far below it count as equal
+RISE = 4.0  # the typical size of a rise, in standard deviations of the baseline
+
+
+@dataclass
+class RiseDetector:
+    """Each episode gives one number: the logarithm of its root-mean-square error.
+
+    While nothing changes, that number follows Student's t around the baseline. After a change it
+    is taken to follow a half-Cauchy above it. Unlike ranks, these let one episode be decisive.
+    """
+
+    quiet: int  # the least mean number of episodes between false alarms
+    baseline: list[float] = field(default_factory=list)
+    suspects: list[float] = field(default_factory=list)  # join it only if no alarm comes of them
+    evidence: float = 0.0
+
+    @property
+    def ready(self) -> bool:
+        return len(self.baseline) >= LEARNING
+
+    def rose(self, errors: Array) -> bool:
+        """Take in one episode's errors (steps,), with NaN for steps that have none."""
+        if not (known := errors[np.isfinite(errors)]).size:
+            return False
+        capped = np.minimum(known, np.quantile(known, 1 - GLITCHES, method="higher"))
+        value = math.log(np.square(capped).mean() + NEGLIGIBLE**2) / 2
+        if self.ready:
+            self.evidence = max(0.0, self.evidence + self._log_ratio(value, len(known)))
+        if len(self.baseline) < MOST_KEPT:
+            self.suspects.append(value)
+            if not self.evidence:
+                self.baseline, self.suspects = self.baseline + self.suspects, []
+        return self.evidence >= math.log(self.quiet)
+
+    def _log_ratio(self, value: float, steps: int) -> float:
+        """Of the likelihood that the errors have risen, to the likelihood that they have not."""
+        n = len(self.baseline)
+        # White noise alone would give the second term, however steady the baseline has been.
+        z = (value - fmean(self.baseline)) / math.sqrt(
+            variance(self.baseline) * (1 + 1 / n) + 0.5 / steps
+        )
+        if z <= 0:
+            return -math.inf
+        risen = math.log(2 / (math.pi * RISE)) - math.log1p((z / RISE) ** 2)
+        freedom = min(n - 1, 10)  # real errors have heavier tails than a normal distribution
+        scale = math.lgamma((freedom + 1) / 2) - math.lgamma(freedom / 2)
+        scale -= math.log(freedom * math.pi) / 2
+        return risen - (scale - (freedom + 1) / 2 * math.log1p(z**2 / freedom))
