@@ -3,6 +3,7 @@
 import json
 import shutil
 from dataclasses import replace
+from itertools import pairwise
 from pathlib import Path
 
 import numpy as np
@@ -50,7 +51,7 @@ def test_exactly_k_episodes_on_a_machine_find_the_leak_and_a_policy_for_it(tmp_p
     assert found.calibration.values["leak"] == pytest.approx(4, rel=1e-3)
     assert score(trained()) < POOR and score(found.policy) > GOOD
     assert found.predicted == pytest.approx((score(trained()), score(found.policy)), abs=0.5)
-    assert found.chosen == 1 and found.basis.startswith("a simulator fitted to 150 steps (good)")
+    assert found.chosen == 1 and found.basis.startswith("a simulator fitted to 60 steps (good)")
     assert 0 < found.simulator_steps <= 2 * 16_000
     for trial in found.trials:
         kept = ps.Recording.load(tmp_path / f"kept/trial-{trial.number}.csv")
@@ -163,7 +164,7 @@ def test_cautious_takes_small_steps_and_keeps_only_a_member_that_ran():
     run(search), run(search)
     grown = search.trials[-1].policy
     ran = [members.member_of(trial.policy) for trial in search.trials]
-    steps = [members.distance(grown, *pair) for pair in zip(ran, ran[1:], strict=False)]
+    steps = [members.distance(grown, *pair) for pair in pairwise(ran)]
     whole = members.distance(grown, (1.0,), (0.0, 1.0))
     assert steps == pytest.approx([trial.distance for trial in search.trials[1:]])
     assert 0 < min(steps) <= max(steps) <= 0.2 * whole
@@ -227,7 +228,8 @@ def test_a_trial_that_is_cut_short_keeps_its_steps(tmp_path):
 def test_any_domain_grows_and_an_old_member_stays_in_it(domain, tmp_path):
     single = trained()
     layers = [
-        type(layer)(*(np.repeat(part, 3, axis=0) for part in layer)) for layer in single.actor.layers
+        type(layer)(*(np.repeat(part, 3, axis=0) for part in layer))
+        for layer in single.actor.layers
     ]
     actor = single.actor._replace(layers=tuple(layers))
     policy = replace(single, actor=actor, domain=domain, point=domain.centre)
@@ -245,19 +247,25 @@ def test_any_domain_grows_and_an_old_member_stays_in_it(domain, tmp_path):
     assert search.best.domain == domain and search.best.point.tolist() == other[:, 0].tolist()
 
 
-@pytest.mark.slow
+def test_more_of_a_known_member_is_fitted_only_if_it_is_a_surprise(grown):
+    run(grown), run(grown)
+    assert grown.update() and grown.calibration.episodes == 2
+    run(grown, Machine(leak=4.2))
+    assert grown.update() and grown.calibration.episodes == 4
+
+
 def test_a_policy_of_an_earlier_release_adapts():
-    real, policy = ps.task("Pendulum-v1", mass=0.5), SAMPLES / "policy-1.safetensors"
-    found = ps.adapt(policy, real, 2, simulator="Pendulum-v1", progress=False)
-    assert found.calibration.verdict == "good" and found.calibration.changed
-    assert found.trials[1].policy.domain.anchors == 5 and found.predicted
+    policy = ps.load(SAMPLES / "policy-1-tank.safetensors")
+    found = ps.adapt(policy, Machine(), 2, **QUIET)
+    assert policy.origin["polyspan"] == "0.3.0" and score(found.policy) > GOOD > score(policy)
 
 
 def test_a_stored_search_with_a_simulator_opens_whole(tmp_path):
-    search = ps.Search.load(shutil.copytree(SAMPLES / "trials-2-simulator", tmp_path / "rig"))
-    assert search.calibration.values["mass"] == pytest.approx(0.5, rel=1e-3)
-    assert len(search.trials[0].recording) == 40 and not search.update()
-    assert search.ask().policy.domain.anchors == 5 and search.ask().distance > 0
+    rig = shutil.copytree(SAMPLES / "trials-2-simulator", tmp_path / "rig")
+    search = ps.Search.load(rig, simulator=Tank)
+    assert search.calibration.values["leak"] == pytest.approx(4, rel=1e-3)
+    assert len(search.trials[0].recording) == STEPS and not search.update()
+    assert search.ask().predicted > GOOD and score(search.ask().policy) > GOOD
 
 
 @pytest.mark.parametrize(
@@ -321,6 +329,7 @@ def test_without_a_simulator_nothing_of_it_is_imported(python):
     script = (
         f"import sys, polyspan as ps; policy = {str(SAMPLES / 'policy-1.safetensors')!r}\n"
         "ps.adapt(policy, 'Pendulum-v1', 2); ps.Monitor(policy, trials=2).tell(1)\n"
-        "print([m for m in sys.modules if m == 'jax' or 'calibration' in m or 'simulated' in m])"
+        "heavy = 'jax', 'calibration', 'simulated', 'recordings'\n"
+        "print([m for m in sys.modules if m.split('.')[-1] in heavy])"
     )
     assert python("-c", script).stdout == "[]\n"

@@ -86,7 +86,7 @@ def draw_trials(
         style = {"color": START_COLOURS[start], "label": label}
         axes.plot(beside[starts == start], returns[starts == start], START_MARKERS[start], **style)
     if np.isfinite(expected := np.array(predicted, float)).any():
-        axes.plot(places, expected, "_", color="0.2", markersize=28, label="predicted", zorder=1)
+        axes.plot(places, expected, "_", color="0.2", markersize=18, label="predicted", zorder=1)
     if (failed := np.isnan(returns)).any():
         style = {"color": "red", "transform": axes.get_xaxis_transform(), "label": "failed"}
         axes.plot(places[failed], [0.03] * failed.sum(), "x", **style)

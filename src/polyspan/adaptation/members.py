@@ -18,7 +18,7 @@ SHARES = np.linspace(0, 1, 81)  # of the way from one member to another
 
 
 def named(weights: Array) -> Member:
-    return tuple(np.trim_zeros(np.round(weights, DECIMALS), "b").tolist())
+    return tuple(np.trim_zeros(weights.round(DECIMALS), "b").tolist())
 
 
 def member_of(policy: Policy) -> Member:

@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
@@ -12,8 +12,10 @@ from polyspan.adaptation.strategies.base import allowed, sound
 from polyspan.adaptation.trial import Trial
 from polyspan.errors import InputError
 from polyspan.policy.policy import Policy
-from polyspan.recordings.recording import Recording
 from polyspan.seeds import stream
+
+if TYPE_CHECKING:  # without a simulator nothing is recorded, and the import would slow the start
+    from polyspan.recordings.recording import Recording
 
 
 class Situation(NamedTuple):
@@ -53,7 +55,7 @@ class Planner(ABC):
     def policy_at(self, point: Sequence[float]) -> Policy:
         """That of a stored trial."""
 
-    def read(self, logs: Any, options: Mapping[str, Any]) -> tuple[Recording, ...]:
+    def read(self, logs: Any, options: Mapping[str, Any]) -> "tuple[Recording, ...]":
         raise InputError("a log is of use only with a simulator; start the search with one")
 
     def is_behind(self, now: Situation) -> bool:

@@ -4,7 +4,7 @@ import hashlib
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
-from typing import Annotated, Any, NoReturn
+from typing import TYPE_CHECKING, Annotated, Any, NoReturn
 
 import numpy as np
 
@@ -14,9 +14,11 @@ from polyspan.adaptation.trial import Trial
 from polyspan.adaptation.trial_list import TrialList
 from polyspan.errors import InputError
 from polyspan.policy.policy import Policy
-from polyspan.recordings.recording import Recording
 from polyspan.settings import Bounds, checked
 from polyspan.storage import PathLike
+
+if TYPE_CHECKING:  # without a simulator nothing is recorded, and the import would slow the start
+    from polyspan.recordings.recording import Recording
 
 Count = Annotated[int, Bounds(0)]
 SEARCH_FORMAT = 2
@@ -72,13 +74,15 @@ def store_policy(policy: Policy, files: Files) -> str:
     return files.add(f"grown-{_digest(arrays)}.safetensors", policy.save)
 
 
-def store_logs(recordings: Sequence[Recording], label: str, files: Files) -> list[str]:
+def store_logs(recordings: "Sequence[Recording]", label: str, files: Files) -> list[str]:
     digests = (_digest([each.observations, each.actions, each.rewards]) for each in recordings)
     pairs = zip(digests, recordings, strict=True)
     return [files.add(f"log-{label}-{digest}.csv", each.save) for digest, each in pairs]
 
 
-def load_logs(names: Sequence[str], files: Files) -> tuple[Recording, ...]:
+def load_logs(names: Sequence[str], files: Files) -> "tuple[Recording, ...]":
+    from polyspan.recordings.recording import Recording
+
     return tuple(Recording.load(files.path(name)) for name in names)
 
 
@@ -117,5 +121,5 @@ def _trial(number: int, row: Record, policy: Policy, files: Files) -> Trial:
         raise ValueError(f"trial {number} has more than one result")
     repeat = checked("repeat", row["repeat"], Count)
     forecast = {key: checked(key, row.get(key), float | None) for key in ("predicted", "distance")}
-    logs = load_logs(row.get("logs", ()), files)
+    logs = load_logs(row["logs"], files) if "logs" in row else ()
     return Trial(number, policy, repeat, value, failed, vetoed, recordings=logs, **forecast)

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 import numpy as np
 
@@ -17,11 +17,12 @@ from polyspan.envs.tasks import Environment, Task, task
 from polyspan.envs.vec_env import VecEnv
 from polyspan.errors import InputError, SimulationError
 from polyspan.policy.policy import Policy, as_policy
-from polyspan.recordings.record import new_folder
-from polyspan.recordings.recording import Recording
 from polyspan.seeds import reset_seeds
 from polyspan.settings import Bounds, Episodes, Seed, checked
 from polyspan.storage import PathLike
+
+if TYPE_CHECKING:  # without a simulator nothing is recorded, and the import would slow the start
+    from polyspan.recordings.recording import Recording
 
 __all__ = ["Adaptation", "Score", "adapt", "evaluate", "open_for"]
 
@@ -108,7 +109,11 @@ def adapt(
     options: dict[str, Any] = dict(strategy=strategy, seed=seed, minimise=minimise, sample=sample)
     options |= dict(simulator=simulator, recordings=recordings, log_options=log_options)
     run = SearchRun(policy, target, episodes if target else 0, progress=progress, **options)
-    search, folder = run.search, None if keep is None else new_folder(keep)
+    search, folder = run.search, None
+    if keep is not None:
+        from polyspan.recordings.record import new_folder
+
+        folder = new_folder(keep)
     how: dict[str, Any] = dict(sample=sample, stop_if=stop_if, record=simulator is not None)
     try:
         if target and not search.done:
@@ -128,7 +133,7 @@ def adapt(
     return found
 
 
-def _keep_log(recording: Recording | None, folder: Path | None) -> None:
+def _keep_log(recording: "Recording | None", folder: Path | None) -> None:
     if folder and recording:
         recording.save(folder / f"{recording.name}.csv")
 

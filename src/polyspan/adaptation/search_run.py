@@ -13,12 +13,12 @@ from polyspan.envs.episodes import Episode
 from polyspan.envs.tasks import Task
 from polyspan.errors import SimulationError
 from polyspan.policy.policy import Policy
-from polyspan.recordings.recording import Recording
 from polyspan.seeds import reset_seeds
 from polyspan.storage import PathLike
 
 if TYPE_CHECKING:
     from polyspan.calibration.result import Calibration
+    from polyspan.recordings.recording import Recording
 
 
 @dataclass(frozen=True, eq=False)
@@ -87,9 +87,11 @@ class SearchRun:
                 self._failure = f"Trial {trial.number} failed: {self.target} gave {episode.fault}."
                 self.search.note(self._failure)
 
-    def recording(self, trial: Trial, episode: Episode) -> Recording | None:
+    def recording(self, trial: Trial, episode: Episode) -> "Recording | None":
         if episode.observations is None:
             return None
+        from polyspan.recordings.recording import Recording
+
         return Recording.from_episode(episode, trial.policy, f"trial-{trial.number}")
 
     def result(self, hurry: bool = False) -> Adaptation:

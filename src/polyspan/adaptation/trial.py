@@ -3,15 +3,17 @@
 import numbers
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from polyspan.arrays import Array
 from polyspan.errors import InputError
 from polyspan.policy.policy import Policy
-from polyspan.recordings.recording import Recording
 from polyspan.settings import LARGEST
+
+if TYPE_CHECKING:  # without a simulator nothing is recorded, and the import would slow the start
+    from polyspan.recordings.recording import Recording
 
 
 @dataclass(frozen=True, eq=False)
@@ -28,7 +30,7 @@ class Trial:
     vetoed: bool = False  # refused and never run, so it has no value
     shared_start: bool = False  # for a strategy: whether equal `repeat`s surely started alike
     # With a simulator:
-    recordings: tuple[Recording, ...] = field(default=(), repr=False)  # several if a log has gaps
+    recordings: "tuple[Recording, ...]" = field(default=(), repr=False)  # several if a log has gaps
     predicted: float | None = None  # its mean return in the fitted simulator
     distance: float | None = None  # from the last trial's actions, as a share of their range
 
@@ -37,7 +39,7 @@ class Trial:
         return self.policy.point
 
     @property
-    def recording(self) -> Recording | None:
+    def recording(self) -> "Recording | None":
         """The trial's log, unless it has none or gaps have cut it into several `recordings`."""
         return self.recordings[0] if len(self.recordings) == 1 else None
 
@@ -66,7 +68,7 @@ def check_log_options(log: Any, options: Mapping[str, Any] | None) -> None:
         raise InputError(f"{min(options)} says how to read a log, but no log is given")
 
 
-def total_reward(logs: Sequence[Recording]) -> float:
+def total_reward(logs: "Sequence[Recording]") -> float:
     """The return of a trial, from a log that holds all of its rewards."""
     if len(logs) != 1 or logs[0].total is None:
         why = "has no rewards" if len(logs) == 1 else "has gaps or several episodes"

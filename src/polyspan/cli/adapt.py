@@ -123,7 +123,8 @@ def adapt(
     if which == "unadapted":
         say(WORSE if worse else "The unadapted policy won, so the point is unchanged.")
 
-    report = {"env": target and str(target), "trials": [*map(trial_row, found.trials)]}
+    report: dict[str, Any] = {"env": target and str(target)}
+    report |= {"trials": [*map(trial_row, found.trials)]}
     report |= {"chosen": found.chosen, "basis": found.basis, "kept": which, "point": kept.point}
     report |= {"steps": found.steps, "deterministic": found.deterministic}
     report |= {"notes": [*found.notes, *[WORSE] * worse]}

@@ -51,9 +51,7 @@ class Simulator:
         if env := self._env():
             return self._made(env)
         if self != Simulator(self.simulator):
-            raise InputError(
-                "the simulator's options need --simulator ENV"
-            )
+            raise InputError("the simulator's options need --simulator ENV")
         return None
 
     def _env(self) -> str | None:

@@ -30,6 +30,7 @@ from polyspan.settings import checked
 CONFIDENCE = 0.85  # that the member which is kept beats the unadapted policy
 NOTICEABLE = 0.03  # of the range of returns: a new fit that moves a prediction more is a surprise
 WIDER = 2.0  # the ranges for an anchor that replaces one which disappointed
+SURPRISE, LEAST_ERROR = 1.25, 1e-4  # a log that the fit predicts this much worse is fitted too
 
 
 @dataclass
@@ -41,6 +42,7 @@ class Guide(Planner):
     simulation: Simulation
     recordings: tuple[Recording, ...] = ()  # from before the search
     fitted: tuple[int, ...] = ()  # the trials whose logs the last fit had
+    seen: tuple[int, ...] = ()  # and with them those whose logs it predicts well enough
     trusted: bool = False  # whether a fit has been good enough to train in
     findings: list[str] = field(default_factory=list)  # remarks on the last fit and training
 
@@ -54,12 +56,13 @@ class Guide(Planner):
             stored_simulation(record, files, policy, seed),
             load_logs(record["logs"], files),
             checked("fitted", record["fitted"], tuple[Count, ...]),
+            checked("seen", record["seen"], tuple[Count, ...]),
             checked("trusted", record["trusted"], bool),
             list(checked("findings", record["findings"], tuple[str, ...])),
         )
 
     def to_record(self, files: Files) -> Record:
-        record = {name: getattr(self, name) for name in ("fitted", "trusted", "findings")}
+        record = {name: getattr(self, name) for name in ("fitted", "seen", "trusted", "findings")}
         logs = store_logs(self.recordings, "earlier", files)
         return simulation_record(self.simulation, files) | record | {"logs": logs}
 
@@ -68,11 +71,11 @@ class Guide(Planner):
 
     def forget_fit(self) -> None:
         """A told trial has a new log, so the next update fits again."""
-        self.fitted = ()
+        self.fitted = self.seen = ()
 
     def is_behind(self, now: Situation) -> bool:
         unscored = set(_tried(now.trials)) - self.simulation.returns.keys()
-        return self._needs_fit(now.trials) or bool(self.trusted and unscored)
+        return self._has_news(now.trials) or bool(self.trusted and unscored)
 
     def update(self, now: Situation) -> None:
         simulation = replace(self.simulation, returns=dict(self.simulation.returns))
@@ -136,15 +139,26 @@ class Guide(Planner):
     def _unadapted(self) -> Member:
         return member_of(self.simulation.unadapted)
 
-    def _needs_fit(self, trials: Sequence[Trial]) -> bool:
+    def _has_news(self, trials: Sequence[Trial]) -> bool:
         never_tried = not (self.simulation.fit_record or self.findings)
-        return never_tried or any(t.recordings and t.number not in self.fitted for t in trials)
+        return never_tried or any(t.recordings and t.number not in self.seen for t in trials)
+
+    def _needs_fit(self, trials: Sequence[Trial]) -> bool:
+        """A fit is slow, so more of a member that it knows is fitted only if that is a surprise."""
+        fitted = [trial for trial in trials if trial.number in self.fitted]
+        new = [trial for trial in trials if trial.recordings and trial.number not in self.seen]
+        if not (self.trusted and set(_tried(new)) <= set(_tried(fitted))):
+            return True
+        error = self.simulation.prediction_error
+        usual = error([*self.recordings, *_logs(fitted)])
+        return any(error(each.recordings) > SURPRISE * usual + LEAST_ERROR for each in new)
 
     def _update(self, trials: Sequence[Trial], left: int) -> None:
         """Fit the new logs, and grow an anchor if they call for one."""
         simulation, first = self.simulation, not self.trusted
         before = {member: self._predicted(member) for member in simulation.returns}
-        refitted = self._needs_fit(trials) and self._fit(trials)
+        refitted = self._has_news(trials) and self._needs_fit(trials) and self._fit(trials)
+        self.seen = tuple(trial.number for trial in trials if trial.recordings)
         if self.trusted:
             simulation.score([self._unadapted, *before, *_tried(trials)])
             if refitted:
@@ -152,7 +166,7 @@ class Guide(Planner):
 
     def _fit(self, trials: Sequence[Trial]) -> bool:
         simulation, logged = self.simulation, [trial for trial in trials if trial.recordings]
-        recordings = [*self.recordings, *(each for trial in logged for each in trial.recordings)]
+        recordings = [*self.recordings, *_logs(logged)]
         self.fitted = tuple(trial.number for trial in logged)
         if not recordings:
             self.findings = [remarks.NO_LOG]
@@ -256,6 +270,10 @@ class Guide(Planner):
 
 def _tried(trials: Sequence[Trial]) -> list[Member]:
     return [member_of(trial.policy) for trial in trials if trial.told]
+
+
+def _logs(trials: Sequence[Trial]) -> list[Recording]:
+    return [each for trial in trials for each in trial.recordings]
 
 
 def _barred(trials: Sequence[Trial]) -> set[Member]:

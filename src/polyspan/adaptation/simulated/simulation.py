@@ -75,6 +75,13 @@ class Simulation:
         self._calibration, self.fit_record, self.returns = fit, fit.to_json(), {}
         return fit
 
+    def prediction_error(self, recordings: Sequence[Recording]) -> float:
+        """The fit's mean error over the steps that it can predict, or 0 if there are none."""
+        assert self.calibration
+        errors = np.concatenate([self.calibration.prediction_errors(each) for each in recordings])
+        known = errors[np.isfinite(errors)]
+        return float(known.mean()) if known.size else 0.0
+
     def score(self, members: Iterable[Member]) -> None:
         """Add those that are missing to `returns`. A broken episode counts as an untrained one."""
         assert self.calibration
