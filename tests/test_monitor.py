@@ -140,4 +140,4 @@ def test_the_example_notices_both_changes(python):
     result = python(Path(__file__).parent.parent / "examples" / "in_service.py")
     assert result.returncode == 0, result.stderr
     first, second = map(int, re.findall(r"\d+", result.stdout.splitlines()[-1]))
-    assert 60 < first < 80 and 150 < second < 170
+    assert 15 < first <= 17 and 35 < second <= 37
