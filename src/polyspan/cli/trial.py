@@ -25,11 +25,10 @@ from polyspan.cli.printing import (
     trial_row,
 )
 from polyspan.cli.simulator import NO_SIMULATOR, Logs, SimulatorOptions, log_files
+from polyspan.cli.slow_step import updated_search
 from polyspan.errors import InputError, SimulationError
-from polyspan.storage import write_atomically
 
 Folder = Annotated[Path, shown_as("FOLDER")]
-REPORT = "report.html"
 
 
 def trial() -> None:
@@ -98,7 +97,7 @@ def ask(
     if out:
         check_ending(out)
     given: dict[str, Any] = dict(strategy=strategy, simulator=simulation.again())
-    _updated(folder, given, json, at_end=False)
+    updated_search(folder, given, json, at_end=False)
     with ps.Search.open(folder, **given) as search:
         asked = search.ask()
         out = out or folder / f"trial-{asked.number}.safetensors"
@@ -197,7 +196,7 @@ def best(
         check_ending(out)
         check_new(out)
     given: dict[str, Any] = dict(strategy=strategy, simulator=simulation.again())
-    search, chosen = _updated(folder, given, json, at_end=True), None
+    search, chosen = updated_search(folder, given, json, at_end=True), None
     with nullcontext() if out else suppress(SimulationError):
         chosen = search.best_so_far if search.trials or search.done else None
     if out:
@@ -221,37 +220,6 @@ def best(
 
 
 STEPS: dict[str, Callable[..., None]] = {step.__name__: step for step in (start, ask, tell, best)}
-
-
-def _updated(folder: Path, given: dict[str, Any], json: bool, at_end: bool) -> "ps.Search":
-    """The search after its slow step, if one is due: between trials, or else `at_end`.
-
-    The folder is not locked meanwhile, so that other commands answer at once. If one of them has
-    changed it, the step is taken again from what it holds now.
-    """
-    from polyspan.adaptation.folder import Outdated
-
-    while True:
-        search = ps.Search.load(folder, **given)
-        if search.done != at_end or not search.update():
-            return search
-        fit = search.calibration
-        if new_fit := fit if fit and fit.traces else None:  # a stored one has no traces to draw
-            _write_report(new_fit, folder)
-        with suppress(Outdated):
-            search.save(folder)
-            if new_fit and not json:
-                print(f"{fit}\nThe fit's report is {folder / REPORT}\n")
-            return search
-
-
-def _write_report(fit: "ps.Calibration", folder: Path) -> None:
-    from polyspan.adaptation.records import search_folder
-    from polyspan.calibration.report import render
-
-    page = render(fit).encode()
-    with search_folder(folder).writing():
-        write_atomically(folder / REPORT, page)
 
 
 def _fit(search: "ps.Search") -> dict[str, Any]:
