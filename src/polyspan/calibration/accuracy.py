@@ -58,6 +58,8 @@ def sensor_noise(solved: Solved, linear: Linear, errors: Errors, rng: np.random.
     is taken from the typical difference between one step's error and the next.
     """
     problem, estimate = solved
+    if not problem.fits_starts:  # the recorded states were exact
+        return np.zeros(problem.seen.shape[2])
     seen, order = problem.seen, min(2, (problem.segments.horizon + 2) // 3)
     draws = rng.standard_normal((*linear.errors.shape, 1 + SIMULATED_ROWS // seen[..., 0].size))
     draws *= seen.reshape(len(seen), -1, 1)
@@ -84,7 +86,7 @@ def lost_readings(solved: Solved, prediction: Prediction) -> Losses:
     expected = (np.abs(prediction.observations[0]) > clearly) & inside[:, :, None]
     counts = expected.sum(axis=(0, 1))
     lost = (expected & logs.lost[np.minimum(rows, len(logs) - 1)]).sum(axis=(0, 1))
-    dead = logs.lost.all(axis=0) & (lost > 0)
+    dead = logs.dead & (lost > 0)
     counts, lost = counts * ~dead, lost * ~dead
     if lost.sum() < 3:
         return Losses(tuple(np.flatnonzero(dead).tolist()), (), 0.0)

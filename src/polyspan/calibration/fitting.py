@@ -13,6 +13,7 @@ from polyspan.calibration.least_squares import (
     Linear,
     cost,
     descend,
+    error_scale,
     evaluate,
     is_exact,
     linearise,
@@ -53,6 +54,7 @@ class Fit(NamedTuple):
     searched: Solved
     linear: Linear  # of every parameter, in `searched`
     alike: dict[int, list[float]]  # for each whole number, the values that fit about as well
+    segments: Solved  # the same parameters on segments, if `searched` has single steps
 
 
 def split(predictor: Predictor, logs: Logs) -> Split:
@@ -89,11 +91,14 @@ def fit(
     free = ~unknowns.whole & ((origin != 0) | (not unknowns.sparse))
     report(0.0, "fitting single steps")
     rows = (parts.fitted[:, None] + np.arange(parts.horizon)).ravel()
-    rough = fit_single_steps(predictor, logs, rows, origin, free, search)
+    steps, rough = fit_single_steps(predictor, logs, rows, origin, free, search)
 
     report(0.3, "fitting segments")
     rows = spaced(parts.fitted, max(predictor.effort.search // parts.horizon, 12), rng)
-    problem, estimate = first_guess(predictor, logs, logs.segments(rows, parts.horizon), rough)
+    problem, estimate = first_guess(Solved(steps, rough), logs, logs.segments(rows, parts.horizon))
+    if not problem.fits_starts and is_exact(steps, rough.errors):
+        found = _searched(steps, rough, search)
+        return found._replace(segments=first_guess(found.searched, logs, problem.segments))
     starts = [estimate]
     if problem.fits_starts and (rough.point != origin).any():
         # Noise, a bias or hidden state may have led the rough fit astray.
@@ -103,20 +108,20 @@ def fit(
         elif predictor.effort.searches_twice:
             starts.append(other)
     report(0.5, "choosing parameters")
-    found = [_searched(problem, start, deepcopy(search)) for start in starts]
-    scale = np.min([each.searched.estimate.scale for each in found], axis=0)
-    estimates = [each.searched.estimate for each in found]
+    fits = [_searched(problem, start, deepcopy(search)) for start in starts]
+    scale = np.min([each.searched.estimate.scale for each in fits], axis=0)
+    estimates = [each.searched.estimate for each in fits]
     costs = [cost(problem, each, scale) + EVIDENCE * each.free.sum() for each in estimates]
-    return found[int(np.argmin(costs))]
+    return fits[int(np.argmin(costs))]
 
 
 def _searched(problem: Problem, estimate: Estimate, search: Search) -> Fit:
-    estimate, linear = search.improve(problem, descend(problem, estimate, 20))
+    estimate, linear = search.improve(problem, descend(problem, estimate, 10))
     varied = np.flatnonzero(~problem.unknowns.whole)
     linear = linear or linearise(problem, estimate, varied)
     if problem.unknowns.sparse and (simpler := simplest(problem, estimate, linear)) is not estimate:
         estimate, linear = simpler, linearise(problem, simpler, varied)
-    return Fit(Solved(problem, estimate), linear, search.alike)
+    return Fit(Solved(problem, estimate), linear, search.alike, Solved(problem, estimate))
 
 
 def fit_single_steps(
@@ -127,7 +132,7 @@ def fit_single_steps(
     free: Array,
     search: Search,
     rounds: int = 7,
-) -> Estimate:
+) -> Solved:
     """Fit the step from each of `rows`. That is quick, has few local minima, and is exact on
     clean logs. Noise biases it."""
     problem = single_steps(predictor, logs, rows, 8 * predictor.effort.rough, search.rng)
@@ -135,10 +140,12 @@ def fit_single_steps(
     chosen = spaced(np.arange(len(whole.starts)), predictor.effort.rough, search.rng)
     part = problem.take(chosen)
     moves = np.isin(np.arange(len(free)), candidates(problem))
-    estimate = search.explore(part, evaluate(part, point, free & moves, whole.starts[chosen]))
+    estimate = evaluate(part, point, free & moves, whole.starts[chosen])
+    estimate = _settled(part, search.explore(part, _settled(part, estimate, 0)), 4)
     for _ in range(3):
-        estimate, _ = search.improve(part, estimate, rounds)
-        if len(chosen) == len(whole.starts) or not is_exact(part, estimate.errors):
+        improved = search.improve(part, estimate, rounds)[0]
+        estimate = _settled(part, improved, 4) if improved is not estimate else estimate
+        if len(chosen) == len(whole.starts) or logs.dead.any() or not is_exact(part, estimate.errors):
             break
         whole = evaluate(problem, estimate.point, estimate.free, whole.starts)
         if is_exact(problem, whole.errors):
@@ -148,7 +155,19 @@ def fit_single_steps(
         chosen = np.union1d(chosen, worst)
         part = problem.take(chosen)
         estimate = evaluate(part, estimate.point, estimate.free, whole.starts[chosen])
-    return estimate._replace(free=estimate.free | free)
+    return Solved(part, estimate._replace(free=estimate.free | free))
+
+
+def _settled(problem: Problem, estimate: Estimate, steps: int) -> Estimate:
+    """What a dead sensor would read depends on the parameters, so the two are found in turn."""
+    for _ in range(12 if problem.logs.dead.any() else 0):
+        starts = problem.guess_starts(estimate.point)
+        fresh = descend(problem, evaluate(problem, estimate.point, estimate.free, starts), steps)
+        gain = np.log(estimate.scale / fresh.scale)[problem.seen.any(axis=(0, 1))].mean()
+        estimate = fresh
+        if gain < 0.05:
+            break
+    return estimate
 
 
 def single_steps(
@@ -164,20 +183,24 @@ def single_steps(
     return Problem(predictor, logs, logs.segments(spaced(rows, most, rng), 1), fits_starts=False)
 
 
-def first_guess(predictor: Predictor, logs: Logs, segments: Segments, like: Estimate) -> Solved:
+def first_guess(like: Solved, logs: Logs, segments: Segments) -> Solved:
     """The parameters of `like` on these segments. Starts are left to fit unless they are exact."""
-    problem = Problem(predictor, logs, segments, fits_starts=True)
-    estimate = evaluate(problem, like.point, like.free, problem.guess_starts(like.point))
-    if is_exact(problem, estimate.errors) and not (like.free & problem.unknowns.of_sensors).any():
-        problem = Problem(predictor, logs, segments, fits_starts=False)
+    problem, (point, free, *_) = Problem(like.problem.predictor, logs, segments, True), like.estimate
+    estimate = evaluate(problem, point, free, problem.guess_starts(point))
+    # On clean logs the observer finds a dead sensor's readings better than fitting the starts does.
+    observed = logs.dead.any() and not like.problem.fits_starts
+    exact = is_exact(problem, estimate.errors) or (observed and is_exact(like.problem, like.estimate.errors))
+    if exact and not (free & problem.unknowns.of_sensors).any():
+        problem = replace(problem, fits_starts=False)
         estimate = estimate._replace(errors=estimate.errors * problem.seen)
+        estimate = estimate._replace(scale=error_scale(problem, estimate.errors))
     return Solved(problem, estimate)
 
 
 def carried_over(solved: Solved, logs: Logs, rows: Array) -> Solved:
     """The same parameters on the segments of `logs` at `rows`, with their starts fitted."""
     old, like = solved
-    problem, new = first_guess(old.predictor, logs, logs.segments(rows, old.segments.horizon), like)
+    problem, new = first_guess(solved, logs, logs.segments(rows, old.segments.horizon))
     # Weights from an exact fit would make outliers of all that is not exact yet.
     rescale = not old.fits_starts or logs is not old.logs
     new = new._replace(free=np.zeros_like(like.free), scale=new.scale if rescale else like.scale)

@@ -49,13 +49,13 @@ class OwnErrors(NamedTuple):
 
 
 def judge(fit: Fit, parts: Split, rng: np.random.Generator) -> Judgement:
-    searched = fit.searched.problem
+    searched = fit.segments.problem
     logs, predictor, unknowns = searched.logs, searched.predictor, searched.unknowns
     most = predictor.effort.final // (parts.horizon + 1)
-    held = carried_over(fit.searched, logs, _some(logs, parts.held_out, most // 4, rng))
+    held = carried_over(fit.segments, logs, _some(logs, parts.held_out, most // 4, rng))
     rest = np.setdiff1d(_some(logs, parts.fitted, most * 3 // 4, rng), searched.segments.rows)
-    others = [carried_over(fit.searched, logs, rest)] if len(rest) else []
-    problem, estimate = joined(held, fit.searched, *others)
+    others = [carried_over(fit.segments, logs, rest)] if len(rest) else []
+    problem, estimate = joined(held, fit.segments, *others)
     every = Solved(problem, estimate := descend(problem, estimate, 6))
     linear = linearise(problem, estimate, np.flatnonzero(estimate.free))
     prediction = problem.predict(estimate.point[None], estimate.starts)
@@ -66,9 +66,9 @@ def judge(fit: Fit, parts: Split, rng: np.random.Generator) -> Judgement:
     # few that a simulator gets wrong may be just those that matter.
     own = _own_errors(every, rng)
     noise = accuracy.sensor_noise(every, linear, accuracy.measured(every, linear), rng)
-    is_noisy = np.median((noise / logs.spread)[moving]) > 0.005
+    inexact = np.median((noise / logs.spread)[moving]) > 0.005 or logs.dead.any()
     failures = own.failures and min(2 * own.failures + 3 / len(estimate.starts), 0.4)
-    kept = accuracy.ordinary(every, failures + predictor.effort.failures * is_noisy)
+    kept = accuracy.ordinary(every, failures + predictor.effort.failures * inexact)
     final, tested = every.take(kept), np.flatnonzero(kept[: len(held.estimate.starts)])
     tested = tested if len(tested) else np.arange(len(held.estimate.starts))
     held, held_linear, linear = held.take(tested), linear.take(tested), linear.take(kept)

@@ -13,6 +13,7 @@ from polyspan.arrays import Array
 from polyspan.calibration.problem import WORST_ERROR, Problem
 
 LONGEST_STEP = 1.5  # in coordinates, where 1 is a factor of e
+DIFFERENCE = 2e-6  # in coordinates; across a wider one, a contact that jumps looks like a slope
 SHARES_OF_A_START_STEP = np.array([1.0, 0.4, 0.0])
 
 
@@ -65,7 +66,9 @@ def error_scale(problem: Problem, errors: Array, freedom: Array | None = None) -
     """
     squares = np.sort(errors.reshape(-1, errors.shape[-1]) ** 2, axis=0)
     counts = problem.seen.sum(axis=(0, 1))
-    largest = squares[len(squares) - 1 - counts // 20, np.arange(len(counts))]
+    # With a dead sensor, many steps start from a state that is still wrong, whatever the parameters.
+    cut = counts // (2 if problem.logs.dead.any() and not problem.fits_starts else 20)
+    largest = squares[len(squares) - 1 - cut, np.arange(len(counts))]
     freedom = counts if freedom is None else np.maximum(freedom, 0.05 * counts)
     shares = np.sqrt(np.minimum(squares, largest).sum(axis=0) / np.maximum(freedom, 1e-9))
     shares /= problem.logs.spread
@@ -88,7 +91,8 @@ def cost(problem: Problem, estimate: Estimate, scale: Array) -> float:
 def is_exact(problem: Problem, errors: Array) -> bool:
     """Whether every row but the odd glitch is predicted to within the logs' resolution."""
     wrong = (np.abs(errors) > 10 * problem.logs.resolution).any(axis=-1)
-    return bool(wrong.sum() <= 0.002 * problem.seen.any(axis=-1).sum())
+    allowed = 0.5 if problem.logs.dead.any() and not problem.fits_starts else 0.002
+    return bool(wrong.sum() <= allowed * problem.seen.any(axis=-1).sum())
 
 
 def start_slopes(problem: Problem, estimate: Estimate) -> Array:
@@ -96,7 +100,7 @@ def start_slopes(problem: Problem, estimate: Estimate) -> Array:
     units = problem.predictor.start_units
     if not (problem.fits_starts and len(units)):
         return np.zeros((*estimate.errors.shape, 0))
-    step = difference(problem, estimate)
+    step = _start_difference(problem, estimate)
     moved = estimate.starts + step * np.diag(units)[:, None]
     points = np.tile(estimate.point, (len(units), 1))
     return _slopes(problem, estimate, problem.errors(points, moved), np.full(len(units), step))
@@ -110,8 +114,8 @@ def linearise(
     by_start = start_slopes(problem, estimate) if by_start is None else by_start
     by_parameter = np.zeros((*estimate.errors.shape, 0))
     if len(columns):
-        step = difference(problem, estimate)
-        steps = np.where(point[columns] + step > problem.unknowns.high[columns], -step, step)
+        beyond = point[columns] + DIFFERENCE > problem.unknowns.high[columns]
+        steps = np.where(beyond, -DIFFERENCE, DIFFERENCE)
         points = point + steps[:, None] * np.eye(len(point))[columns]
         by_parameter = _slopes(problem, estimate, problem.errors(points, estimate.starts), steps)
 
@@ -184,8 +188,8 @@ def _knee(problem: Problem) -> float:
     return 4.0 * problem.predictor.predicts.sum() + 8
 
 
-def difference(problem: Problem, estimate: Estimate) -> float:
-    """The step for finite differences. As wide as the errors, it smooths over contacts' kinks."""
+def _start_difference(problem: Problem, estimate: Estimate) -> float:
+    """The finite difference for starts. As wide as the errors, it smooths over contacts."""
     shares = (estimate.scale / problem.logs.spread)[problem.seen.any(axis=(0, 1))]
     return float(np.clip(0.5 * np.median(shares), 1e-5, problem.predictor.effort.smoothing))
 

@@ -1,6 +1,7 @@
 """All recordings as one table, which readings in it can be trusted, and segments cut from it."""
 
 from collections.abc import Sequence
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -10,6 +11,7 @@ from polyspan.recordings.recording import Recording
 
 SAMPLE = 20_000  # rows, for statistics that need not be exact
 NEAR_SATURATION = 6  # rows
+SETTLING = 100  # rows
 RESOLUTION = 1e-4  # an error below this share of a signal's change in a step counts as none
 
 
@@ -49,6 +51,7 @@ class Logs:
 
         # A dead or dropped sensor reads exactly zero.
         self.lost = (self.observations == 0) & ~may_be_zero
+        self.dead = self.lost.all(axis=0)
         self.saturated = _saturated(self.observations) & ~self.lost
         # Near a sensor's limit its noise is cut off on one side, which would look like a bias.
         self.ignored = self.lost | self.saturated
@@ -66,6 +69,11 @@ class Logs:
     def __len__(self) -> int:
         return len(self.observations)
 
+    @cached_property
+    def filled(self) -> Array:
+        """The observations with NaN for each lost reading, until an estimate takes its place."""
+        return np.where(self.lost, np.nan, self.observations)
+
     def recording_of(self, rows: Array) -> Array:
         return np.searchsorted(self.ends, rows, side="right")
 
@@ -80,6 +88,8 @@ class Logs:
         """The first rows of segments that cover the logs. A recording's last one may be short."""
         # After a gap in a log, the actions that were still on their way are unknown.
         firsts = self.firsts + self.lead * ~self.from_reset
+        if self.dead.any():  # it takes a while to work out what a dead sensor would read
+            firsts = firsts + np.minimum((self.ends - firsts) // 4, SETTLING)
         stops = np.maximum(self.ends - max(1, horizon // 2), np.minimum(firsts + 1, self.ends - 1))
         return np.concatenate([np.arange(a, b, stride) for a, b in zip(firsts, stops, strict=True)])
 

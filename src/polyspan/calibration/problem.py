@@ -29,7 +29,7 @@ class Effort(NamedTuple):
     final: int  # steps, for the values of the parameters that the search chose
     horizons: tuple[int, int]  # the fewest and the most steps in a segment
     tolerance: float  # a step that lowers the cost by a smaller share than this is the last
-    smoothing: float  # the widest finite difference; contacts need a wide one
+    smoothing: float  # the widest finite difference of a start; contacts need a wide one
     searches_twice: bool = False  # from the rough fit and from stock, or only from the better one
     failures: float = 0.0  # the share of noisy segments whose start may be impossible to find
 

@@ -14,7 +14,8 @@ FOR_EQUATIONS = Effort(
     1000, 4000, 100_000, horizons=(4, 200), tolerance=1e-4, smoothing=1e-6, searches_twice=True
 )
 FOR_MUJOCO = Effort(120, 300, 3000, horizons=(3, 40), tolerance=5e-3, smoothing=0.03, failures=0.07)
-RUN_UP = 10  # steps before a segment, over which the simulator fills in what no sensor shows
+# The steps before a segment over which the simulator fills in what no sensor shows.
+RUN_UP, LONG_RUN_UP = 8, 40
 
 
 class ReplayPredictor(Predictor):
@@ -32,7 +33,10 @@ class ReplayPredictor(Predictor):
         """`typical` holds observations (rows, sensors) of the stock simulator."""
         super().__init__(unknowns, sensors, actuators)
         self.family, self.stand_in = family, np.median(typical, axis=0)
-        self.effort = FOR_EQUATIONS if isinstance(family, Equations) else FOR_MUJOCO
+        self.effort = FOR_EQUATIONS
+        if not isinstance(family, Equations):  # a larger model has more parameters, and is slower
+            share = np.clip((18 / family.state_size) ** 1.5, 0.3, 1)
+            self.effort = Effort(*(int(share * steps) for steps in FOR_MUJOCO[:3]), *FOR_MUJOCO[3:])
         self.spread = logs.spread[: sensors.width]
         self.invertible = family.state_of(typical.T) is not None
         self.from_start = np.ones(sensors.width, bool)
@@ -82,18 +86,33 @@ class ReplayPredictor(Predictor):
         return np.where(logs.lost[rows], np.nan, logs.observations[rows]).T[: self.sensors.width]
 
     def _after_run_up(self, point: Array, logs: Logs, rows: Array) -> Array:
-        """The states at `rows`, from an observer that takes each reading as it is."""
+        """The states at `rows`, from an observer that takes each reading as it is.
+
+        Rows that are near each other share one run of it. It leaves its estimates of lost readings
+        in the logs, so that the next run starts from them and converges further.
+        """
         system = self.unknowns.system(point)
         physics = {name: np.array([value]) for name, value in system.physics.items()}
-        at = np.maximum(rows - RUN_UP, logs.firsts[logs.recording_of(rows)])
-        states = self._states(self._readings(logs, at), None)
-        while (going := at < rows).any():
-            actions = self.delivered(system, logs.segments(at[going], 1)).transpose(1, 2, 0)
-            reached = self.family.replay(physics, states[:, going], actions).states[0]
-            reached = np.where(np.isfinite(reached).all(axis=0), reached, states[:, going])
-            at = at + going
-            states[:, going] = self._states(self._readings(logs, at[going]), reached)
-        return states
+        run_up = LONG_RUN_UP if logs.dead.any() and self.invertible else RUN_UP
+        recording = logs.recording_of(rows)
+        stretch = (rows - logs.firsts[recording]) // run_up
+        _, run = np.unique(np.column_stack([recording, stretch]), return_inverse=True, axis=0)
+        firsts = np.full(run.max() + 1, len(logs))
+        np.minimum.at(firsts, run, np.maximum(rows - run_up, logs.firsts[recording]))
+        ahead, lasts = rows - firsts[run], logs.ends[logs.recording_of(firsts)] - 1
+        actions = self.delivered(system, logs.segments(firsts, ahead.max())).transpose(1, 2, 0)
+        states = self._states(logs.filled[firsts].T[: self.sensors.width], None)
+        found = states[:, run]
+        for t in range(1, ahead.max() + 1):
+            reached = self.family.replay(physics, states, actions[t - 1 : t]).states[0]
+            reached = np.where(np.isfinite(reached).all(axis=0), reached, states)
+            at, inside = np.minimum(firsts + t, lasts), firsts + t <= lasts
+            states = self._states(self._readings(logs, at), reached)
+            found[:, ahead == t] = states[:, run[ahead == t]]
+            if self.invertible:
+                observed = self.family.observe_states(states[:, inside]).T
+                logs.filled[at[inside], : self.sensors.width] = observed
+        return found
 
     def _states(self, readings: Array, guess: Array | None) -> Array:
         """The states that give `readings`, and are like `guess` in all that those leave open."""

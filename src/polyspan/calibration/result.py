@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field, fields, replace
 from functools import cached_property
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, Self, get_args, get_origin, get_type_hints
 
 import numpy as np
 
@@ -22,7 +22,7 @@ from polyspan.envs.tasks import Environment, Task, task
 from polyspan.errors import InputError
 from polyspan.formats import check_version, reading
 from polyspan.recordings.recording import Recording
-from polyspan.settings import Weight, checked, choose
+from polyspan.settings import Weight, checked
 from polyspan.storage import PathLike, write_atomically
 
 VERSION = 1
@@ -133,13 +133,11 @@ class Calibration(Findings):
         sensors, actuators = spaces_of(target)
         with reading("the calibration is damaged"):
             check_version("the calibration", record["version"], VERSION)
-            stored = {
-                f.name: _frozen(record[f.name]) for f in fields(cls) if f.name not in NOT_STORED
-            }
-            choose(stored["verdict"], VERDICTS, "verdict")
-            spread = np.array(stored["spread"], float)
-            values = {name: checked(name, v, int | float) for name, v in stored["values"].items()}
-        if spread.shape == (sensors.width,):
+            hints = get_type_hints(cls)
+            names = [f.name for f in fields(cls) if f.name not in NOT_STORED]
+            stored = {name: _read(name, record[name], hints[name]) for name in names}
+        spread, values = np.array(stored["spread"]), stored["values"]
+        if len(spread) == len(stored["noise"]) == sensors.width and (spread > 0).all():
             unknowns = Unknowns(target, sensors, actuators, spread)
             needed = {each.name for each in unknowns if not each.added} | {*unknowns.measured}
             if needed <= values.keys() <= {*needed, *unknowns.names, "noise", "dropout"}:
@@ -203,10 +201,14 @@ class Calibration(Findings):
         return (*found, DeadSensors(tuple(sorted(dead)))) if dead else tuple(found)
 
 
-def _frozen(value: Any) -> Any:
-    if isinstance(value, dict):
-        return {key: _frozen(item) for key, item in value.items()}
-    return tuple(value) if isinstance(value, list) else value
+def _read(name: str, value: Any, hint: Any) -> Any:
+    """A stored field, checked against its annotation. Whole numbers stay whole."""
+    if get_origin(hint) is Mapping:
+        return {key: _read(key, item, get_args(hint)[1]) for key, item in dict(value).items()}
+    if hint == tuple[float, float]:
+        low, high = value
+        return _read(name, low, float), _read(name, high, float)
+    return checked(name, value, int if hint is float and type(value) is int else hint)
 
 
 def _percent(share: float) -> str:

@@ -8,7 +8,7 @@ from scipy.special import stdtrit
 
 from polyspan.arrays import Array
 from polyspan.calibration.fitting import Fit, Solved
-from polyspan.calibration.least_squares import Linear, cost, difference, linearise
+from polyspan.calibration.least_squares import Linear, cost, linearise
 from polyspan.calibration.probe import excited
 from polyspan.calibration.subsets import Quadratic
 
@@ -41,7 +41,7 @@ def uncertainty(
     centre[columns], half[columns] = values, 1.96 * np.sqrt(variances)
     alone[columns] = 1.96 / np.sqrt(np.diag(model.h))
     # Finite differences cannot tell a parameter from a mix of others that comes this close.
-    twin = (alone / half.clip(1e-300)) ** 2 < max(1e-8, difference(*fit.searched) ** 2 / 4)
+    twin = (alone / half.clip(1e-300)) ** 2 < 1e-8
     twin &= ~unknowns.whole
     centre[free], half[free] = point[free], np.hypot(_half_widths(final, linear), 2 * bias[free])
     half[twin] = np.inf
