@@ -66,7 +66,9 @@ def variants():
 def default_case(env, variant, seed):
     real = ps.task(env, variant=variant)
     fit, seconds = timed(ps.calibrate, env, ps.record(policy(env), real, seed=seed))
-    true, fitted = (ps.evaluate(policy(env), each, episodes=10).returns for each in (real, fit.task))
+    true, fitted = (
+        ps.evaluate(policy(env), each, episodes=10).returns for each in (real, fit.task)
+    )
     noise = 2 * np.sqrt((np.var(true, ddof=1) + np.var(fitted, ddof=1)) / 10)
     right = abs(np.mean(fitted) - np.mean(true)) <= max(0.1 * abs(np.mean(true)), noise)
     return {"verdict": fit.verdict, "right": bool(right), "moved": fit.moved, "seconds": seconds}
@@ -111,7 +113,9 @@ def black_box_case(name, seed):
     logs = ps.record(controller, real, episodes=3, seed=seed, excitation=0.1)
     fit, seconds = timed(partial(ps.calibrate, seed=seed), simulators.UNKNOWN[name], logs)
     errors = {key: fit.values[key] / value - 1 for key, value in truth.items()}
-    covered = [fit.intervals[key][0] <= value <= fit.intervals[key][1] for key, value in truth.items()]
+    covered = [
+        fit.intervals[key][0] <= value <= fit.intervals[key][1] for key, value in truth.items()
+    ]
     found = {"errors": errors, "covered": covered, "delay": fit.delay == delay}
     return found | {"verdict": fit.verdict, "seconds": seconds}
 
@@ -202,7 +206,9 @@ def show(row, results):
     """`results` maps each case's arguments to what it found."""
     groups = {}
     for arguments, found in results.items():
-        key = (arguments[0], arguments[3]) if row == "named" else arguments[: 1 + (row == "process")]
+        key = (
+            (arguments[0], arguments[3]) if row == "named" else arguments[: 1 + (row == "process")]
+        )
         groups.setdefault(key, []).append(found)
     for key, each in groups.items():
         column = {name: [found[name] for found in each] for name in each[0]}

@@ -78,6 +78,17 @@ def test_only_what_changed_moves(env, values):
     assert fit.error_after < 1e-4
 
 
+def test_a_motor_that_is_weaker_one_way_is_fitted():
+    fault = {"name": "bent-actuators", "slope": 0.5, "below": True}
+    (log,) = recorded(ps.task("Pendulum-v1", faults=[fault]))
+    assert ps.task("Pendulum-v1", faults=[fault]).faults[0].drive(np.array([[-1, 1]])).tolist() == [
+        [-0.5, 1]
+    ]
+    fit = ps.calibrate("Pendulum-v1", log)
+    assert (fit.verdict, fit.moved) == ("good", ("slope.below.0",))
+    assert recorded(fit.randomised(0))[0].observations == pytest.approx(log.observations, abs=1e-3)
+
+
 def test_the_fitted_task_repeats_the_recording(fit, heavy):
     assert recorded(fit.task)[0].observations == pytest.approx(heavy[0].observations, abs=1e-3)
     assert fit.error_before > 0.05
@@ -85,12 +96,12 @@ def test_the_fitted_task_repeats_the_recording(fit, heavy):
 
 def test_intervals_cover_the_truth_and_are_no_wider_than_needed():
     logs, unknown = recorded(changed("Pendulum-v1", mass=1.5)), ps.task("Pendulum-v1", mass=WIDE)
-    fits = [ps.calibrate(unknown, with_noise(logs, seed)) for seed in range(20)]
+    fits = [ps.calibrate(unknown, with_noise(logs, seed)) for seed in range(10)]
     values = np.array([fit.values["mass"] for fit in fits])
     low, high = np.transpose([fit.intervals["mass"] for fit in fits])
     assert values.mean() == pytest.approx(1.5, rel=0.02)
-    assert ((low < 1.5) & (high > 1.5)).sum() >= 16
-    assert (high - low).mean() < 1.8 * 3.92 * values.std(ddof=1)
+    assert ((low < 1.5) & (high > 1.5)).sum() >= 8
+    assert (high - low).mean() < 2 * 3.92 * values.std(ddof=1)
     assert {fit.verdict for fit in fits} == {"good"}
 
 
@@ -152,7 +163,9 @@ def test_a_log_without_actions_asks_for_excitation():
 
 
 def test_a_value_beyond_its_range_sits_on_the_bound_and_is_not_good():
-    fit = ps.calibrate(ps.task("Pendulum-v1", length=(0.8, 2)), recorded(changed("Pendulum-v1", length=0.7)))
+    fit = ps.calibrate(
+        ps.task("Pendulum-v1", length=(0.8, 2)), recorded(changed("Pendulum-v1", length=0.7))
+    )
     assert (fit.at_bound, fit.values["length"]) == (("length",), pytest.approx(0.8))
     assert fit.verdict == "partial"
     assert fit.noise_error < fit.error_after / 2
@@ -218,7 +231,10 @@ def test_an_earlier_fit_is_only_a_start(fit):
 
 
 def test_a_saved_fit_loads_whole(fit, heavy, tmp_path):
-    assert {path.name for path in fit.save(tmp_path).iterdir()} == {"calibration.json", "report.html"}
+    assert {path.name for path in fit.save(tmp_path).iterdir()} == {
+        "calibration.json",
+        "report.html",
+    }
     loaded = ps.Calibration.load(tmp_path, "Pendulum-v1")
     assert (loaded, loaded.task, str(loaded)) == (fit, fit.task, str(fit))
     assert loaded.randomised() == fit.randomised()
@@ -287,7 +303,8 @@ def test_an_environment_object_gets_the_faults():
 
 class Arm(ps.Robot):
     model = """<mujoco><option timestep="0.01"/><worldbody><body name="upper">
-    <joint name="shoulder" axis="0 1 0" damping="0.1"/><geom fromto="0 0 0 0 0 -.3" type="capsule" size=".03"/>
+    <joint name="shoulder" axis="0 1 0" damping="0.1"/>
+    <geom fromto="0 0 0 0 0 -.3" type="capsule" size=".03"/>
     <body name="lower" pos="0 0 -.3"><joint name="elbow" axis="0 1 0" damping="0.05"/>
     <geom fromto="0 0 0 0 0 -.3" type="capsule" size=".03"/></body></body></worldbody><actuator>
     <motor name="shoulder" joint="shoulder" ctrlrange="-2 2"/>

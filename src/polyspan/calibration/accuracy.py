@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from polyspan.arrays import Array
-from polyspan.calibration.fitting import Solved
+from polyspan.calibration.carrying import Solved
 from polyspan.calibration.least_squares import Linear, losses
 from polyspan.calibration.problem import Prediction
 

@@ -88,10 +88,12 @@ def _fit_in_rounds(
     """A predictor that is only accurate near its own point is made again around each fit."""
     predictor: Predictor | None = first.widened(point)
     done, share = 0.0, 0.7 if predictor is first else 0.35
+
+    def report_round(part: float, text: str) -> None:
+        report(done + share * part, text)
+
     while predictor:
-        found = fit(
-            predictor, logs, parts, point, rng, lambda x, text: report(done + share * x, text)
-        )  # noqa: B023
+        found = fit(predictor, logs, parts, point, rng, report_round)
         estimate, widths = found.searched.estimate, np.zeros(len(point))
         model = Quadratic(*found.searched, found.linear)
         widths[model.columns] = 3 * np.sqrt(model.solve(estimate.free)[1])

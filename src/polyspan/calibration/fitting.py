@@ -2,44 +2,31 @@
 
 from collections.abc import Callable
 from copy import deepcopy
-from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
 
 from polyspan.arrays import Array
+from polyspan.calibration.carrying import Solved, first_guess, rescued
 from polyspan.calibration.least_squares import (
     Estimate,
     Linear,
     cost,
     descend,
-    error_scale,
     evaluate,
     is_exact,
     linearise,
     losses,
 )
-from polyspan.calibration.logs import Logs, Segments, spaced
+from polyspan.calibration.logs import Logs, spaced
 from polyspan.calibration.problem import Predictor, Problem
 from polyspan.calibration.search import EVIDENCE, Search, candidates, simplest
-from polyspan.errors import InputError as TooFewSteps
+from polyspan.errors import TooFewSteps
 
 HELD_OUT = 4  # one segment in this many
 FEWEST_SEGMENTS = 4
-LONGEST = 400  # steps in a segment
 
 Report = Callable[[float, str], None]  # the share of the work that is done, and what comes next
-
-
-class Solved(NamedTuple):
-    problem: Problem
-    estimate: Estimate
-
-    def take(self, chosen: Array) -> "Solved":
-        starts, errors = self.estimate.starts[chosen], self.estimate.errors[chosen]
-        return Solved(
-            self.problem.take(chosen), self.estimate._replace(starts=starts, errors=errors)
-        )
 
 
 class Split(NamedTuple):
@@ -105,7 +92,7 @@ def fit(
         other = evaluate(problem, origin, free, problem.guess_starts(origin))
         if cost(problem, other, estimate.scale) < cost(problem, estimate, estimate.scale):
             starts = [other]
-        elif predictor.effort.searches_twice:
+        elif predictor.effort.is_cheap:
             starts.append(other)
     report(0.5, "choosing parameters")
     fits = [_searched(problem, start, deepcopy(search)) for start in starts]
@@ -116,7 +103,9 @@ def fit(
 
 
 def _searched(problem: Problem, estimate: Estimate, search: Search) -> Fit:
-    estimate, linear = search.improve(problem, descend(problem, estimate, 10))
+    rounds = 7 if problem.predictor.effort.is_cheap else 3
+    estimate = rescued(problem, descend(problem, estimate, 10))
+    estimate, linear = search.improve(problem, estimate, rounds)
     varied = np.flatnonzero(~problem.unknowns.whole)
     linear = linear or linearise(problem, estimate, varied)
     if problem.unknowns.sparse and (simpler := simplest(problem, estimate, linear)) is not estimate:
@@ -145,7 +134,11 @@ def fit_single_steps(
     for _ in range(3):
         improved = search.improve(part, estimate, rounds)[0]
         estimate = _settled(part, improved, 4) if improved is not estimate else estimate
-        if len(chosen) == len(whole.starts) or logs.dead.any() or not is_exact(part, estimate.errors):
+        if (
+            len(chosen) == len(whole.starts)
+            or logs.dead.any()
+            or not is_exact(part, estimate.errors)
+        ):
             break
         whole = evaluate(problem, estimate.point, estimate.free, whole.starts)
         if is_exact(problem, whole.errors):
@@ -160,7 +153,7 @@ def fit_single_steps(
 
 def _settled(problem: Problem, estimate: Estimate, steps: int) -> Estimate:
     """What a dead sensor would read depends on the parameters, so the two are found in turn."""
-    for _ in range(12 if problem.logs.dead.any() else 0):
+    for _ in range(12 if problem.relies_on_observer else 0):
         starts = problem.guess_starts(estimate.point)
         fresh = descend(problem, evaluate(problem, estimate.point, estimate.free, starts), steps)
         gain = np.log(estimate.scale / fresh.scale)[problem.seen.any(axis=(0, 1))].mean()
@@ -181,82 +174,3 @@ def single_steps(
     sound = rows[~(unsound.any(axis=1) | early)]
     rows = sound if len(sound) >= min(32, len(rows) / 2) else spaced(rows, most // 8, rng)
     return Problem(predictor, logs, logs.segments(spaced(rows, most, rng), 1), fits_starts=False)
-
-
-def first_guess(like: Solved, logs: Logs, segments: Segments) -> Solved:
-    """The parameters of `like` on these segments. Starts are left to fit unless they are exact."""
-    problem, (point, free, *_) = Problem(like.problem.predictor, logs, segments, True), like.estimate
-    estimate = evaluate(problem, point, free, problem.guess_starts(point))
-    # On clean logs the observer finds a dead sensor's readings better than fitting the starts does.
-    observed = logs.dead.any() and not like.problem.fits_starts
-    exact = is_exact(problem, estimate.errors) or (observed and is_exact(like.problem, like.estimate.errors))
-    if exact and not (free & problem.unknowns.of_sensors).any():
-        problem = replace(problem, fits_starts=False)
-        estimate = estimate._replace(errors=estimate.errors * problem.seen)
-        estimate = estimate._replace(scale=error_scale(problem, estimate.errors))
-    return Solved(problem, estimate)
-
-
-def carried_over(solved: Solved, logs: Logs, rows: Array) -> Solved:
-    """The same parameters on the segments of `logs` at `rows`, with their starts fitted."""
-    old, like = solved
-    problem, new = first_guess(solved, logs, logs.segments(rows, old.segments.horizon))
-    # Weights from an exact fit would make outliers of all that is not exact yet.
-    rescale = not old.fits_starts or logs is not old.logs
-    new = new._replace(free=np.zeros_like(like.free), scale=new.scale if rescale else like.scale)
-    return Solved(problem, descend(problem, new, 8, rescale)._replace(free=like.free))
-
-
-def lengthened(solved: Solved) -> Solved:
-    """The fit on ever longer segments, for as long as the simulator follows them as closely.
-
-    Fewer starts then have to be fitted, which makes slow effects much more precise.
-    """
-    while solved.problem.fits_starts and solved.estimate.free.any():
-        problem, estimate = solved
-        logs, horizon = problem.logs, 3 * problem.segments.horizon + 2
-        if horizon > min(LONGEST, 1.5 * np.median(logs.ends - logs.firsts)):
-            break
-        rows, known, _ = np.intersect1d(
-            problem.segments.rows, logs.tiles(horizon, horizon + 1), return_indices=True
-        )
-        rows, known = (
-            each[:: 1 + len(rows) * horizon // problem.seen[..., 0].size] for each in (rows, known)
-        )
-        if len(rows) * horizon < 0.6 * problem.seen[..., 0].size:
-            break
-        longer = replace(problem, segments=logs.segments(rows, horizon))
-        start = evaluate(longer, estimate.point, estimate.free, estimate.starts[known])
-        start, allowed = start._replace(scale=estimate.scale), 1.2 * _mean_square(solved)
-        # A few segments show at little cost whether it is worth trying.
-        some, first = Solved(longer, start).take(np.arange(0, len(rows), 1 + len(rows) // 16))
-        first = descend(some, first._replace(free=np.zeros_like(first.free)), 3, rescale=False)
-        if _mean_square(Solved(some, first)) > 1.5 * allowed:
-            break
-        result = Solved(longer, descend(longer, start, 8, rescale=False))
-        if _mean_square(result) > allowed:
-            break
-        solved = result
-    return solved
-
-
-def _mean_square(solved: Solved) -> float:
-    """Of the weighted errors, for each reading that the starts do not absorb."""
-    problem, estimate = solved
-    absorbed = min(estimate.starts.size, problem.seen.sum() // 2)
-    return float(
-        np.square(estimate.errors / estimate.scale).sum() / (problem.seen.sum() - absorbed)
-    )
-
-
-def joined(*parts: Solved) -> Solved:
-    """One problem with the segments of several, all at the first one's parameters."""
-    problem, estimate = parts[0]
-    fields = zip(*(part.problem.segments for part in parts), strict=True)
-    segments = problem.segments._make(np.concatenate(field) for field in fields)
-    starts = np.concatenate([part.estimate.starts for part in parts])
-    errors = np.concatenate([part.estimate.errors for part in parts])
-    problem = Problem(
-        problem.predictor, problem.logs, segments, any(p.problem.fits_starts for p in parts)
-    )
-    return Solved(problem, estimate._replace(starts=starts, errors=errors))

@@ -9,8 +9,9 @@ import numpy as np
 from polyspan.arrays import Array
 from polyspan.calibration import accuracy
 from polyspan.calibration.accuracy import overall
+from polyspan.calibration.carrying import Solved, carried_over, joined, lengthened
 from polyspan.calibration.findings import Trace, Verdict
-from polyspan.calibration.fitting import Fit, Solved, Split, carried_over, joined, lengthened
+from polyspan.calibration.fitting import Fit, Split
 from polyspan.calibration.least_squares import descend, linearise
 from polyspan.calibration.logs import Logs, mean_of_known, spaced
 from polyspan.calibration.problem import Prediction, Problem

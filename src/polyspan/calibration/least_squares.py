@@ -66,8 +66,7 @@ def error_scale(problem: Problem, errors: Array, freedom: Array | None = None) -
     """
     squares = np.sort(errors.reshape(-1, errors.shape[-1]) ** 2, axis=0)
     counts = problem.seen.sum(axis=(0, 1))
-    # With a dead sensor, many steps start from a state that is still wrong, whatever the parameters.
-    cut = counts // (2 if problem.logs.dead.any() and not problem.fits_starts else 20)
+    cut = counts // (2 if problem.relies_on_observer else 20)
     largest = squares[len(squares) - 1 - cut, np.arange(len(counts))]
     freedom = counts if freedom is None else np.maximum(freedom, 0.05 * counts)
     shares = np.sqrt(np.minimum(squares, largest).sum(axis=0) / np.maximum(freedom, 1e-9))
@@ -91,7 +90,7 @@ def cost(problem: Problem, estimate: Estimate, scale: Array) -> float:
 def is_exact(problem: Problem, errors: Array) -> bool:
     """Whether every row but the odd glitch is predicted to within the logs' resolution."""
     wrong = (np.abs(errors) > 10 * problem.logs.resolution).any(axis=-1)
-    allowed = 0.5 if problem.logs.dead.any() and not problem.fits_starts else 0.002
+    allowed = 0.5 if problem.relies_on_observer else 0.002
     return bool(wrong.sum() <= allowed * problem.seen.any(axis=-1).sum())
 
 

@@ -54,12 +54,13 @@ def likely_mistake(predictor: Predictor, logs: Logs, typical: Array) -> str | No
     suspects = list(_suspects(predictor, logs, typical, np.argsort(-as_given)))
     scores = np.array([error(each.undo, fitted=False).sum() for each in suspects])
     # The stock simulator may be far off, so the best of them are judged after a fit.
-    best = [suspects[i] for i in np.argsort(scores)[:3] if scores[i] < as_given.sum() - 0.2]
+    best = [suspects[i] for i in sorted(np.argsort(scores)[:3]) if scores[i] < as_given.sum() - 0.4]
     if not best:
         return None
     before = error(lambda each: each, fitted=True)
     gains = [before - error(each.undo, fitted=True) for each in best]
-    found = int(np.argmax([gain.sum() for gain in gains]))
+    sums = np.array([gain.sum() for gain in gains])
+    found = int(np.argmax(sums >= sums.max() - 0.5))  # a fitted delay can make up for a wrong shift
     clear = gains[found].max() > math.log(3) and gains[found].min() > -math.log(1.5)
     clear &= (before - gains[found])[gains[found].argmax()] < math.log(0.4)
     return best[found].description if clear else None

@@ -30,7 +30,7 @@ class Effort(NamedTuple):
     horizons: tuple[int, int]  # the fewest and the most steps in a segment
     tolerance: float  # a step that lowers the cost by a smaller share than this is the last
     smoothing: float  # the widest finite difference of a start; contacts need a wide one
-    searches_twice: bool = False  # from the rough fit and from stock, or only from the better one
+    is_cheap: bool = False  # whether steps cost so little that it pays to search in several ways
     failures: float = 0.0  # the share of noisy segments whose start may be impossible to find
 
 
@@ -65,7 +65,7 @@ class Predictor(ABC):
         return self
 
     def widened(self, point: Array) -> "Predictor":
-        """A predictor that is roughly right over all the ranges, or near `point` if that is a fit."""
+        """A predictor that is roughly right over all the ranges, or near a fitted `point`."""
         return self
 
     def narrowed(self, point: Array, widths: Array) -> "Predictor | None":
@@ -111,6 +111,13 @@ class Problem:
         seen[:, :, :width] &= self.predictor.predicts
         seen[:, 0, :width] &= self.predictor.from_start & self.fits_starts
         return seen
+
+    @property
+    def relies_on_observer(self) -> bool:
+        """Whether what dead sensors would read comes from an observer alone. Among contacts that
+        finds it better than fitting does, though it is still wrong in many steps."""
+        has_contacts = self.predictor.effort.failures > 0
+        return bool(has_contacts and self.logs.dead.any() and not self.fits_starts)
 
     def take(self, chosen: Array) -> "Problem":
         return replace(self, segments=self.segments.take(chosen))

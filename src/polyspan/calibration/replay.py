@@ -11,7 +11,7 @@ from polyspan.envs.family import Family
 from polyspan.policy.spaces import Space
 
 FOR_EQUATIONS = Effort(
-    1000, 4000, 100_000, horizons=(4, 200), tolerance=1e-4, smoothing=1e-6, searches_twice=True
+    1000, 4000, 100_000, horizons=(4, 200), tolerance=1e-4, smoothing=1e-6, is_cheap=True
 )
 FOR_MUJOCO = Effort(120, 300, 3000, horizons=(3, 40), tolerance=5e-3, smoothing=0.03, failures=0.07)
 # The steps before a segment over which the simulator fills in what no sensor shows.

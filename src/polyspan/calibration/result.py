@@ -53,7 +53,7 @@ class Calibration(Findings):
 
     @property
     def changed(self) -> bool:
-        """Whether the logs show any difference from the stock simulator, even an unexplained one."""
+        """Whether the logs differ from the stock simulator at all, even in an unexplained way."""
         added = self._sensor_faults(self.unknowns.task(self._values))
         measured = any(self.values[name] for name in self.unknowns.measured)
         return bool(self.moved or added or measured or self.verdict != "good")

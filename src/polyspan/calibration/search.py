@@ -35,6 +35,8 @@ class Search:
         unknowns = problem.unknowns
         if is_exact(problem, estimate.errors):
             return estimate
+        if estimate.point.any() and not problem.predictor.effort.is_cheap:
+            return descend(problem, estimate, 15)  # an earlier fit has done the exploring
         if unknowns.sparse:
             starts = self._single_changes(problem, estimate)
         else:
@@ -73,8 +75,8 @@ class Search:
             if gain < penalty:
                 return estimate, linear
             estimate = grown
-            # With trusted starts, small gains come from noise, which the next stage handles.
-            if not problem.fits_starts and gain < 0.1 * before:
+            # Small gains come from noise or from what the simulator lacks, and would never end.
+            if gain < (0.05 if problem.fits_starts else 0.1) * before:
                 break
         return estimate, None
 
@@ -149,7 +151,7 @@ def candidates(problem: Problem) -> Array:
 
 def _penalty(problem: Problem, linear: Linear) -> float:
     """Where the simulator is wrong, any parameter helps a little, so it must help by a share."""
-    share = 0.004 if problem.fits_starts else 0.02
+    share = 0.008 if problem.fits_starts else 0.02
     return max(EVIDENCE, share * float(np.square(linear.errors).sum()))
 
 

@@ -13,13 +13,14 @@ class Quadratic:
     Arguments called `free` are masks over all parameters. Results are over `columns`.
     """
 
-    def __init__(self, problem: Problem, estimate: Estimate, linear: Linear) -> None:
+    def __init__(
+        self, problem: Problem, estimate: Estimate, linear: Linear, ridge: float = 1e-10
+    ) -> None:
         unknowns, self.columns = problem.unknowns, linear.columns
         information = linear.information
         self.b = information @ estimate.point[self.columns] - linear.gradient
         # Finite differences cannot show that two parameters act exactly alike; the ridge says so.
-        ridge = unknowns.prior[self.columns] + 1e-10 * np.diag(information)
-        self.h = information + np.diag(ridge)
+        self.h = information + np.diag(unknowns.prior[self.columns] + ridge * np.diag(information))
         self.low, self.high = unknowns.low[self.columns], unknowns.high[self.columns]
         # Of two that fit alike, the one that is listed first wins, and physics before faults.
         order = np.linspace(1, 0.999, len(self.columns))

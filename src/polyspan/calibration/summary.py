@@ -71,9 +71,7 @@ def _measured(
     """The noise and the dropout, if the task has ranges for them or no ranges at all."""
     task, seen = unknowns.source, judgement.final.problem.seen.sum(axis=(0, 1))
     faults = {name: task.faults[task.settings[name].fault] for name in unknowns.measured}
-    wanted = {
-        name: (isinstance(f, NoisySensors), getattr(f, "sensors")) for name, f in faults.items()
-    }  # noqa: B009
+    wanted = {n: (isinstance(f, NoisySensors), vars(f)["sensors"]) for n, f in faults.items()}
     if unknowns.sparse:
         wanted |= {n: (n == "noise", None) for n in ("noise", "dropout") if n not in task.settings}
     for name, (is_noise, sensors) in wanted.items():
@@ -136,7 +134,7 @@ def _notes(
     if (needy := names[unsure.needs_excitation]).size:
         yield f"A recording with excitation would say more about {listed(needy)}."
     if share := judgement.errors["left_out"]:
-        yield f"The errors leave out {share:.0%} of the segments, which the method could not follow."
+        yield f"The errors leave out {share:.0%} of the segments, which the fit could not follow."
     if dead := judgement.losses.dead:
         yield f"Dead sensors, which always read zero: {listed(dead, 12)}."
     if probability := judgement.losses.probability:

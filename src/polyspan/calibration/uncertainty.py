@@ -7,7 +7,8 @@ import numpy as np
 from scipy.special import stdtrit
 
 from polyspan.arrays import Array
-from polyspan.calibration.fitting import Fit, Solved
+from polyspan.calibration.carrying import Solved
+from polyspan.calibration.fitting import Fit
 from polyspan.calibration.least_squares import Linear, cost, linearise
 from polyspan.calibration.probe import excited
 from polyspan.calibration.subsets import Quadratic
@@ -40,9 +41,9 @@ def uncertainty(
     columns = model.columns
     centre[columns], half[columns] = values, 1.96 * np.sqrt(variances)
     alone[columns] = 1.96 / np.sqrt(np.diag(model.h))
-    # Finite differences cannot tell a parameter from a mix of others that comes this close.
-    twin = (alone / half.clip(1e-300)) ** 2 < 1e-8
-    twin &= ~unknowns.whole
+    # An interval that only the ridge keeps finite belongs to a mix of parameters with no effect.
+    twin = np.zeros(len(point), bool)
+    twin[columns] = variances > 2 * Quadratic(*fit.searched, fit.linear, 1e-9).solve(free)[1]
     centre[free], half[free] = point[free], np.hypot(_half_widths(final, linear), 2 * bias[free])
     half[twin] = np.inf
     low = np.minimum(centre - half, point).clip(unknowns.low, unknowns.high)

@@ -12,6 +12,7 @@ import numpy as np
 from polyspan.arrays import Array
 from polyspan.envs.catalogue import resolved
 from polyspan.envs.faults import (
+    BentActuators,
     BiasedSensors,
     DelayedActuators,
     DroppedSensors,
@@ -26,8 +27,10 @@ from polyspan.policy.spaces import Space
 
 DELAYS = Range(0, 5, whole=True)
 GAINS = Range(-20, 20)
+SLOPES = Range(0, 5)
+KNOTS = (0.0, -0.2, 0.2, -0.6, 0.6)  # of the actuators' response, from -1 to 1 over their range
 LARGEST_BIAS = 20  # in spreads of the signal
-NEUTRAL = {DelayedActuators: 0.0, WeakActuators: 1.0, BiasedSensors: 0.0}
+NEUTRAL = {DelayedActuators: 0.0, WeakActuators: 1.0, BentActuators: 1.0, BiasedSensors: 0.0}
 
 
 @dataclass(frozen=True)
@@ -207,6 +210,11 @@ def _default_faults(task: Task, sensors: Space, actuators: Space, spread: Array)
     # A MuJoCo model has a parameter of its own for each motor.
     if len(motors) > 1 and not any(name.startswith("motor.") for name in task.ranges):
         found += [unknown(f"gain.{i}", GAINS, WeakActuators(1, (i,))) for i in motors]
+    low, high = actuators.bounds[:, motors, 0]
+    for knot in KNOTS if motors and np.isfinite(high - low).all() else ():
+        knots = tuple(((low + high + knot * (high - low)) / 2).tolist())
+        bend = BentActuators(1, knots, below=knot <= 0, actuators=positions)
+        found.append(unknown(f"slope.{'below' if bend.below else 'above'}.{knot:g}", SLOPES, bend))
     if signals := np.flatnonzero(sensors.continuous).tolist():
         found.append(bias("bias", signals))
     return found + [bias(f"bias.{i}", [i]) for i in signals if len(signals) > 1]

@@ -97,6 +97,28 @@ class WeakActuators(Fault):
 
 
 @dataclass(frozen=True)
+class BentActuators(Fault):
+    """Of what is asked above `knot`, or `below` it, the actuators deliver `slope` times as much.
+
+    Several of these make any piecewise-linear response, such as a dead band or a saturation.
+    """
+
+    range_names = {"slope": "slope"}
+    slope: Annotated[PerPosition, Bounds(0)]
+    knot: PerPosition = 0.0
+    below: bool = False
+    actuators: Positions = None
+
+    def check_actions(self, space: Space) -> None:
+        _check(self, "actuator", space)
+
+    def drive(self, actions: Array) -> Array:
+        excess = actions - _by_row(self.knot, self.actuators, len(actions))
+        slope = _by_row(self.slope, self.actuators, len(actions), others=1.0)
+        return actions + (slope - 1) * excess * (excess < 0 if self.below else excess > 0)
+
+
+@dataclass(frozen=True)
 class DeadActuators(Fault):
     """The actuators deliver zero, or the nearest value within their bounds."""
 
@@ -209,6 +231,7 @@ FAULTS: Registry[Fault] = Registry(
         "biased-sensors": BiasedSensors,
         "dropped-sensors": DroppedSensors,
         "weak-actuators": WeakActuators,
+        "bent-actuators": BentActuators,
         "dead-actuators": DeadActuators,
         "delayed-actuators": DelayedActuators,
         "distractors": Distractors,
