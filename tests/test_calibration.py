@@ -1,6 +1,7 @@
 """Calibrating finds known answers, and says so when it cannot."""
 
 import json
+import pickle
 from dataclasses import replace
 from pathlib import Path
 
@@ -237,6 +238,7 @@ def test_a_saved_fit_loads_whole(fit, heavy, tmp_path):
     }
     loaded = ps.Calibration.load(tmp_path, "Pendulum-v1")
     assert (loaded, loaded.task, str(loaded)) == (fit, fit.task, str(fit))
+    assert pickle.loads(pickle.dumps(fit)) == fit
     assert loaded.randomised() == fit.randomised()
     assert loaded.prediction_errors(heavy[0]) == pytest.approx(fit.prediction_errors(heavy[0]))
     with pytest.raises(ps.InputError, match="other parameters or sensors"):

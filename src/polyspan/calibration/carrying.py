@@ -124,7 +124,7 @@ def joined(*parts: Solved) -> Solved:
     """One problem with the segments of several, all at the first one's parameters."""
     problem, estimate = parts[0]
     fields = zip(*(part.problem.segments for part in parts), strict=True)
-    segments = problem.segments._make(np.concatenate(field) for field in fields)
+    segments = Segments(*map(np.concatenate, fields))
     starts = np.concatenate([part.estimate.starts for part in parts])
     errors = np.concatenate([part.estimate.errors for part in parts])
     problem = Problem(

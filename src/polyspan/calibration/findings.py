@@ -50,6 +50,6 @@ class Findings:
     episodes: int
     steps: int  # in all the logs
     horizon: int  # how many steps ahead the predictions reach
-    # These two hold the user's data and text, and are not stored.
+    # These two are only for the report, and are not stored.
     sensors: tuple[str, ...] = field(default=(), compare=False)  # their names in the logs
     traces: tuple[Trace, ...] = field(default=(), repr=False, compare=False)

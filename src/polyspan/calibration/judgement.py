@@ -157,7 +157,7 @@ def _own_errors(solved: Solved, rng: np.random.Generator) -> OwnErrors:
     return OwnErrors(errors.size, noise, float(1 - kept.mean()), refit.point - estimate.point)
 
 
-def listed(names: Sequence[Any], most: int = 6) -> str:
+def listed(names: Sequence[Any] | Array, most: int = 6) -> str:
     shown = ", ".join(map(str, names[:most]))
     return f"{shown} and {len(names) - most} more" if len(names) > most else shown
 

@@ -124,7 +124,7 @@ def _changed(
     def undo(recording: Recording) -> Recording:
         values = getattr(recording, f"{role}s").copy()
         values[:, list(to)] = factor * values[:, list(source)] + offset
-        return replace(recording, **{f"{role}s": values})  # type: ignore[arg-type]
+        return replace(recording, **{f"{role}s": values})
 
     return undo
 

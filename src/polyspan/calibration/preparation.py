@@ -6,7 +6,7 @@ import numpy as np
 
 from polyspan.arrays import Array
 from polyspan.calibration.logs import Logs
-from polyspan.calibration.probe import open_without_faults, play
+from polyspan.calibration.probe import in_order, open_without_faults, play
 from polyspan.calibration.problem import Predictor
 from polyspan.calibration.replay import ReplayPredictor
 from polyspan.calibration.surrogate import LONGEST_WINDOW, SurrogatePredictor
@@ -51,10 +51,11 @@ def prepare(task: Task, sources: Any, **options: Any) -> Prepared:
             options = {"simulator_dt": dt} | options
         recordings = read_logs(sources, read, envs.action_space, **options)
         actions = np.concatenate([each.actions[:PROBE_STEPS] for each in recordings[:PROBE_STEPS]])
-        runs, left = [], PROBE_STEPS
+        runs: list[Array] = []
+        left = PROBE_STEPS
         while left > 0:
             steps = min(left, len(actions))
-            runs.append(play(envs, len(runs), steps, lambda t, _: actions[t]).observations)
+            runs.append(play(envs, len(runs), steps, in_order(actions)).observations)
             left -= len(runs[-1])
     may_be_zero = np.ones(read.width, bool)
     later = np.concatenate([run[1:] for run in runs])

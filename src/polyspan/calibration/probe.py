@@ -61,6 +61,10 @@ def play(
     return Run(np.array(observations), actions[: len(rewards)], np.array(rewards))
 
 
+def in_order(actions: Array) -> Callable[[int, Array], Array]:
+    return lambda t, _: actions[t]
+
+
 def excited(actions: Array, space: Space, share: float, rng: np.random.Generator) -> Array:
     """`actions` (..., actuators) with noise of this `share` of half their range.
 

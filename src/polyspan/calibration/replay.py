@@ -36,7 +36,8 @@ class ReplayPredictor(Predictor):
         self.effort = FOR_EQUATIONS
         if not isinstance(family, Equations):  # a larger model has more parameters, and is slower
             share = np.clip((18 / family.state_size) ** 1.5, 0.3, 1)
-            self.effort = Effort(*(int(share * steps) for steps in FOR_MUJOCO[:3]), *FOR_MUJOCO[3:])
+            rough, search, final = (int(share * steps) for steps in FOR_MUJOCO[:3])
+            self.effort = FOR_MUJOCO._replace(rough=rough, search=search, final=final)
         self.spread = logs.spread[: sensors.width]
         self.invertible = family.state_of(typical.T) is not None
         self.from_start = np.ones(sensors.width, bool)

@@ -12,9 +12,8 @@ import numpy as np
 from polyspan.arrays import Array
 from polyspan.calibration.findings import VERDICTS, Findings
 from polyspan.calibration.judgement import DROWNED
-from polyspan.calibration.logs import Logs
-from polyspan.calibration.preparation import lead_of, prepare, spaces_of
-from polyspan.calibration.problem import Problem
+from polyspan.calibration.preparation import spaces_of
+from polyspan.calibration.stepwise import Stepwise
 from polyspan.calibration.unknowns import Unknowns
 from polyspan.envs.faults import DeadSensors, DroppedSensors, Fault, NoisySensors
 from polyspan.envs.ranges import Range
@@ -27,8 +26,7 @@ from polyspan.storage import PathLike, write_atomically
 
 VERSION = 1
 FILE = "calibration.json"
-NOT_STORED = ("sensors", "traces", "unknowns", "predictor")
-STEPS_AT_ONCE = 5000
+NOT_STORED = ("sensors", "traces", "unknowns", "stepwise")
 
 
 @dataclass(frozen=True, kw_only=True, repr=False)
@@ -39,7 +37,7 @@ class Calibration(Findings):
     margins: Mapping[str, float]  # the half-widths of `randomised`, in coordinates
     spread: tuple[float, ...]  # each signal's standard deviation in the logs
     unknowns: Unknowns = field(compare=False)
-    predictor: list[Any] = field(default_factory=list, compare=False)
+    stepwise: Stepwise = field(compare=False)
 
     @cached_property
     def task(self) -> Task:
@@ -81,26 +79,9 @@ class Calibration(Findings):
         Each of the (steps,) errors is a root mean square over the sensors, as a share of their
         spread in the fitted logs. It is NaN for a step that cannot be predicted.
         """
-        point = self.unknowns.point(self._values)
-        if not self.predictor:
-            prepared = prepare(self.unknowns.source, recording)
-            predictor = prepared.predictor(self.unknowns, point, np.random.default_rng(0))
-            self.predictor[:] = predictor, prepared.logs.may_be_zero
-        predictor, may_be_zero = self.predictor
-        recording = recording.for_spaces(self.unknowns.sensors, predictor.actuators)
-        logs = Logs([recording], lead_of(self.unknowns.source), may_be_zero)
-        logs.spread = np.array(self.spread)
-        rows, result = logs.tiles(1, 1), np.full(len(recording), np.nan)
-        telling = np.array(self.noise) <= DROWNED * logs.spread
-        telling |= not telling.any()
-        rows = rows[rows >= predictor.memory]
-        for first in range(0, len(rows), STEPS_AT_ONCE):
-            some = rows[first : first + STEPS_AT_ONCE]
-            problem = Problem(predictor, logs, logs.segments(some, 1), fits_starts=False)
-            errors = problem.errors(point[None], problem.guess_starts(point))[0, :, 1] / logs.spread
-            errors, counts = errors * telling, (problem.seen[:, 1] & telling).sum(axis=1)
-            result[some] = np.sqrt(np.square(errors).sum(axis=1) / np.where(counts, counts, np.nan))
-        return result
+        point, spread = self.unknowns.point(self._values), np.array(self.spread)
+        telling = np.array(self.noise) <= DROWNED * spread
+        return self.stepwise.errors(point, recording, spread, telling | (not telling.any()))
 
     def save(self, folder: PathLike) -> Path:
         """Write calibration.json, report.html and, for MuJoCo, model.xml into `folder`."""
@@ -141,7 +122,7 @@ class Calibration(Findings):
             unknowns = Unknowns(target, sensors, actuators, spread)
             needed = {each.name for each in unknowns if not each.added} | {*unknowns.measured}
             if needed <= values.keys() <= {*needed, *unknowns.names, "noise", "dropout"}:
-                return cls(**stored, unknowns=unknowns)
+                return cls(**stored, unknowns=unknowns, stepwise=Stepwise(unknowns))
         raise InputError(
             f"the calibration is of {stored['simulator']!s:.200}, and {target} has other "
             "parameters or sensors; give the simulator that was calibrated"
@@ -180,7 +161,7 @@ class Calibration(Findings):
         return {each.name: each.stock for each in self.unknowns} | dict(self.values)
 
     def _task_with(self, ranges: Mapping[str, Range]) -> Task:
-        fitted = self.unknowns.task(self._values | ranges)
+        fitted = self.unknowns.task({**self._values, **ranges})
         return replace(fitted, faults=fitted.faults + self._sensor_faults(fitted))
 
     def _sensor_faults(self, fitted: Task) -> tuple[Fault, ...]:

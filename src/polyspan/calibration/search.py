@@ -86,7 +86,7 @@ class Search:
         # A wrong delay is easily taken for a weak or reversed motor, so the gain may change too.
         gains = np.array([name.split("_")[0] == "gain" for name in unknowns.names])
         free = estimate.free | gains & unknowns.sparse
-        for index in np.flatnonzero(unknowns.whole):
+        for index in np.flatnonzero(unknowns.whole).tolist():
             if is_exact(problem, estimate.errors):
                 break
             low, high = unknowns.low[index], unknowns.high[index]

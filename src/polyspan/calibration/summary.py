@@ -7,6 +7,7 @@ import numpy as np
 from polyspan.arrays import Array
 from polyspan.calibration.judgement import Judgement, listed
 from polyspan.calibration.result import Calibration
+from polyspan.calibration.stepwise import Stepwise
 from polyspan.calibration.unknowns import Unknowns
 from polyspan.envs.faults import NoisySensors
 
@@ -33,7 +34,8 @@ def summarised(judgement: Judgement, mistake: str | None) -> Calibration:
         return tuple(name for name, on in zip(unknowns.names, mask & shown, strict=True) if on)
 
     at_bound = names(edge & np.array([values[name] != stock[name] for name in values]))
-    values, intervals, stock = ({n: d[n] for n in names(shown)} for d in (values, intervals, stock))  # type: ignore[misc]
+    values = {name: values[name] for name in names(shown)}
+    intervals, stock = {n: intervals[n] for n in values}, {n: stock[n] for n in values}
     for name, value, interval in _measured(judgement, unknowns):
         values[name], intervals[name], stock[name] = value, interval, 0.0
     recordings = logs.recordings
@@ -61,7 +63,7 @@ def summarised(judgement: Judgement, mistake: str | None) -> Calibration:
         sensors=tuple(recordings[0].observation_names),
         traces=judgement.traces,
         unknowns=unknowns,
-        predictor=[problem.predictor, logs.may_be_zero],
+        stepwise=Stepwise(unknowns, (problem.predictor, logs.may_be_zero)),
     )
 
 

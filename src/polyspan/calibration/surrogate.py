@@ -5,35 +5,23 @@ fit, a regression learns its steps, and the regression is put into recorded stat
 Each round narrows the values, which makes the regression more accurate.
 """
 
-from collections.abc import Callable
-from typing import NamedTuple
-
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
 from polyspan.arrays import Array
 from polyspan.calibration.logs import Logs, Segments
-from polyspan.calibration.probe import Run, excited, open_without_faults, play
 from polyspan.calibration.problem import Effort, Prediction, Predictor
-from polyspan.calibration.regression import VALIDATION, Regression, Samples
+from polyspan.calibration.regression import Regression, Samples
+from polyspan.calibration.runs import Runs
 from polyspan.calibration.unknowns import Unknowns
-from polyspan.errors import SimulationError
+from polyspan.errors import InputError
 from polyspan.policy.spaces import Space
-from polyspan.recordings.recording import Recording
 
 LONGEST_WINDOW = 4  # rows of observations and actions that stand in for the state
-STEPS = 4000  # of the simulator in a round, and half as many more for each parameter
-CHECK_STEPS = 600
-RUN_STEPS = (30, 200)
-EXCITATIONS = (0.03, 0.15, 0.6)
 NARROWEST = 0.1  # the half-width of the last round, in coordinates
 MOST_ROUNDS = 6
+MOST_INPUTS = 3000  # of the regression, whose time grows with their square
 ACCURATE = 0.02  # the error of a step, as a share of its change, that needs no longer window
-
-
-class Played(NamedTuple):
-    run: Run
-    parameters: Array  # from -1 to 1
 
 
 class SurrogatePredictor(Predictor):
@@ -62,8 +50,15 @@ class SurrogatePredictor(Predictor):
         self.widths = (high - low)[self.varied] / 2
         self.round: int = earlier.round + 1 if earlier else 0
         logged = logs.observations[:: 1 + len(logs) // 5000, : sensors.width]
-        self.logged = logged.min(axis=0), logged.max(axis=0)
-        self.played = self._played()
+        longest = MOST_INPUTS // self._inputs_a_row()
+        if longest < 1:
+            raise InputError(
+                f"{unknowns.source} has too many signals and parameters to fit through reset and "
+                f"step alone ({self._inputs_a_row():,} inputs, and the limit is {MOST_INPUTS:,}); "
+                "give ranges for fewer parameters"
+            )
+        self.runs = Runs(self, logs, rng)
+        self.played = self.runs.around(self.centre, self.varied, self.widths)
         usual = np.vstack([logged, *(run.observations[0] for run, _ in self.played)])
         self.usual = usual.min(axis=0), usual.max(axis=0)
         # Beyond what it learned from, a regression may blow up, so predictions stop near there.
@@ -72,7 +67,7 @@ class SurrogatePredictor(Predictor):
             1.5 * self.usual[1] - 0.5 * self.usual[0],
         )
 
-        windows = [earlier.memory + 1] if earlier else range(1, LONGEST_WINDOW + 1)
+        windows = [earlier.memory + 1] if earlier else range(1, min(longest, LONGEST_WINDOW) + 1)
         tries = []
         for window in windows:
             samples = self._samples(window)
@@ -110,24 +105,7 @@ class SurrogatePredictor(Predictor):
         return self._rolled_out(parameters, windows, actions)
 
     def simulated(self, point: Array) -> Logs | None:
-        logs, system, recordings = self.logs, self.unknowns.system(point), []
-        with open_without_faults(self.unknowns.task(self.unknowns.values(point))) as envs:
-            left = CHECK_STEPS
-            while left > 0:
-                number = len(recordings) % len(logs.recordings)
-                commands = logs.recordings[number].actions[: RUN_STEPS[1]]
-                whole = logs.segments(logs.firsts[[number]], len(commands))
-                actions = self.delivered(system, whole)[0]
-                run = play(envs, self._seed(), len(actions), lambda t, _: actions[t])  # noqa: B023
-                left -= len(run.observations)
-                if len(run.actions):
-                    seen = self.read(system, run.observations)
-                    recordings.append(Recording(seen, commands[: len(run.actions)]))
-        if not recordings:
-            return None
-        own = Logs(recordings, logs.lead, np.ones_like(logs.may_be_zero))
-        own.spread, own.resolution = logs.spread, logs.resolution
-        return own
+        return self.runs.like_the_logs(point)
 
     def at(self, point: Array) -> "SurrogatePredictor":
         known: SurrogatePredictor | None = self
@@ -176,60 +154,11 @@ class SurrogatePredictor(Predictor):
             rewards[:, :, t] = outputs[..., -1] if self.predicts.all() else np.nan
         return Prediction(rows[:, :, self.memory :], rewards)
 
-    def _played(self) -> list[Played]:
-        """Runs of systems from all over the widths, under actions like the recorded ones."""
-        count = 1 if not len(self.varied) else min(8 + 8 * len(self.varied), 64)
-        budget = STEPS * (1 + min(len(self.varied), 8) / 2) / count
-        strata = self.rng.permuted(np.tile(np.arange(count), (len(self.varied), 1)), axis=1).T
-        played = []
-        for shares in (strata + self.rng.random(strata.shape)) / count:
-            point = self.centre.copy()
-            point[self.varied] += self.widths * (2 * shares - 1)
-            values = self.unknowns.values(point)
-            parameters = (self.unknowns.point(values) - self.centre)[self.varied] / self.widths
-            with open_without_faults(self.unknowns.task(values)) as envs:
-                spent = 0
-                while spent < budget:
-                    steps = int(min(self.rng.integers(*RUN_STEPS), budget - spent + RUN_STEPS[0]))
-                    run = play(envs, self._seed(), *self._controller(steps), self._has_strayed)
-                    played += [Played(run, parameters)] * (len(run.actions) > 0)
-                    spent += len(run.actions) + 1
-        if sum(len(run.actions) >= LONGEST_WINDOW for run, _ in played[1::VALIDATION]) < 1:
-            raise SimulationError(
-                f"the episodes of {self.unknowns.source} end or break within a few steps under the "
-                "recorded actions, so there is nothing to fit"
-            )
-        return played
-
-    def _seed(self) -> int:
-        return int(self.rng.integers(2**31))
-
-    def _has_strayed(self, observations: list[Array]) -> bool:
-        """Whether a run is so far from the logs and its own start that it would teach little."""
-        if len(observations) < 15 or len(observations) % 5:
-            return False
-        low = np.minimum(self.logged[0], observations[0])
-        high = np.maximum(self.logged[1], observations[0])
-        beyond = np.maximum(low - observations[-1], observations[-1] - high)
-        return bool((beyond > 0.3 * (high - low)).any())
-
-    def _controller(self, steps: int) -> tuple[int, Callable[[int, Array], Array]]:
-        """It repeats recorded actions in their order, or takes that of the nearest observation."""
-        logs, rng, width = self.logs, self.rng, self.sensors.width
-        in_order = rng.random() < 0.5
-        if in_order:
-            first = rng.choice(logs.firsts) if rng.random() < 0.5 else rng.integers(len(logs))
-            rows = (first + np.arange(steps)) % len(logs)
-        else:
-            rows = rng.integers(len(logs), size=300)
-        actions = self.delivered(self.unknowns.system(self.centre), logs.segments(rows, 1))[:, 0]
-        actions = excited(actions, self.actuators, rng.choice(EXCITATIONS), rng)
-        if in_order:
-            return steps, lambda t, _: actions[t]
-        spread = logs.spread[:width]
-        known = logs.observations[rows, :width] / spread
-        lengths = np.square(known).sum(axis=1) / 2
-        return steps, lambda _, seen: actions[(lengths - known @ (seen / spread)).argmin()]
+    def _inputs_a_row(self) -> int:
+        """Each signal counts once for each parameter, and for each product of them that is used."""
+        count, (low, high) = self.unknowns.of_physics.sum(), self.actuators.bounds[:, :, 0]
+        signals = self.sensors.width + np.where(self.actuators.continuous, 1, high - low).sum()
+        return int(signals * (1 + count + (count * (count + 1) // 2 if count <= 5 else count)))
 
     def _samples(self, window: int) -> Samples:
         parts = []

@@ -48,7 +48,7 @@ def uncertainty(
     half[twin] = np.inf
     low = np.minimum(centre - half, point).clip(unknowns.low, unknowns.high)
     high = np.maximum(centre + half, point).clip(unknowns.low, unknowns.high)
-    for index in np.flatnonzero(unknowns.whole):
+    for index in np.flatnonzero(unknowns.whole).tolist():
         alike = [*_fit_alike(fit.searched, index), *fit.alike.get(index, ())]
         low[index], high[index] = min(alike), max(alike)
 
@@ -61,7 +61,7 @@ def uncertainty(
 
 
 def _twins(model: Quadratic, free: Array) -> dict[int, int]:
-    twins = {}
+    twins: dict[int, int] = {}
     for index in np.flatnonzero(free) if not free[model.columns].all() else ():
         others = free & (np.arange(len(free)) != index)
         gains = model.gains(others) / model.preference

@@ -5,7 +5,7 @@ import math
 import numbers
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 
@@ -156,7 +156,7 @@ def _is_random(fault: Fault | None) -> bool:
 
 def _named(task: Task, name: str) -> Unknown:
     setting, given, fault = task.settings[name], task.ranges[name], _fault_of(task, name)
-    stock = NEUTRAL.get(type(fault))  # type: ignore[arg-type]
+    stock = NEUTRAL.get(type(fault))
     if setting.kind == "factor" and task.physics_family:
         stock = task.physics_family.parameters[setting.key].stock
     elif setting.kind == "kwarg":
@@ -183,7 +183,9 @@ def _default_argument(source: Any, name: str) -> float | None:
 def _default_factors(task: Task) -> Iterator[Unknown]:
     family = task.physics_family
     for name, parameter in family.parameters.items() if family else ():
-        stock = task.factors.get(name, parameter.stock)
+        if family and not family.state_size and name not in family.factors:
+            continue  # through reset and step alone, only a few parameters can be fitted
+        stock = cast(float, task.factors.get(name, parameter.stock))  # no factor is a range
         around = parameter.fitted and parameter.combined(parameter.fitted, stock)
         if isinstance(around, Range):
             bounds = parameter.bounds
