@@ -107,10 +107,24 @@ BLACK_BOXES = {
 }
 
 
+def controlled(task, controller, seed):
+    env, ended = task.make(), False
+    observations, actions, rewards = [env.reset(seed=seed)[0]], [], []
+    while not ended:
+        space = env.action_space
+        actions.append(np.clip(controller(observations[-1]), space.low, space.high))
+        observation, reward, terminated, truncated, _ = env.step(actions[-1])
+        observations.append(observation)
+        rewards.append(reward)
+        ended = terminated or truncated
+    env.close()
+    return ps.Recording(observations, actions, rewards)
+
+
 def black_box_case(name, seed):
     truth, delay, noise, controller = BLACK_BOXES[name]
     real = simulators.UNKNOWN[name].at(truth | {"delay": delay, "noise": noise})
-    logs = ps.record(controller, real, episodes=3, seed=seed, excitation=0.1)
+    logs = [controlled(real, controller, 3 * seed + episode) for episode in range(3)]
     fit, seconds = timed(partial(ps.calibrate, seed=seed), simulators.UNKNOWN[name], logs)
     errors = {key: fit.values[key] / value - 1 for key, value in truth.items()}
     covered = [

@@ -13,11 +13,13 @@ from polyspan.calibration.least_squares import (
     evaluate,
     is_exact,
     losses,
+    start_slopes,
 )
 from polyspan.calibration.logs import Logs, Segments
 from polyspan.calibration.problem import Problem
 
 LONGEST = 400  # steps in a segment
+MOST_GROWTH = 20
 
 
 class Solved(NamedTuple):
@@ -102,13 +104,20 @@ def lengthened(solved: Solved) -> Solved:
         # A few segments show at little cost whether it is worth trying.
         some, first = Solved(longer, start).take(np.arange(0, len(rows), 1 + len(rows) // 16))
         first = descend(some, first._replace(free=np.zeros_like(first.free)), 3, rescale=False)
-        if _mean_square(Solved(some, first)) > 1.5 * allowed:
+        if _mean_square(Solved(some, first)) > 1.5 * allowed or _is_chaotic(some, first):
             break
         result = Solved(longer, descend(longer, start, 8, rescale=False))
         if _mean_square(result) > allowed:
             break
         solved = result
     return solved
+
+
+def _is_chaotic(problem: Problem, estimate: Estimate) -> bool:
+    """Whether a change of start grows so much that the cost is too rugged to trust its minimum."""
+    slopes = start_slopes(problem, estimate) / problem.logs.spread[:, None]
+    sizes = np.sqrt(np.square(slopes).sum(axis=(2, 3)))
+    return bool((sizes.max(axis=1) > MOST_GROWTH * sizes[:, :2].max(axis=1)).mean() > 0.25)
 
 
 def _mean_square(solved: Solved) -> float:

@@ -1,6 +1,6 @@
 """Which parameters moved, which whole numbers fit, and a way past local minima."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 
 import numpy as np
 
@@ -18,7 +18,7 @@ from polyspan.calibration.problem import Problem
 from polyspan.calibration.subsets import Quadratic
 
 EVIDENCE = 16.0  # the fall in cost that frees a parameter: four standard errors, squared
-SHARES_OF_A_RANGE = np.array([0.02, 0.2, 0.35, 0.65, 0.8, 0.98])
+GRID = np.array([-2.9, -1.9, -1, -0.45, -0.18, 0, 0.18, 0.45, 1, 1.9, 2.9])  # in coordinates
 MOST_WHOLE_NUMBERS = 200
 
 
@@ -37,6 +37,7 @@ class Search:
             return estimate
         if estimate.point.any() and not problem.predictor.effort.is_cheap:
             return descend(problem, estimate, 15)  # an earlier fit has done the exploring
+        starts: Iterable[Estimate]
         if unknowns.sparse:
             starts = self._single_changes(problem, estimate)
         else:
@@ -108,19 +109,27 @@ class Search:
                 estimate = descend(problem, tried[costs.argmin()], 10)
         return estimate
 
-    def _single_changes(self, problem: Problem, estimate: Estimate) -> list[Estimate]:
-        """For each of the most promising parameters, its best value on a coarse grid."""
+    def _single_changes(self, problem: Problem, estimate: Estimate) -> Iterator[Estimate]:
+        """Promising parameters, each at its best value on a coarse grid.
+
+        Those with the steepest slopes come first. Then come the task's broad factors, since a
+        change of shape moves the contacts in a way that slopes do not show.
+        """
         unknowns = problem.unknowns
         model = Quadratic(problem, estimate, linearise(problem, estimate, candidates(problem)))
-        starts = []
-        for index in model.columns[np.argsort(-model.gains(estimate.free))[:5]]:
-            ends = unknowns.low[index], unknowns.high[index]
-            grid = ends[0] + SHARES_OF_A_RANGE * (ends[1] - ends[0])
-            points = np.tile(estimate.point, (1 + len(grid), 1))
-            points[1:, index] = grid
+
+        def on_grid(index: int) -> Estimate:
+            points = np.tile(estimate.point, (len(GRID), 1))
+            points[:, index] = GRID.clip(unknowns.low[index], unknowns.high[index])
             free = estimate.free | (np.arange(len(unknowns)) == index)
-            starts += _lowest(problem, estimate, points, free, 1)
-        return starts
+            return _lowest(problem, estimate, np.unique(points, axis=0), free, 1)[0]
+
+        steepest = model.columns[np.argsort(-model.gains(estimate.free))[:4]].tolist()
+        yield from map(on_grid, steepest)
+        family = unknowns.source.physics_family
+        broad = [i for i, name in enumerate(unknowns.names) if family and name in family.factors]
+        others = [on_grid(index) for index in broad if index not in steepest]
+        yield from sorted(others, key=lambda each: cost(problem, each, estimate.scale))[:3]
 
 
 def simplest(problem: Problem, estimate: Estimate, linear: Linear) -> Estimate:

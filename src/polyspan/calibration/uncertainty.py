@@ -10,6 +10,7 @@ from polyspan.arrays import Array
 from polyspan.calibration.carrying import Solved
 from polyspan.calibration.fitting import Fit
 from polyspan.calibration.least_squares import Linear, cost, linearise
+from polyspan.calibration.logs import RESOLUTION
 from polyspan.calibration.probe import excited
 from polyspan.calibration.subsets import Quadratic
 
@@ -45,6 +46,7 @@ def uncertainty(
     twin = np.zeros(len(point), bool)
     twin[columns] = variances > 2 * Quadratic(*fit.searched, fit.linear, 1e-9).solve(free)[1]
     centre[free], half[free] = point[free], np.hypot(_half_widths(final, linear), 2 * bias[free])
+    half[free] = np.hypot(half[free], RESOLUTION)  # the fit stops when it is about this close
     half[twin] = np.inf
     low = np.minimum(centre - half, point).clip(unknowns.low, unknowns.high)
     high = np.maximum(centre + half, point).clip(unknowns.low, unknowns.high)
