@@ -212,12 +212,14 @@ def main():
     parser.add_argument("folder")
     parser.add_argument("rows", nargs="*", default=list(ROWS), help=", ".join(ROWS))
     parser.add_argument("--seeds", type=int, default=1)
+    parser.add_argument("--first-seed", type=int, default=FIRST_SEED)
     parser.add_argument("--only", choices=("specialists", "adapting"))
     arguments = parser.parse_args()
     warnings.simplefilter("ignore", ps.SearchWarning)
     store, jobs = Store(arguments.folder), []
+    seeds = range(arguments.first_seed, arguments.first_seed + arguments.seeds)
     for row in arguments.rows if arguments.seeds else ():
-        cases, seeds = ROWS[row](), range(FIRST_SEED, FIRST_SEED + arguments.seeds)
+        cases = ROWS[row]()
         jobs += [partial(unadapted, store, case[0], seed) for seed in seeds for case in cases]
         if arguments.only != "adapting" and row not in ("hopeless", "ant", "halfcheetah"):
             jobs += [partial(specialist, store, case) for case in cases]

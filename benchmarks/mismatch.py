@@ -1,6 +1,8 @@
 """The mismatch set: systems that no setting of their simulator reproduces.
 
 Each has a change that the fit can express, one that it cannot, and sensor noise. Half have a delay.
+The fit has an actuator response of a few straight pieces, which comes near a dead zone or a
+saturation, but not near the others.
 `DEVELOPMENT` is for tuning, so that `SYSTEMS` need not be.
 """
 
@@ -42,6 +44,27 @@ class Asymmetry(ps.Fault):
 
 
 @dataclass(frozen=True)
+class Ripple(ps.Fault):
+    """What the actuators deliver waves about the command, four times over its range."""
+
+    size: float
+    most: float
+
+    def drive(self, actions):
+        return actions + self.size * np.sin(4 * np.pi * actions / self.most)
+
+
+@dataclass(frozen=True)
+class Crosstalk(ps.Fault):
+    """Each actuator also delivers this share of its neighbour's command."""
+
+    share: float
+
+    def drive(self, actions):
+        return actions + self.share * np.roll(actions, 1, axis=0)
+
+
+@dataclass(frozen=True)
 class SensorGain(ps.Fault):
     """The last `count` sensors, which are velocities, read `gain` times too much."""
 
@@ -62,19 +85,19 @@ SYSTEMS = {
     "HalfCheetah-v5": {
         "dead-zone": system("HalfCheetah-v5", DeadZone(0.15), 0.01, 0, torso=1.5),
         "saturation": system("HalfCheetah-v5", Saturation(0.9), 0.01, 1, friction=0.7),
-        "asymmetry": system("HalfCheetah-v5", Asymmetry(0.7), 0.01, 0, gravity=0.7),
+        "crosstalk": system("HalfCheetah-v5", Crosstalk(0.15), 0.01, 0, gravity=0.7),
         "sensor-gain": system("HalfCheetah-v5", SensorGain(1.15, 6), 0.01, 1, damping=1.4),
     },
     "Hopper-v5": {
         "dead-zone": system("Hopper-v5", DeadZone(0.1), 0.005, 0, torso=1.5),
         "saturation": system("Hopper-v5", Saturation(0.9), 0.005, 2, friction=0.7),
-        "asymmetry": system("Hopper-v5", Asymmetry(0.7), 0.005, 0, gravity=1.3),
+        "crosstalk": system("Hopper-v5", Crosstalk(0.15), 0.005, 0, gravity=1.3),
         "sensor-gain": system("Hopper-v5", SensorGain(1.15, 3), 0.005, 1, foot=1.3),
     },
     "Pendulum-v1": {
         "dead-zone": system("Pendulum-v1", DeadZone(0.25), 0.02, 0, mass=1.4),
         "saturation": system("Pendulum-v1", Saturation(2.0), 0.02, 2, length=1.2),
-        "asymmetry": system("Pendulum-v1", Asymmetry(0.7), 0.02, 0, gravity=1.4),
+        "ripple": system("Pendulum-v1", Ripple(0.3, 2.0), 0.02, 0, gravity=1.4),
         "sensor-gain": system("Pendulum-v1", SensorGain(1.15, 1), 0.02, 3, mass=0.8),
     },
 }

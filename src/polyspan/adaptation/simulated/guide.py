@@ -262,7 +262,7 @@ class Guide(Planner):
             if t.value is not None and (member := member_of(t.policy)) in known
         ]
         simulated = np.array(list(simulation.returns.values()))
-        found = gains(simulated, results, simulation.verdict, simulation.span)
+        found = gains(simulated, results, simulation.verdict, simulation.scale)
         return [
             (known[i], found.mean[i], found.std[i]) for i in np.argsort(-found.mean, stable=True)
         ]

@@ -9,7 +9,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any
 
-from polyspan.adaptation.simulated.scoring import Scorer
+from polyspan.adaptation.simulated.scoring import Scorer, scale_of
 from polyspan.envs.tasks import Task
 from polyspan.policy.policy import Policy
 from polyspan.training.config import resolve
@@ -17,9 +17,8 @@ from polyspan.training.grow import trainer_for
 from polyspan.training.job import Role
 
 ROUND = 0.25  # of a training's steps, for one fine-tuning
-# These are shares of the range from an untrained policy's return to the policy's old one.
-WORTH_GOING_ON = 0.02  # a fine-tuning that gains less is the last
-FAR_BELOW = 0.35
+WORTH_GOING_ON = 0.02  # a fine-tuning that gains less of the returns' scale is the last
+FAR_BELOW = 0.35  # of the range from an untrained policy's return to the policy's old one
 FAR_HORIZON = 0.99  # the least discount for a member that is far below
 
 
@@ -43,7 +42,7 @@ class Retraining:
             changes = self._looking_further(best) if self._is_far_below(score) else {}
             member = self._trained(best, steps, "fine-tuning", algo=changes)
             new = self.scorer.mean(member, self.task)
-            gained = new - score > WORTH_GOING_ON * self.span
+            gained = new - score > WORTH_GOING_ON * scale_of(self.span, self.old_return, new)
             best, score = (member, new) if new > score else (best, score)
             if self._is_far_below(score) and not tried_afresh and self.budget >= 3 * steps:
                 whole, tried_afresh = min(self.training_steps, self.budget), True

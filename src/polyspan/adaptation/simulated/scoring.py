@@ -11,16 +11,26 @@ from polyspan.policy.network import Layer
 from polyspan.policy.policy import Policy
 from polyspan.seeds import reset_seeds
 
-SHARE = 0.008  # of a training's steps, for one member's score
+SHARE, MOST_STEPS = 0.02, 16_000  # one member's score takes this share of a training's steps
 FEWEST, MOST = 8, 64  # episodes
 USERS_ENVS = 8  # instances of a user's simulator at once
+
+
+def scale_of(span: float, old_return: float, score: float) -> float:
+    """The size of return that a gain is small or large against.
+
+    That is the `span` from an untrained policy to a trained one. But where returns are costs, a
+    good policy's cost can be a small part of the span, and a tenth of that cost is worth having.
+    """
+    return float(np.clip(max(abs(old_return), abs(score)), 0.05 * span, span))
 
 
 class Scorer:
     """All members meet the same starts. `steps` counts the simulator's steps."""
 
     def __init__(self, training_steps: int, episode_length: int, seed: int, one_env: bool) -> None:
-        count = int(np.clip(SHARE * training_steps / episode_length, FEWEST, MOST))
+        steps = min(SHARE * training_steps, MOST_STEPS)
+        count = int(np.clip(steps / episode_length, FEWEST, MOST))
         self.seeds, self.one_env, self.steps = reset_seeds(seed, "simulator", count), one_env, 0
 
     def returns(self, policy: Policy, task: Task, sample: bool = False) -> Array:

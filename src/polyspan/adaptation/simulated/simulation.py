@@ -8,7 +8,7 @@ import numpy as np
 
 from polyspan.adaptation.members import Member, member_of, named, policy_of
 from polyspan.adaptation.simulated.progress import announce, progress_bar
-from polyspan.adaptation.simulated.scoring import Scorer
+from polyspan.adaptation.simulated.scoring import Scorer, scale_of
 from polyspan.adaptation.simulated.source import Source
 from polyspan.arrays import Array
 from polyspan.envs.tasks import Environment, Task
@@ -65,6 +65,12 @@ class Simulation:
     @property
     def verdict(self) -> str:
         return self.fit_record["verdict"] if self.fit_record else "unexplained"
+
+    @property
+    def scale(self) -> float:
+        """What a gain over the unadapted policy is measured against."""
+        unadapted = self.returns[member_of(self.unadapted)]
+        return scale_of(self.span, self.old_return, float(unadapted.mean()))
 
     def fit(self, recordings: Sequence[Recording]) -> "Calibration":
         from polyspan.calibration.calibrate import calibrate
@@ -140,7 +146,10 @@ class Simulation:
         with stock.open(1, randomise=True) as envs:
             self.episode_length = envs.limit or self.episode_length
         scorer = self._scorer()
+        good = scorer.mean(self.unadapted, stock)
+        # An episode that reaches its goal may end long before the limit.
+        self.episode_length = max(scorer.steps // len(scorer.seeds), self.episode_length // 5, 1)
         poor = scorer.untrained_return(self.unadapted, stock)
-        self.old_return = max(scorer.mean(self.unadapted, stock), poor)
+        self.old_return = max(good, poor)
         self.span = max(self.old_return - poor, 0.1 * abs(poor), 1e-12)
         self.steps += scorer.steps

@@ -15,9 +15,10 @@ import numpy as np
 from polyspan.arrays import Array
 
 # The standard deviation of a member's error, as a share of its predicted gain, by the verdict.
-DOUBT = {"good": 0.3, "partial": 0.6, "unexplained": 1.5}
-LEAST_GAIN = 0.05  # of the range of returns: a smaller gain is doubted as much as this one
-LEAST_LUCK = 0.005  # of that range: no real system repeats itself exactly
+DOUBT = {"good": 0.25, "partial": 0.6, "unexplained": 1.5}
+# A smaller gain is doubted as much as this one, which is a share of the scale of the returns.
+LEAST_GAIN = {"good": 0.02, "partial": 0.05, "unexplained": 0.05}
+LEAST_LUCK = 0.005  # of that scale: no real system repeats itself exactly
 
 
 class Result(NamedTuple):
@@ -33,22 +34,23 @@ class Gains(NamedTuple):
     std: Array
 
 
-def gains(simulated: Array, results: Sequence[Result], verdict: str, span: float) -> Gains:
-    """`simulated` is (members, starts). `span` is the range from a poor return to a good one."""
+def gains(simulated: Array, results: Sequence[Result], verdict: str, scale: float) -> Gains:
+    """`simulated` is the return of each member from each start, (members, starts)."""
     predicted, count = simulated.mean(axis=1), len(simulated)
     lead = predicted - predicted[0]
-    doubt = DOUBT[verdict] * np.maximum(np.abs(lead), LEAST_GAIN * span)
-    doubt[0] = DOUBT[verdict] * LEAST_GAIN * span
+    doubt = DOUBT[verdict] * np.maximum(np.abs(lead), LEAST_GAIN[verdict] * scale)
+    # The simulator's own means are of a few starts only.
+    doubt = np.hypot(doubt, (simulated - simulated[0]).std(axis=1) / np.sqrt(simulated.shape[1]))
     differences = np.eye(count) - np.eye(count)[0]
     if not results:
         return Gains(lead, np.sqrt(differences**2 @ doubt**2))
 
     members, starts, values = map(np.array, zip(*results, strict=True))
     luck = np.atleast_2d(np.cov(simulated))[np.ix_(members, members)] * (starts[:, None] == starts)
-    luck += (LEAST_LUCK * span) ** 2 * np.eye(len(values))
+    luck += (LEAST_LUCK * scale) ** 2 * np.eye(len(values))
     surprises = values - predicted[members]
     # Where the simulator misses the returns by more than luck explains, it is trusted less.
-    unexplained = np.maximum(surprises**2 - 4 * np.diag(luck), 0).mean()
+    unexplained = np.maximum(surprises**2 - 9 * np.diag(luck), 0).mean()
     errors = np.diag(doubt**2 + unexplained)
     covariance = errors[np.ix_(members, members)] + luck + doubt.max() ** 2 + unexplained
     weights = np.linalg.solve(covariance, errors[members]).T
