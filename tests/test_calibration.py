@@ -259,6 +259,10 @@ def test_the_stored_sample_loads_and_damage_is_refused():
 def test_what_cannot_be_fitted_is_refused(heavy):
     with pytest.raises(TooFewSteps, match="3 whole steps"):
         ps.calibrate("Pendulum-v1", recorded("Pendulum-v1", 3))
+    with pytest.raises(ps.InputError, match="every observation in the logs is zero"):
+        ps.calibrate("Pendulum-v1", ps.Recording(np.zeros((50, 3)), np.ones(50)))
+    with pytest.raises(ps.InputError, match="holds 1e\\+200"):
+        ps.calibrate("Pendulum-v1", ps.Recording(np.full((50, 3), 1e200), np.ones(50)))
     with pytest.raises(ps.InputError, match="draws its systems from rng"):
         ps.calibrate(lambda rng: gym.make("Pendulum-v1"), heavy)
     with pytest.raises(ps.InputError, match="vector environment"):

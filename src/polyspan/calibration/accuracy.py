@@ -86,8 +86,8 @@ def lost_readings(solved: Solved, prediction: Prediction) -> Losses:
     expected = (np.abs(prediction.observations[0]) > clearly) & inside[:, :, None]
     counts = expected.sum(axis=(0, 1))
     lost = (expected & logs.lost[np.minimum(rows, len(logs) - 1)]).sum(axis=(0, 1))
-    dead = logs.dead & (lost > 0)
-    counts, lost = counts * ~dead, lost * ~dead
+    dead = logs.dead & (lost > 0.2 * inside.sum()) & logs.moves.any()
+    counts, lost = counts * ~logs.dead, lost * ~logs.dead
     if lost.sum() < 3:
         return Losses(tuple(np.flatnonzero(dead).tolist()), (), 0.0)
     # A sensor that lost nothing is spared only if it would clearly have lost some at that rate.

@@ -1,5 +1,6 @@
 """From a simulator and logs to the parts of a fit, with the predictor that suits the simulator."""
 
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -16,9 +17,11 @@ from polyspan.envs.vec_env import VecEnv
 from polyspan.errors import InputError
 from polyspan.policy.spaces import Space
 from polyspan.recordings.reading import read_logs
+from polyspan.recordings.recording import Recording
 
 PROBE_STEPS = 100
 MOST_SENSORS = 1000
+LARGEST = 1e30
 
 
 class Prepared(NamedTuple):
@@ -50,6 +53,7 @@ def prepare(task: Task, sources: Any, **options: Any) -> Prepared:
         if dt := getattr(task.physics_family, "dt", None):
             options = {"simulator_dt": dt} | options
         recordings = read_logs(sources, read, envs.action_space, **options)
+        _check_sizes(recordings)
         actions = np.concatenate([each.actions[:PROBE_STEPS] for each in recordings[:PROBE_STEPS]])
         runs: list[Array] = []
         left = PROBE_STEPS
@@ -73,6 +77,17 @@ def spaces_of(task: Task) -> tuple[Space, Space]:
 def lead_of(task: Task) -> int:
     """How many actions before a segment can still affect its prediction."""
     return longest_delay(task) + LONGEST_WINDOW
+
+
+def _check_sizes(recordings: Sequence[Recording]) -> None:
+    if not any(each.observations.any() for each in recordings):
+        raise InputError("every observation in the logs is zero, so there is nothing to fit")
+    for each in recordings:
+        if (size := max(np.abs(each.observations).max(), np.abs(each.actions).max())) > LARGEST:
+            raise InputError(
+                f"{each.name or 'a recording'} holds {size:.3g}, and the limit is {LARGEST:g}; "
+                "leave out any rows in which such a number stands for a missing reading"
+            )
 
 
 def _open_middle(task: Task) -> VecEnv:

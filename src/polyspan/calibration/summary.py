@@ -55,7 +55,7 @@ def summarised(judgement: Judgement, mistake: str | None) -> Calibration:
         dead_sensors=judgement.losses.dead,
         dropping_sensors=judgement.losses.dropping,
         mistake=mistake,
-        notes=tuple(_notes(judgement, mistake, at_bound, moved)),
+        notes=tuple(_notes(judgement, mistake, at_bound, moved, shown)),
         episodes=len(recordings),
         steps=sum(map(len, recordings)),
         margins=_margins(judgement),
@@ -113,7 +113,7 @@ def _margins(judgement: Judgement) -> dict[str, float]:
 
 
 def _notes(
-    judgement: Judgement, mistake: str | None, at_bound: tuple[str, ...], moved: Array
+    judgement: Judgement, mistake: str | None, at_bound: tuple[str, ...], moved: Array, shown: Array
 ) -> Iterator[str]:
     (problem, estimate), unsure = judgement.final, judgement.uncertainty
     unknowns, names = problem.unknowns, np.array(problem.unknowns.names)
@@ -133,7 +133,7 @@ def _notes(
         yield f"The logs cannot tell a change of {names[chosen]} from one of {others}."
     if (open_ := names[unsure.undetermined & (estimate.free | moved)]).size:
         yield f"The logs do not determine {listed(open_)}."
-    if (needy := names[unsure.needs_excitation]).size:
+    if (needy := names[unsure.needs_excitation & shown]).size:
         yield f"A recording with excitation would say more about {listed(needy)}."
     if share := judgement.errors["left_out"]:
         yield f"The errors leave out {share:.0%} of the segments, which the fit could not follow."
