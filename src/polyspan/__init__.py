@@ -7,7 +7,7 @@ JAX.
 import importlib
 from typing import TYPE_CHECKING, Any
 
-__version__ = "0.3.0"
+__version__ = "0.4.0"
 
 if TYPE_CHECKING:
     from polyspan.adaptation.monitor import Monitor
@@ -20,6 +20,7 @@ if TYPE_CHECKING:
     from polyspan.envs.classic.equations import Equations
     from polyspan.envs.family import Variant
     from polyspan.envs.faults import (
+        BentActuators,
         BiasedSensors,
         DeadActuators,
         DeadSensors,
@@ -78,8 +79,8 @@ _NAMES = {
     "calibration.result": "Calibration",
     "envs.classic.equations": "Equations",
     "envs.family": "Variant",
-    "envs.faults": "BiasedSensors DeadActuators DeadSensors DelayedActuators Distractors Fault "
-    "DroppedSensors NoisySensors WeakActuators",
+    "envs.faults": "BentActuators BiasedSensors DeadActuators DeadSensors DelayedActuators "
+    "Distractors Fault DroppedSensors NoisySensors WeakActuators",
     "envs.mujoco.robot": "Robot",
     "envs.ranges": "Range",
     "envs.tasks": "Task task",

@@ -103,7 +103,8 @@ def _factory_of(task: Description) -> Callable[[], Any]:
     remakes = bool(arguments) or task.draws_from_rng
     if not (remakes or factors):
         make = factory(task.source, task.kwargs, [*FAMILIES])
-        return partial(changed_env, make, dict(task.factors)) if task.factors else make
+        numbers = {k: each for k, each in task.factors.items() if not isinstance(each, Range)}
+        return partial(changed_env, make, numbers) if numbers else make
     make = partial(
         _instance,
         factory(task.source, {}, [*FAMILIES]),

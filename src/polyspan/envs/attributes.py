@@ -47,7 +47,7 @@ def settings_of(layers: Sequence[Any], *, unused: bool) -> dict[str, Any]:
         names = set(name.split("."))
         return bool(names & assigned or (names & mutated and not _immutable(value)))
 
-    found = {}
+    found: dict[str, Any] = {}
     for name, value in _outer_values(methods):
         is_entry_of_state = "." in name and name.partition(".")[0] in mutated
         if not (is_state(name, value) or is_entry_of_state) and (unused or _immutable(value)):
@@ -141,7 +141,7 @@ def _is_setting(value: Any) -> bool:
         return value.dtype.kind == "f"
     if isinstance(value, bool) or not isinstance(value, int | float | np.integer | np.floating):
         return False
-    return value != os.getpid() and abs(value) < 1e30 and float(f"{value:.7g}") == value
+    return value != os.getpid() and -1e30 < value < 1e30 and float(f"{value:.7g}") == value
 
 
 def _methods(kind: type) -> list[types.FunctionType]:

@@ -27,7 +27,7 @@ class Parameter:
 
     def checked(self, name: str, value: Any) -> float | Range:
         """A number or a range within the bounds. A pair or a table of two ends is a range."""
-        hint = Annotated[float, self.bounds]  # type: ignore[name-defined]
+        hint = Annotated[float, self.bounds]
         if isinstance(value, list | tuple):
             ends = [checked(f"each end of {name}", end, hint) for end in value]
             if len(ends) != 2 or ends[0] >= ends[1]:

@@ -6,7 +6,7 @@ import functools
 import typing
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Annotated, Any, ClassVar, Self
+from typing import Annotated, Any, ClassVar, Self, cast
 
 import numpy as np
 
@@ -32,7 +32,7 @@ class Fault:
     harmless: ClassVar[Mapping[str, float]] = {}  # the value of a setting that changes nothing
 
     def __post_init__(self) -> None:
-        for name, hint in _hints(type(self)).items():
+        for name, hint in _hints(cast(type, type(self))).items():
             value = getattr(self, name)
             try:
                 object.__setattr__(self, name, _checked_setting(name, value, hint))

@@ -71,7 +71,8 @@ class FaultyVecEnv(VecEnvWrapper):
         if len(spaces) > 1:
             raise InputError("the faults of these systems give different observation spaces")
         self.observation_space, self.index = spaces.pop(), index
-        self.faults, self.stacked = list(faults), None
+        self.faults = list(faults)
+        self.stacked: Fault | None = None
 
         max_lag = max(fault.max_lag for fault in distinct)
         self.queue = np.zeros((max_lag, self.action_space.width, self.num_envs))

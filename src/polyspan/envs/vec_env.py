@@ -132,6 +132,10 @@ class Simulator(VecEnv):
     def advance(self, actions: Array, active: Array) -> tuple[Array, Array, Array]:
         """Return the observations, the rewards and which environments terminated."""
 
+    def set_system(self, index: int, values: Mapping[str, float]) -> None:
+        """Give one environment these factors, if the family has any."""
+        raise NotImplementedError
+
     def reset(self, indices: Array, seeds: Sequence[int] | None = None) -> Array:
         if seeds is not None:
             self.rngs |= zip(indices.tolist(), map(np.random.default_rng, seeds), strict=True)

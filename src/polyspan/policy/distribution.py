@@ -36,15 +36,15 @@ class Distribution:
         return np.concatenate([normal, -np.log(waits + np.float32(1e-30))], axis=1)
 
     def sample(self, xp: Namespace, outputs: Array, noise: Array | None = None) -> Array:
-        """Amounts, then the indices of the choices. With no noise, the likeliest action."""
-        amounts = self.means(outputs)
+        """Continuous actions, then the discrete ones' indices. With no noise, the likeliest."""
+        continuous = self.means(outputs)
         if noise is not None and self.num_continuous:
-            amounts = amounts + xp.exp(self._log_stds(outputs)) * noise[: self.num_continuous]
+            continuous = continuous + xp.exp(self._log_stds(outputs)) * noise[: self.num_continuous]
         if not self.discrete_sizes:
-            return amounts
+            return continuous
         logits = self._logits(outputs if noise is None else outputs[: self.size] + noise)
         chosen = logits.argmax(axis=1).astype(outputs.dtype)
-        return xp.concatenate([amounts, chosen]) if self.num_continuous else chosen
+        return xp.concatenate([continuous, chosen]) if self.num_continuous else chosen
 
     def log_probability(self, xp: Namespace, outputs: Array, samples: Array) -> Array:
         log_stds = self._log_stds(outputs)

@@ -13,4 +13,4 @@ class History:
     returns: Array  # of each whole training episode, in the order in which they ended
     lengths: Array
     ended_at: Array  # the steps taken when each of them ended
-    stressed: Array  # 1 where the method stressed it, so that its return says little, else 0
+    stressed: Array  # 1 for an episode that trained a grown anchor, on another system; else 0

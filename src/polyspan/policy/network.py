@@ -33,7 +33,7 @@ class Layer(NamedTuple):
 
 class Actor(NamedTuple):
     layers: tuple[Layer, ...]
-    log_std: Array  # (anchors, amounts)
+    log_std: Array  # (anchors, continuous actions)
 
     def at(self, mix: Array) -> "Actor":
         """The members whose mixing weights are the columns of `mix`, as anchors of their own."""

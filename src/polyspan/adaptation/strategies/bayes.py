@@ -63,21 +63,21 @@ class Bayes(Strategy):
         optimism = np.interp(left, (1, left + len(told)), (LAST_OPTIMISM, FIRST_OPTIMISM))
         ranked = points.T[np.argsort(-(gain.mean + optimism * gain.std).round(9), kind="stable")]
 
-        home, counts = policy.point.tobytes(), Counter(trial.point.tobytes() for trial in told)
+        unadapted, counts = policy.point.tobytes(), Counter(trial.point.tobytes() for trial in told)
         barred = {trial.point.tobytes() for trial in trials if trial.failed or trial.vetoed}
-        challengers = [point for point in ranked if point.tobytes() not in barred | {home}]
-        if home not in barred and 3 < len(told) < ONE_BY_ONE:
+        challengers = [point for point in ranked if point.tobytes() not in barred | {unadapted}]
+        if unadapted not in barred and 3 < len(told) < ONE_BY_ONE:
             chances = chances_of_gain(sound(trials))
             proven = {trial.point.tobytes() for trial in chances if chances[trial] > PROVEN}
             challengers = [p for p in challengers if p.tobytes() not in proven] or challengers
-        if left == 1 and home not in barred:  # one trial cannot prove a member that is new
+        if left == 1 and unadapted not in barred:  # one trial cannot prove a member that is new
             challengers = [p for p in challengers if counts[p.tobytes()]] or challengers
         if not challengers:
-            return candidates[:, :1] if home in barred else policy.point[:, None]
+            return candidates[:, :1] if unadapted in barred else policy.point[:, None]
         batch = []
         for turn in range(1 if len(told) < ONE_BY_ONE else len(told) // 2):
             point = challengers[turn % min(len(challengers), 1 + round(2 * max(optimism, 0)))]
-            if home not in barred and counts[point.tobytes()] > counts[home]:
+            if unadapted not in barred and counts[point.tobytes()] > counts[unadapted]:
                 point = policy.point
             counts[point.tobytes()] += 1
             batch.append(point)

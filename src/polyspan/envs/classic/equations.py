@@ -71,7 +71,7 @@ class Equations(Family):
             each = np.broadcast_to(values, (count, rows, segments)).swapaxes(0, 1)
             return np.array(each, float, order="C").reshape(rows, count * segments)
 
-        factors = {name: np.float64(each.stock) for name, each in self.parameters.items()}
+        factors: dict[str, Array] = {k: np.float64(v.stock) for k, v in self.parameters.items()}
         for name, values in systems.items():
             factors[name] = np.full(count, values, float).repeat(segments)
         state = columns(states)
@@ -92,7 +92,7 @@ class EquationsVecEnv(Simulator):
     def __init__(self, equations: Equations, factors: Mapping[str, Array], num_envs: int) -> None:
         super().__init__(num_envs)
         self.equations, self.limit = equations, equations.limit
-        self.factors: dict[str, Array] = {name: np.float64(each) for name, each in factors.items()}
+        self.factors: dict[str, Array] = {k: np.asarray(v, float)[()] for k, v in factors.items()}
         self.observation_space = equations.observation_space
         self.action_space = equations.action_space
         self.state = np.zeros((equations.state_size, num_envs))

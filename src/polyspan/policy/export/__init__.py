@@ -82,5 +82,3 @@ def stored_trial(path: Path) -> int | None:
     if ending == HEADER:
         return header.stored_trial(path)
     return (load(path).origin if ending == POLICY else model.stored_contract(path)).get("trial")
-
-

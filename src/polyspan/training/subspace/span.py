@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import replace
+from typing import cast
 
 import numpy as np
 
@@ -70,7 +71,8 @@ def _for_many_systems(
         return policy
 
     episodes = affordable(trainer, envs, reserved, task)
-    systems = task.drawn(max(min(episodes, max(SYSTEMS, 2 * count)), count), settings.seed).systems
+    drawn = task.drawn(max(min(episodes, max(SYSTEMS, 2 * count)), count), settings.seed)
+    systems = cast(tuple[Task, ...], drawn.systems)
     starts = min(episodes // len(systems), MOST_STARTS)
     seeds = reset_seeds(settings.seed, "systems", starts * len(systems))
     returns = np.empty((len(systems), 0))
