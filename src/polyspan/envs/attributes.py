@@ -141,7 +141,7 @@ def _is_setting(value: Any) -> bool:
         return value.dtype.kind == "f"
     if isinstance(value, bool) or not isinstance(value, int | float | np.integer | np.floating):
         return False
-    return value != os.getpid() and -1e30 < value < 1e30 and float(f"{value:.7g}") == value
+    return bool(value != os.getpid() and -1e30 < value < 1e30 and float(f"{value:.7g}") == value)
 
 
 def _methods(kind: type) -> list[types.FunctionType]:
