@@ -15,9 +15,10 @@ from polyspan.envs.family import Family
 from polyspan.envs.faults import FAULTS, Fault
 from polyspan.envs.mujoco.robot import Robot
 from polyspan.envs.ranges import Range, leaves, read_ranges
+from polyspan.envs.storing import has_hidden_text, stored_kwargs_and_faults, stored_value
 from polyspan.envs.vec_env import VecEnv
 from polyspan.errors import InputError
-from polyspan.redaction import HIDDEN, scrubbed_name, stored
+from polyspan.redaction import HIDDEN, scrubbed_name
 from polyspan.settings import choose
 
 if TYPE_CHECKING:
@@ -68,14 +69,12 @@ class Task(Description):
         """
         if not isinstance(self.source, str):
             return {"name": str(self)}
-        faults = [FAULTS.table(fault) for fault in self.faults]
         record = {
             "name": str(self),
             "id": self.source,
             "variant": self.variant,
             "factors": {name: _stored_factor(value) for name, value in self.factors.items()},
-            "kwargs": {name: _stored(value) for name, value in self.kwargs.items()},
-            "faults": [{k: v if k == "name" else _stored(v) for k, v in f.items()} for f in faults],
+            **stored_kwargs_and_faults(self),
         }
         record |= {"model": HIDDEN} if self.model else {}
         return record | {"registered": True} if self.registered else record
@@ -101,7 +100,7 @@ class Task(Description):
                 f"the policy was trained on {name}, which needs your own code; name the environment"
             )
         kept = {k: read_ranges(v) for k, v in record["kwargs"].items() if k not in (kwargs or {})}
-        missing = [f"--kwargs {key}=..." for key in kept if _hides(kept[key])]
+        missing = [f"--kwargs {key}=..." for key in kept if has_hidden_text(kept[key])]
         missing += ["--model FILE"] if record.get("model") and not model else []
         if missing:
             raise InputError(
@@ -117,20 +116,10 @@ class Task(Description):
         ).scaled(record["factors"])
 
 
-def _stored(value: Any) -> Any:
-    if isinstance(value, Range):
-        return value.to_json()
-    return [_stored(item) for item in value] if isinstance(value, list | tuple) else stored(value)
-
-
 def _stored_factor(value: float | Range) -> Any:
-    return (
-        [value.low, value.high] if isinstance(value, Range) and not value.whole else _stored(value)
-    )
-
-
-def _hides(value: Any) -> bool:
-    return any(leaf == HIDDEN for _, leaf in leaves({"": value}))
+    if isinstance(value, Range) and not value.whole:
+        return [value.low, value.high]
+    return stored_value(value)
 
 
 def _holds_range(value: Any) -> bool:

@@ -13,13 +13,14 @@ from polyspan.adaptation.folder import Record
 from polyspan.envs.compatibility import check_compatible
 from polyspan.envs.faults import FAULTS
 from polyspan.envs.naming import source_name
-from polyspan.envs.ranges import Range, leaves, read_ranges
+from polyspan.envs.ranges import read_ranges
+from polyspan.envs.storing import has_hidden_text, stored_kwargs_and_faults, stored_value
 from polyspan.envs.tasks import Environment, Task, task
 from polyspan.errors import InputError
 from polyspan.policy.policy import Policy
 from polyspan.recordings.reading import read_logs
 from polyspan.recordings.recording import Recording
-from polyspan.redaction import HIDDEN, stored
+from polyspan.redaction import HIDDEN
 from polyspan.settings import checked
 
 CHANGES = ("variant", "factors", "kwargs", "faults")
@@ -83,9 +84,11 @@ def with_stored_changes(given: Task, record: Record) -> Task:
     """`given` with those changes of a task's `record` that it does not state itself."""
     kwargs = {k: read_ranges(v) for k, v in record["kwargs"].items() if k not in given.kwargs}
     faults = [] if given.faults else record["faults"]
-    missing = [f"the argument {key}" for key, value in kwargs.items() if _hides(value)]
+    missing = [f"the argument {key}" for key, value in kwargs.items() if has_hidden_text(value)]
     missing += ["its model"] * bool(record.get("model") and not given.model)
-    missing += ["its faults"] * any(f["name"] not in FAULTS.kinds or _hides(f) for f in faults)
+    missing += ["its faults"] * any(
+        f["name"] not in FAULTS.kinds or has_hidden_text(f) for f in faults
+    )
     if missing:
         raise InputError(
             f"text arguments and code are not stored, so the simulator {record['name']:.200} "
@@ -99,22 +102,10 @@ def with_stored_changes(given: Task, record: Record) -> Task:
 
 def _described(simulator: Task) -> dict[str, Any]:
     """`Task.to_json`, with the changes also of a task that was not named by an id."""
-    faults = [FAULTS.table(fault) for fault in simulator.faults]
     return simulator.to_json() | {
         "source": source_name(simulator.source).rpartition(":")[2],
         "model": HIDDEN if simulator.model else None,
         "variant": simulator.variant,
-        "factors": {name: _stored(value) for name, value in simulator.factors.items()},
-        "kwargs": {name: _stored(value) for name, value in simulator.kwargs.items()},
-        "faults": [{k: v if k == "name" else _stored(v) for k, v in f.items()} for f in faults],
+        "factors": {name: stored_value(value) for name, value in simulator.factors.items()},
+        **stored_kwargs_and_faults(simulator),
     }
-
-
-def _stored(value: Any) -> Any:
-    if isinstance(value, Range):
-        return value.to_json()
-    return [_stored(item) for item in value] if isinstance(value, list | tuple) else stored(value)
-
-
-def _hides(value: Any) -> bool:
-    return any(leaf == HIDDEN for _, leaf in leaves({"": value}))
