@@ -11,10 +11,10 @@ from polyspan.adaptation.folder import Files, Folder, Record
 from polyspan.adaptation.members import member_of, weights_of, within
 from polyspan.adaptation.search import MAX_TRIALS, Search
 from polyspan.adaptation.strategies import DEFAULT_STRATEGY, STRATEGIES, Strategy
-from polyspan.adaptation.strategies.base import distinct
 from polyspan.adaptation.trial import check_log_options, result_of, total_reward
 from polyspan.arrays import Array
 from polyspan.errors import InputError, SimulationError
+from polyspan.policy.domains import distinct
 from polyspan.policy.policy import Policy, as_policy, load
 from polyspan.seeds import reset_seeds
 from polyspan.settings import Bounds, Seed, Weight, checked

@@ -11,7 +11,7 @@ from polyspan.envs.description import Description
 from polyspan.envs.faulty import FaultyVecEnv
 from polyspan.envs.mujoco.gymnasium_family import change_model, changed_env
 from polyspan.envs.randomisation import RandomisedVecEnv, Values, draw
-from polyspan.envs.ranges import Range, with_leaves
+from polyspan.envs.ranges import Range, middles, with_leaves
 from polyspan.envs.task_settings import equal
 from polyspan.envs.vec_env import Simulator, VecEnv
 from polyspan.errors import InputError
@@ -35,8 +35,7 @@ def open_task(
         raise InputError("every system must have the same number of faults")
 
     if task.family:
-        middle = {name: each.middle for name, each in task.ranges.items()}
-        physics = task.physics if systems is task.systems else task.physics_at(middle)
+        physics = task.physics if systems is task.systems else task.physics_at(middles(task.ranges))
         envs = task.family.open(physics, task.variant, num_envs)
     else:
         envs = _open_gymnasium(systems, num_envs, steps, workers)

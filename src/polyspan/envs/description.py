@@ -14,7 +14,7 @@ from polyspan.envs.catalogue import FAMILIES, gymnasium_family, resolved
 from polyspan.envs.family import Family, Parameter, Variant
 from polyspan.envs.faults import Fault
 from polyspan.envs.randomisation import WithRng, latin_hypercube, needs_rng
-from polyspan.envs.ranges import Range, leaves, with_leaves
+from polyspan.envs.ranges import Range, leaves, middles, with_leaves
 from polyspan.envs.task_settings import FAULT_OF, Setting, checked_factors, equal, named_settings
 from polyspan.errors import InputError
 from polyspan.redaction import HIDDEN
@@ -52,7 +52,7 @@ class Description:
         if self.family or self.built or self.is_object:
             return self.family or self.built
         ranges = {name: each for name, each in leaves(self.kwargs) if isinstance(each, Range)}
-        kwargs = with_leaves(self.kwargs, {name: each.middle for name, each in ranges.items()})
+        kwargs = with_leaves(self.kwargs, middles(ranges))
         source = WithRng(resolved(self.source), 0, 0) if self.draws_from_rng else self.source
         return gymnasium_family(source, kwargs, naming.source_name(self.source))
 

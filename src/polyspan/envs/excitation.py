@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from polyspan.arrays import Array
-from polyspan.policy.coding import Decoder
+from polyspan.policy.coding import Decoder, integer_rows
 from polyspan.policy.spaces import Space
 from polyspan.seeds import stream
 
@@ -24,8 +24,7 @@ class Excitation:
         self.space, self.size, self.reach = space, size, size * decoder.scale
         self.rngs = [stream(seed, "excitation") for seed in seeds] if size else []
         self.levels = [_levels(rng, space.width) for rng in self.rngs]
-        whole = [not leaf.dtype.startswith("float") for leaf in space.leaves]
-        self.whole = np.repeat(whole, [leaf.width for leaf in space.leaves])
+        self.whole = integer_rows(space)
 
     def __call__(self, actions: Array) -> Array:
         """The actions (width, episodes) to take at the next step."""

@@ -16,6 +16,7 @@ from polyspan.envs.noise import Noise
 from polyspan.envs.vec_env import Snapshot, Step, VecEnv
 from polyspan.envs.wrapper import VecEnvWrapper
 from polyspan.errors import InputError
+from polyspan.policy.coding import integer_rows
 from polyspan.seeds import stream
 
 
@@ -80,9 +81,7 @@ class FaultyVecEnv(VecEnvWrapper):
         self.senses = any(type(fault).sense is not Fault.sense for fault in distinct)
         noisy, width = any(fault.noisy for fault in distinct), self.observation_space.width
         self.noise = Noise(width, self.num_envs) if noisy else None
-        leaves = self.observation_space.leaves
-        is_integer = [not leaf.dtype.startswith("float") for leaf in leaves]
-        self.integer_rows = np.flatnonzero(np.repeat(is_integer, [leaf.width for leaf in leaves]))
+        self.integer_rows = np.flatnonzero(integer_rows(self.observation_space))
         self.no_noise = np.zeros((width, self.num_envs))
         # A column for each env, since NumPy is twice as fast on small arrays of one shape.
         self.action_bounds = tuple(self.action_space.bounds.repeat(self.num_envs, axis=2))

@@ -6,6 +6,7 @@ from polyspan.arrays import Array
 from polyspan.envs.catalogue import FAMILIES
 from polyspan.envs.classic.equations import Equations
 from polyspan.envs.description import Description
+from polyspan.envs.ranges import middles
 from polyspan.errors import InputError
 from polyspan.seeds import stream
 
@@ -24,8 +25,7 @@ def check_float32(task: Description) -> None:
     equations = task.family
     if not isinstance(equations, Equations) or equations is FAMILIES.get(equations.id):
         return
-    middle = {name: each.middle for name, each in task.ranges.items()}
-    physics = task.physics_at(middle)
+    physics = task.physics_at(middles(task.ranges))
     states, actions = _random_transitions(equations, physics)
     if not states.size:
         return

@@ -57,6 +57,10 @@ class Range(Checked):
         return f"{self.low:g} to {self.high:g}"
 
 
+def middles(ranges: Mapping[str, Range]) -> dict[str, float]:
+    return {name: each.middle for name, each in ranges.items()}
+
+
 def checked_range(name: str, given: Range, hint: Any) -> Range:
     """A range whose ends fit the annotation `hint`. It is `whole` if that allows only integers."""
     low, high = (checked(f"each end of {name}", end, hint) for end in (given.low, given.high))

@@ -20,10 +20,15 @@ def discrete_sizes(space: Space) -> Array:
     return high - low + 1
 
 
+def integer_rows(space: Space) -> Array:
+    """Which numbers of a flat value are integers or booleans, in a `Box` or not."""
+    whole = [not leaf.dtype.startswith("float") for leaf in space.leaves]
+    return np.repeat(whole, [leaf.width for leaf in space.leaves])
+
+
 def integer_boxes(space: Space) -> Array:
     """Which numbers of a flat value belong to a `Box` of integers or booleans."""
-    whole = [leaf.kind == "Box" and not leaf.dtype.startswith("float") for leaf in space.leaves]
-    return np.repeat(whole, [leaf.width for leaf in space.leaves])
+    return integer_rows(space) & space.continuous
 
 
 class Encoder:

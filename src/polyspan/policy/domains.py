@@ -156,6 +156,11 @@ class Curve(Cube):
         return xp.stack(terms)
 
 
+def distinct(points: Array) -> Array:
+    """Each column once, in the order in which they first come."""
+    return np.transpose(list({point.tobytes(): point for point in points.T}.values()))
+
+
 DOMAINS: Registry[Domain] = Registry(
     "domain", Domain, {"simplex": Simplex, "vertices": Vertices, "cube": Cube, "curve": Curve}
 )

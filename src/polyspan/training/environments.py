@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from contextlib import ExitStack
-from typing import Any, Self
+from typing import Annotated, Any, Self
 
 from threadpoolctl import threadpool_limits
 
@@ -14,12 +14,13 @@ from polyspan.errors import InputError
 from polyspan.policy.coding import Decoder
 from polyspan.policy.domains import DOMAINS
 from polyspan.policy.policy import Policy
-from polyspan.settings import choose
+from polyspan.settings import Bounds, choose
 from polyspan.training.collect.dynamics import can_compile
 from polyspan.training.config.memory import check_memory
 from polyspan.training.config.settings import Settings, shape_of
 from polyspan.training.methods import METHODS
 
+Workers = Annotated[int, Bounds(0, 1024)] | None
 TYPICAL_LENGTH = 200  # of an episode; only for judging whether workers pay
 
 

@@ -4,19 +4,19 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from functools import partial
-from typing import Annotated, Any
+from typing import Any
 
 import numpy as np
 
 from polyspan.envs.tasks import Environment, Task, task
 from polyspan.errors import InputError
-from polyspan.policy.domains import MOST_ANCHORS
+from polyspan.policy.domains import MOST_ANCHORS, distinct
 from polyspan.policy.policy import Policy, as_policy
-from polyspan.settings import Bounds, Fraction, Seed, checked
+from polyspan.settings import Fraction, Seed, checked
 from polyspan.storage import PathLike
 from polyspan.training.algorithms.base import Algorithm
 from polyspan.training.config.settings import resolve
-from polyspan.training.environments import Environments, check_trainable
+from polyspan.training.environments import Environments, Workers, check_trainable
 from polyspan.training.job import Role
 from polyspan.training.networks import MLP
 from polyspan.training.run.checkpointer import Checkpointer
@@ -69,7 +69,7 @@ def grow(
     if not tasks:
         raise InputError("there is no environment to grow an anchor on")
     reuse = checked("reuse", REUSE if several and reuse is None else reuse, Fraction | None)
-    workers = checked("workers", workers, Annotated[int, Bounds(0, 1024)] | None)
+    workers = checked("workers", workers, Workers)
     seed, fresh = checked("seed", seed, Seed), checked("fresh", fresh, bool)
     for number, target in enumerate(tasks):
         if policy.domain.anchors == MOST_ANCHORS:
@@ -121,8 +121,7 @@ def _grown(
     envs = trainer.environments.for_training(target, settings, settings.budget)
     reserved = reserve(trainer, envs, SCORING_SHARE, MOST_EPISODES)
 
-    candidates = np.hstack([policy.point[:, None], policy.domain.corners()])
-    candidates = candidates[:, np.sort(np.unique(candidates, axis=1, return_index=True)[1])]
+    candidates = distinct(np.hstack([policy.point[:, None], policy.domain.corners()]))
     starts = affordable(trainer, envs, reserved, target) // candidates.shape[1]
     if candidates.shape[1] > 1 and starts:
         returns = means(compare(trainer, policy, target, candidates, starts))

@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from contextlib import ExitStack
 from functools import partial
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Any
 
 import numpy as np
 
@@ -15,11 +15,11 @@ from polyspan.envs.tasks import Environment, Task, task
 from polyspan.envs.vec_env import check_spaces
 from polyspan.errors import InputError
 from polyspan.policy.policy import Policy, as_policy
-from polyspan.settings import Bounds, Weight, checked, read_toml
+from polyspan.settings import Weight, checked, read_toml
 from polyspan.storage import PathLike
 from polyspan.training.algorithms.base import Algorithm
 from polyspan.training.config.settings import Settings, resolve, without_plugins
-from polyspan.training.environments import Environments, check_trainable
+from polyspan.training.environments import Environments, Workers, check_trainable
 from polyspan.training.methods import Method, Span
 from polyspan.training.networks import MLP
 from polyspan.training.run.checkpointer import Checkpointer
@@ -32,7 +32,6 @@ from polyspan.training.subspace.span import train_span
 from polyspan.training.trainer import Trainer
 
 Table = Mapping[str, Any]
-Workers = Annotated[int, Bounds(0, 1024)] | None
 
 
 def train(

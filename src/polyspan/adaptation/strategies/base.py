@@ -61,15 +61,15 @@ def allowed(points: Array, trials: Sequence[Trial]) -> Array:
     return points[:, kept]
 
 
+def barred_points(trials: Sequence[Trial]) -> set[bytes]:
+    """The points at which a trial failed or was vetoed."""
+    return {trial.point.tobytes() for trial in trials if trial.failed or trial.vetoed}
+
+
 def sound(trials: Sequence[Trial]) -> list[Trial]:
     """The told trials at points that never failed and were never vetoed."""
-    barred = {trial.point.tobytes() for trial in trials if trial.failed or trial.vetoed}
+    barred = barred_points(trials)
     return [trial for trial in trials if trial.point.tobytes() not in barred]
-
-
-def distinct(points: Array) -> Array:
-    """Each column once, in the order in which they first come."""
-    return np.transpose(list({point.tobytes(): point for point in points.T}.values()))
 
 
 def points_of(trials: Sequence[Trial]) -> Array:

@@ -8,12 +8,12 @@ from statistics import NormalDist
 
 import numpy as np
 
-from polyspan.adaptation.strategies.base import Strategy, allowed, distinct, points_of, sound
+from polyspan.adaptation.strategies.base import Strategy, allowed, barred_points, points_of, sound
 from polyspan.adaptation.strategies.posterior import gains
 from polyspan.adaptation.strategies.prior import NO_PRIOR, prior_of
 from polyspan.adaptation.trial import Trial
 from polyspan.arrays import Array
-from polyspan.policy.domains import Domain
+from polyspan.policy.domains import Domain, distinct
 from polyspan.policy.policy import Policy
 from polyspan.settings import Fraction
 
@@ -64,7 +64,7 @@ class Bayes(Strategy):
         ranked = points.T[np.argsort(-(gain.mean + optimism * gain.std).round(9), kind="stable")]
 
         unadapted, counts = policy.point.tobytes(), Counter(trial.point.tobytes() for trial in told)
-        barred = {trial.point.tobytes() for trial in trials if trial.failed or trial.vetoed}
+        barred = barred_points(trials)
         challengers = [point for point in ranked if point.tobytes() not in barred | {unadapted}]
         if unadapted not in barred and 3 < len(told) < ONE_BY_ONE:
             chances = chances_of_gain(sound(trials))

@@ -9,7 +9,7 @@ from typing import Any
 import gymnasium
 from gymnasium.envs.registration import EnvSpec
 
-from polyspan.envs.users.interface import Factory, innermost
+from polyspan.envs.users.interface import Factory, innermost, is_from_old_gym
 from polyspan.envs.users.transfer import sendable_spec
 from polyspan.errors import InputError, MissingExtraError
 from polyspan.settings import choose, import_object
@@ -35,7 +35,7 @@ def factory(source: Any, kwargs: Mapping[str, Any], built_in: Sequence[str] = ()
         return partial(_make, _spec(source, built_in), **kwargs)
     if callable(source):
         return partial(source, **kwargs)
-    if any(kind.__module__.partition(".")[0] == "gym" for kind in type(source).__mro__):
+    if is_from_old_gym(source):
         raise InputError(
             f"{type(source).__name__} is an environment of the old package gym; port it to "
             "gymnasium, or wrap it with Shimmy"

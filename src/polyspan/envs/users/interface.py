@@ -19,12 +19,16 @@ ONE_INSTANCE = "pass the environment object itself, or set algo.num_envs=1"
 def made(factory: Factory) -> gymnasium.Env[Any, Any]:
     env = factory()
     if not isinstance(env, gymnasium.Env):
-        old = any(kind.__module__.partition(".")[0] == "gym" for kind in type(env).__mro__)
+        old = is_from_old_gym(env)
         port = "; port it from the old package gym, or wrap it with Shimmy" if old else ""
         raise InputError(
             f"the function must return a gymnasium.Env, not {type(env).__name__}{port}"
         )
     return env
+
+
+def is_from_old_gym(env: Any) -> bool:
+    return any(kind.__module__.partition(".")[0] == "gym" for kind in type(env).__mro__)
 
 
 def made_again(factory: Factory) -> gymnasium.Env[Any, Any]:

@@ -8,14 +8,14 @@ import numpy as np
 
 from polyspan.arrays import Array
 from polyspan.policy.distribution import Distribution
-from polyspan.policy.domains import Domain
+from polyspan.policy.domains import MOST_ANCHORS, Domain
 from polyspan.policy.network import Actor
 from polyspan.settings import Bounds, Checked
 from polyspan.training.algorithms.base import Loss
 from polyspan.training.networks import Builder, Networks
 from polyspan.training.transitions import Samples, Transitions
 
-Anchors = Annotated[int, Bounds(2, 64)]
+Anchors = Annotated[int, Bounds(2, MOST_ANCHORS)]
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -1,8 +1,7 @@
 """Training anchors together, then choosing the point at which the unadapted policy acts."""
 
-import numpy as np
-
 from polyspan.envs.tasks import Task
+from polyspan.policy.domains import distinct
 from polyspan.policy.policy import Policy
 from polyspan.training.job import Role
 from polyspan.training.subspace.scoring import (
@@ -35,6 +34,6 @@ def train_jointly(trainer: Trainer, task: Task, start: Policy | None) -> Policy:
     if episodes < 2 * FEWEST_STARTS:
         return policy
     listed = policy.domain.spread_from(policy.point, min(MOST_POINTS, episodes // FEWEST_STARTS))
-    points = listed[:, np.sort(np.unique(listed, axis=1, return_index=True)[1])]
+    points = distinct(listed)
     returns = compare(trainer, policy, task, points, episodes // points.shape[1])
     return policy.at(points[:, clear_winner(returns, ERROR_RATE)])
