@@ -23,7 +23,8 @@ class DropDetector:
         self.learning, self.threshold, self.margin = learning, math.log(quiet), margin
         self.baseline: list[float] = []  # sorted
         self.evidence = 0.0
-        self._suspects: list[float] = []  # they join the baseline only if no drop comes of them
+        # The returns since the evidence left zero. They join the baseline if it returns there.
+        self._suspects: list[float] = []
 
     @property
     def ready(self) -> bool:

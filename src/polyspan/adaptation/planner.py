@@ -53,7 +53,7 @@ class Planner(ABC):
 
     @abstractmethod
     def policy_at(self, point: Sequence[float]) -> Policy:
-        """That of a stored trial."""
+        """The policy of a stored trial, from its point."""
 
     def read(self, logs: Any, options: Mapping[str, Any]) -> "tuple[Recording, ...]":
         raise InputError("a log is of use only with a simulator; start the search with one")

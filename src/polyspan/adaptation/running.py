@@ -154,7 +154,7 @@ def _attach_results(error: BaseException, run: SearchRun, folder: Path | None) -
     carried |= {"trials": search.trials, "recordings": [*recordings, *filter(None, [cut])]}
     carried |= {"policy": search.policy, "adaptation": None}
     with suppress(SimulationError):  # which says that no trial has succeeded
-        found = run.result(hurry=True)
+        found = run.result(update=False)
         carried |= {"policy": found.policy, "adaptation": found}
     with suppress(OSError):  # the first error says more
         _keep_log(cut, folder)

@@ -94,15 +94,15 @@ class SearchRun:
 
         return Recording.from_episode(episode, trial.policy, f"trial-{trial.number}")
 
-    def result(self, hurry: bool = False) -> Adaptation:
-        """The best member so far; in a `hurry`, with no more work in the simulator.
+    def result(self, update: bool = True) -> Adaptation:
+        """The best member so far. Without `update`, no more work is done in the simulator.
 
         It raises a `SimulationError` if no trial has succeeded.
         """
         search = self.search
         if search.episodes and not search.trials:
             raise SimulationError("no trial has finished")
-        if search.done and not hurry:
+        if search.done and update:
             search.update()
         try:
             best, winner = search.best_so_far, search.winner

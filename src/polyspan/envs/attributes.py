@@ -51,7 +51,7 @@ def settings_of(layers: Sequence[Any], *, unused: bool) -> dict[str, Any]:
     for name, value in _outer_values(methods):
         is_entry_of_state = "." in name and name.partition(".")[0] in mutated
         if not (is_state(name, value) or is_entry_of_state) and (unused or _immutable(value)):
-            found |= leaves(name, value)
+            found |= plain_values(name, value)
     for index, layer in enumerate(layers):
         prefix = f"{type(layer).__name__}[{index}]." if index else ""
         constructors = [m for m in _methods(type(layer)) if m.__name__ == "__init__"]
@@ -61,16 +61,16 @@ def settings_of(layers: Sequence[Any], *, unused: bool) -> dict[str, Any]:
             if is_state(name, value) or name in BOOKKEEPING:
                 continue
             if name.lstrip("_") in arguments:
-                found |= leaves(prefix + name, value)
+                found |= plain_values(prefix + name, value)
             elif name in derived or name not in vars(layer):
                 if _immutable(value) or unused:
-                    found |= leaves(prefix + name, value)
+                    found |= plain_values(prefix + name, value)
             elif unused and not isinstance(value, int | np.integer) and _is_setting(value):
-                found |= leaves(prefix + name, value)  # perhaps read from a data file
+                found |= plain_values(prefix + name, value)  # perhaps read from a data file
     return found
 
 
-def leaves(name: str, value: Any) -> dict[str, Any]:
+def plain_values(name: str, value: Any) -> dict[str, Any]:
     """The plain values inside `value`, each under a dotted name. Text becomes a checksum."""
     found = dict(islice(_leaves(name, value, 0), MAX_READ))
     return found if len(found) <= MAX_NAMED else {name: _digest(repr(found).encode())}

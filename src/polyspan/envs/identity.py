@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from polyspan.envs.attributes import checksum, leaves, settings_of
+from polyspan.envs.attributes import checksum, plain_values, settings_of
 from polyspan.envs.classic.equations import Equations
 from polyspan.envs.tasks import FAMILIES, Task
 from polyspan.envs.users.probing import Trace, differ, probe, random_actions, summary, trace_of
@@ -32,7 +32,7 @@ def identify(
     machine, so it is never reset or stepped. Nor are `envs`, the task's only instance if it is
     already open; no other is then made.
     """
-    settings = leaves("faults", task.all_faults)
+    settings = plain_values("faults", task.all_faults)
     record: Record = {
         "version": VERSION,
         "parts": {"faults": ", ".join(type(each).__name__ for each in task.all_faults) or "none"},
@@ -42,7 +42,7 @@ def identify(
     family = task.family
     record["parts"]["variant"] = task.variant or "none"
     for name, value in (task.physics if family else task.factors).items():
-        settings |= leaves(name, value)
+        settings |= plain_values(name, value)
     if family:
         record["parts"]["class"] = type(family).__name__
         if family is FAMILIES.get(family.id):
@@ -95,7 +95,7 @@ def _arguments(task: Task) -> Record:
     if task.varies and not isinstance(task.source, str):
         given["drawing function"] = task.source  # one system does not show all that it can draw
     named = (given | dict(task.kwargs)).items()
-    return {key: leaf for name, value in named for key, leaf in leaves(name, value).items()}
+    return {key: leaf for name, value in named for key, leaf in plain_values(name, value).items()}
 
 
 def _parts(envs: VecEnv) -> Record:
@@ -144,7 +144,7 @@ def _add_equations(record: Record, equations: Equations) -> None:
     record["parts"] |= _spaces(equations)
     record["settings"] |= settings_of([equations], unused=True)
     for name, value in vars(equations).items():
-        record["settings"] |= leaves(name, value)
+        record["settings"] |= plain_values(name, value)
     uniform = stream(0, "probing").random((2, len(equations.start_spread), STATES))
     distance = np.resize([0, 0, 1, 10, 100, 1000], STATES)
     state = equations.starts(uniform[0]) + distance * (2 * uniform[1] - 1)

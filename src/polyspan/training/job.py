@@ -77,9 +77,9 @@ class Job:
     ) -> None:
         self.task, self.envs, self.settings = task, envs, settings
         self.began, self.until, self.role, start = began, until, role, role.start
-        self.longest = None
+        self.cut_age = None  # at which episodes are cut short; see `short_episodes`
         if role.new_anchor and not (role.fresh or can_compile(task)):
-            self.longest = short_episodes(settings, envs)
+            self.cut_age = short_episodes(settings, envs)
         self.decoder = Decoder(envs.action_space, start.large_bounds if start else large_bounds)
         network, distribution = settings.network, self.decoder.distribution
         step = PolicyStep(Encoder(envs.observation_space).size, distribution, network.history)
@@ -91,12 +91,12 @@ class Job:
         self.collector: Collector = (
             CompiledCollector(self.model, task, self.decoder.large_bounds)
             if can_compile(task)
-            else HostCollector(self.model, envs, self.decoder, str(task), self.longest)
+            else HostCollector(self.model, envs, self.decoder, str(task), self.cut_age)
         )
         self._unseen_steps = 0
 
     def first_state(self, restarts: int = 0) -> LoopState:
-        """A resumed run whose episodes cannot be restored gets new ones, by another `restarts`."""
+        """`restarts` seeds the first episodes, so a resumed run does not repeat earlier ones."""
         settings, step, start = self.settings, self.model.step, self.role.start
         weights = (
             starting_weights(start, settings.network) if start and not self.role.fresh else None
@@ -186,7 +186,7 @@ class Job:
         if not (schedule.in_steps and schedule.rollout_size and envs.limit) or envs.in_lockstep:
             return 0
         if envs.restorable:  # our own simulators cut their first episodes short, which is free
-            return self.longest or envs.limit
+            return self.cut_age or envs.limit
         period = min(envs.limit, int(LATEST_START * schedule.budget / envs.num_envs))
         return period if period > self.settings.algo.rollout_steps else 0
 

@@ -144,7 +144,7 @@ def train(
             else:
                 policy = train_jointly(trainer, target, start)
             trainer.keep(policy)
-            policy = trainer.finished(policy)
+            policy = trainer.with_history(policy)
             if folder:
                 folder.finish(policy)
     for key in settings.log_info or ():

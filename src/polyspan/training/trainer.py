@@ -99,7 +99,7 @@ class Trainer:
 
     @property
     def episode_length(self) -> int:
-        """At which scoring cuts an episode, so that it cannot overrun the budget. 0 if unknown."""
+        """The length at which scoring cuts an episode to stay in the budget, or 0 if unknown."""
         lengths = np.array(self.logger.episodes.columns["lengths"])
         plain = np.array(self.logger.episodes.columns["stressed"]) == 0
         return self.limit or int(lengths.max(where=plain, initial=0))
@@ -112,7 +112,7 @@ class Trainer:
         ):
             self._keep(lambda: policy, lambda: ({}, {}))
 
-    def finished(self, policy: Policy, mark: Mark | None = None, **marks: bool) -> Policy:
+    def with_history(self, policy: Policy, mark: Mark | None = None, **marks: bool) -> Policy:
         """`policy` with the run's origin and history."""
         mark = mark or self.logger.mark()
         origin = {**self.origin, **policy.origin, **marks}
@@ -156,7 +156,7 @@ class Trainer:
         mark, stages, began = self.logger.mark(), self.stages, self.began
 
         def latest() -> tuple[Policy, Checkpoint]:
-            result = self.finished(policy(), mark, unfinished=True)
+            result = self.with_history(policy(), mark, unfinished=True)
             assert result.history
             progress = stages, began, *stored(), self.large_bounds
             return result, Checkpoint(self.origin, result.history, *progress)

@@ -27,10 +27,11 @@ from polyspan.policy.policy import Policy
 from polyspan.recordings.recording import Recording
 from polyspan.settings import checked
 
-CONFIDENCE = 0.85  # that the member which is kept beats the unadapted policy
-NOTICEABLE = 0.03  # of the range of returns: a new fit that moves a prediction more is a surprise
-WIDER = 2.0  # the ranges for an anchor that replaces one which disappointed
-SURPRISE, LEAST_ERROR = 1.25, 1e-4  # a log that the fit predicts this much worse is fitted too
+CONFIDENCE = 0.85  # a member is kept only if it beats the unadapted policy with this probability
+NOTICEABLE = 0.03  # of `Simulation.span`; a smaller change of a return calls for no new anchor
+WIDER = 2.0  # an anchor that replaces a disappointing one trains on ranges this much wider
+# We fit again if a new log's error exceeds SURPRISE × that of the fitted logs + LEAST_ERROR.
+SURPRISE, LEAST_ERROR = 1.25, 1e-4
 
 
 @dataclass
@@ -42,7 +43,7 @@ class Guide(Planner):
     simulation: Simulation
     recordings: tuple[Recording, ...] = ()  # from before the search
     fitted: tuple[int, ...] = ()  # the trials whose logs the last fit had
-    seen: tuple[int, ...] = ()  # and with them those whose logs it predicts well enough
+    seen: tuple[int, ...] = ()  # those, and the later trials whose logs it predicts well enough
     trusted: bool = False  # whether a fit has been good enough to train in
     findings: list[str] = field(default_factory=list)  # remarks on the last fit and training
 
@@ -75,7 +76,7 @@ class Guide(Planner):
 
     def is_behind(self, now: Situation) -> bool:
         unscored = set(_tried(now.trials)) - self.simulation.returns.keys()
-        return self._has_news(now.trials) or bool(self.trusted and unscored)
+        return self._has_new_logs(now.trials) or bool(self.trusted and unscored)
 
     def update(self, now: Situation) -> None:
         simulation = replace(self.simulation, returns=dict(self.simulation.returns))
@@ -126,7 +127,7 @@ class Guide(Planner):
         return None
 
     def policy_at(self, point: Sequence[float]) -> Policy:
-        """A point that is not of the old subspace holds the weights of the anchors at its time."""
+        """A point of another size is the weights of the anchors that there were at its trial."""
         if len(point) == self.simulation.unadapted.domain.size:
             return self.simulation.unadapted.at(point)
         return self._policy(members.named(Simplex(len(point)).checked(point)))
@@ -139,12 +140,16 @@ class Guide(Planner):
     def _unadapted(self) -> Member:
         return member_of(self.simulation.unadapted)
 
-    def _has_news(self, trials: Sequence[Trial]) -> bool:
+    def _has_new_logs(self, trials: Sequence[Trial]) -> bool:
+        """Before the first attempt at a fit, the recordings from before the search are new."""
         never_tried = not (self.simulation.fit_record or self.findings)
         return never_tried or any(t.recordings and t.number not in self.seen for t in trials)
 
     def _needs_fit(self, trials: Sequence[Trial]) -> bool:
-        """A fit is slow, so more of a member that it knows is fitted only if that is a surprise."""
+        """A member's first log is always fitted, and its later ones only if they are mispredicted.
+
+        That saves time, since a fit is slow.
+        """
         fitted = [trial for trial in trials if trial.number in self.fitted]
         new = [trial for trial in trials if trial.recordings and trial.number not in self.seen]
         if not (self.trusted and set(_tried(new)) <= set(_tried(fitted))):
@@ -157,7 +162,7 @@ class Guide(Planner):
         """Fit the new logs, and grow an anchor if they call for one."""
         simulation, first = self.simulation, not self.trusted
         before = {member: self._predicted(member) for member in simulation.returns}
-        refitted = self._has_news(trials) and self._needs_fit(trials) and self._fit(trials)
+        refitted = self._has_new_logs(trials) and self._needs_fit(trials) and self._fit(trials)
         self.seen = tuple(trial.number for trial in trials if trial.recordings)
         if self.trusted:
             simulation.score([self._unadapted, *before, *_tried(trials)])
@@ -165,6 +170,7 @@ class Guide(Planner):
                 self._grow_if_needed(trials, before, first, left)
 
     def _fit(self, trials: Sequence[Trial]) -> bool:
+        """Fit the simulator to all the logs. False if they are missing or too short."""
         simulation, logged = self.simulation, [trial for trial in trials if trial.recordings]
         recordings = [*self.recordings, *_logs(logged)]
         self.fitted = tuple(trial.number for trial in logged)
@@ -190,6 +196,11 @@ class Guide(Planner):
     def _grow_if_needed(
         self, trials: Sequence[Trial], before: dict[Member, float], first: bool, left: int
     ) -> None:
+        """Grow an anchor after the `first` usable fit, and later only if the best one is in doubt.
+
+        It is in doubt if it failed, if its gain is under half of the predicted one, or if the new
+        fit has moved its predicted return. `before` holds the predictions of the previous fit.
+        """
         simulation, fit = self.simulation, self.simulation.calibration
         assert fit
         trained_on = simulation.unadapted.origin.get("env", {}).get("name")
@@ -214,10 +225,11 @@ class Guide(Planner):
     def _next_member(self, now: Situation) -> Member | None:
         """The most promising member, or the unadapted policy if that has run less often."""
         barred, tried, unadapted = _barred(now.trials), _tried(now.trials), self._unadapted
-        left = [(m, gain) for m, gain, _ in self._ranked(now.trials) if m not in barred]
-        if not left:
+        allowed = [(m, gain) for m, gain, _ in self._ranked(now.trials) if m not in barred]
+        if not allowed:
             return None
-        goal = left[0][0] if left[0][1] > 0 or unadapted in barred else unadapted
+        best, gain = allowed[0]
+        goal = best if gain > 0 or unadapted in barred else unadapted
         if isinstance(now.strategy, Cautious):
             subspace = self.simulation.subspace
             base = next((m for m in reversed(tried) if m not in barred), unadapted)
@@ -253,7 +265,7 @@ class Guide(Planner):
         return float(self.simulation.returns[member].mean())
 
     def _ranked(self, trials: Sequence[Trial]) -> list[tuple[Member, float, float]]:
-        """Each member with its gain over the unadapted policy and that gain's deviation."""
+        """Best first: each member, its gain over the unadapted policy, and that gain's error."""
         simulation = self.simulation
         known = list(simulation.returns)  # the unadapted policy comes first
         results = [

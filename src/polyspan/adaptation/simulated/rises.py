@@ -24,7 +24,8 @@ class RiseDetector:
 
     quiet: int  # the least mean number of episodes between false alarms
     baseline: list[float] = field(default_factory=list)
-    suspects: list[float] = field(default_factory=list)  # join it only if no alarm comes of them
+    # The values since the evidence left zero. They join the baseline if it returns there.
+    suspects: list[float] = field(default_factory=list)
     evidence: float = 0.0
 
     @property
@@ -46,7 +47,7 @@ class RiseDetector:
         return self.evidence >= math.log(self.quiet)
 
     def _log_ratio(self, value: float, steps: int) -> float:
-        """Of the likelihood that the errors have risen, to the likelihood that they have not."""
+        """The log-likelihood ratio of `value`, for a rise in the errors against no change."""
         n = len(self.baseline)
         # White noise alone would give the second term, however steady the baseline has been.
         z = (value - fmean(self.baseline)) / math.sqrt(

@@ -19,9 +19,10 @@ from polyspan.recordings.recording import Recording
 if TYPE_CHECKING:  # telling a result must be quick, and needs no calibration
     from polyspan.calibration.result import Calibration
 
-# Of two trainings' steps, this much may go to training and scoring. The rest is left for fitting.
+# Both are multiples of the steps that trained the unadapted policy. Training and scoring may take
+# BUDGET, so that with fitting the whole stays under twice those steps.
 BUDGET = 1.75
-RESERVED = 0.25  # trainings that the first anchor leaves for a second, if trials remain
+RESERVED = 0.25  # what the first anchor leaves for a second, if trials remain
 MOST_STARTS = 8  # old anchors that are compared as the start of a new one
 
 
@@ -36,7 +37,7 @@ class Simulation:
     fit_record: Mapping[str, Any] | None = None  # the latest calibration, as JSON
     returns: dict[Member, Array] = field(default_factory=dict)  # (starts,) in the fitted simulator
     old_return: float = 0.0  # of the unadapted policy, on the unchanged simulator
-    span: float = 0.0  # from an untrained policy's return to that one
+    span: float = 0.0  # `old_return` less an untrained policy's return; 0 until it is measured
     episode_length: int = 1
     steps: int = 0  # that training and scoring have taken
     _calibration: "Calibration | None" = None
@@ -100,14 +101,18 @@ class Simulation:
                 self.returns[member] = np.nan_to_num(returns, nan=self.old_return - self.span)
         self.steps += scorer.steps
 
-    def grow(self, barred: set[Member], width: float, last: bool) -> Member | None:
-        """Add an anchor, unless the budget is spent or no better member is found."""
+    def grow(self, barred: set[Member], width: float, last: bool) -> None:
+        """Add an anchor, unless the budget is spent or no better member is found.
+
+        It starts from a member that is not `barred`, if there is one. `width` scales the ranges
+        that it trains on. The `last` one may spend all that is left of the budget.
+        """
         from polyspan.adaptation.simulated.retraining import Retraining  # which imports JAX
         from polyspan.training.subspace.anchors import add_anchor
 
         assert self.calibration
         if self.subspace.domain.anchors == MOST_ANCHORS:
-            return None
+            return
         anchors = np.eye(self.subspace.domain.anchors)[-MOST_STARTS:]
         self.score(map(named, anchors))
         start = max(self.returns, key=lambda m: (m not in barred, self.returns[m].mean()))
@@ -127,11 +132,9 @@ class Simulation:
             )
             member = retraining.best_member(policy_of(self.subspace, start))
         self.steps += budget - retraining.budget + retraining.scorer.steps
-        if member is None:
-            return None
-        self.subspace = add_anchor(self.subspace, member, str(self.calibration.task))
-        self.score([member_of(self.subspace)])
-        return member_of(self.subspace)
+        if member is not None:
+            self.subspace = add_anchor(self.subspace, member, str(self.calibration.task))
+            self.score([member_of(self.subspace)])
 
     @property
     def has_grown(self) -> bool:

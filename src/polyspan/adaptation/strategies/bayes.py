@@ -17,8 +17,8 @@ from polyspan.policy.domains import Domain, distinct
 from polyspan.policy.policy import Policy
 from polyspan.settings import Fraction
 
-# The risk that a `confidence` allows holds after five trials, and these shares of it after other
-# counts. More trials give luck more chances, and three say little about the size of the noise.
+# The allowed risk of a wrong choice, 1 − `confidence`, is multiplied by a factor that depends on
+# the number of trials. More trials give luck more chances, and three say little about the noise.
 TRIAL_COUNTS = (3, 5, 10, 20)
 OWN_START_RISKS, SHARED_START_RISKS = (0.5, 1, 0.5, 0.25), (1, 1, 0.35, 0.1)
 PRIOR_LEEWAY = 1.6  # the most by which a table of training returns can multiply that risk
@@ -32,8 +32,8 @@ SPREAD = 21  # evenly spread candidates
 class Bayes(Strategy):
     """Try the member with the highest bound on its gain, and keep it only if that gain is sure."""
 
-    confidence: Fraction = 0.93  # that the winner is better than the unadapted policy
-    shared_confidence: Fraction = 0.91  # in its place, where the starts are shared
+    confidence: Fraction = 0.93  # the least probability that the winner beats the unadapted policy
+    shared_confidence: Fraction = 0.91  # replaces `confidence` where the starts are shared
 
     def candidates(self, policy: Policy, trials: Sequence[Trial]) -> Array:
         """The points that may be tried next."""

@@ -42,13 +42,13 @@ class Draws(NamedTuple):
 
 
 class HostCollector(Collector):
-    """With `longest`, episodes are cut at that age for as long as none has ever terminated."""
+    """With a `cut_age`, episodes are cut at that age for as long as none has ever terminated."""
 
     def __init__(
-        self, model: Model, envs: VecEnv, decoder: Decoder, name: str, longest: int | None
+        self, model: Model, envs: VecEnv, decoder: Decoder, name: str, cut_age: int | None
     ) -> None:
         super().__init__(model)
-        self.longest = longest
+        self.cut_age = cut_age
         self.envs, self.name, self.infos = envs, name, Infos()
         self.encode, self.decode = Encoder(envs.observation_space), decoder
         self.idle = envs.observation_space.nearest_zero  # what the policy sees of idle environments
@@ -64,7 +64,7 @@ class HostCollector(Collector):
             ended=np.ones(self.num_envs, bool),
             seeds=rng.choice(2**31, self.num_envs, replace=False),
             cut_at=np.where(
-                cut, (self.longest or self.envs.limit or 0) - offsets, self.longest or -1
+                cut, (self.cut_age or self.envs.limit or 0) - offsets, self.cut_age or -1
             ),
             waits=np.where(cut, 0, offsets),
             terminates=np.array(False),
@@ -178,7 +178,7 @@ class HostCollector(Collector):
             raise self._broken(indices[finite.argmin()], "at a reset")
         carry[:, indices], ages[indices], seeds[indices] = 0, 0, -1
         cut_at = now.cut_at.copy()
-        cut_at[later] = self.longest if self.longest and not now.terminates else -1
+        cut_at[later] = self.cut_age if self.cut_age and not now.terminates else -1
         if not self.model.groups:
             points = points.copy()
             points[:, indices] = self.draw_points(draws.rng, len(indices), draws.progress)

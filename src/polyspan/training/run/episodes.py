@@ -12,7 +12,8 @@ from polyspan.arrays import Array
 from polyspan.policy.history import History
 from polyspan.training.iteration import Outcomes
 
-TYPES = {"returns": "d", "lengths": "q", "ended_at": "q", "stressed": "B"}  # as in `History`
+# The columns of `History`. "stressed" marks the episodes that trained a new anchor of `span`.
+TYPES = {"returns": "d", "lengths": "q", "ended_at": "q", "stressed": "B"}
 
 
 class Tally(NamedTuple):
@@ -37,7 +38,7 @@ class EpisodeStatistics:
     def __len__(self) -> int:
         return len(self.columns["returns"])
 
-    def add(self, tally: Tally, outcomes: Outcomes, steps_before: int, stressed: bool) -> Tally:
+    def add(self, tally: Tally, outcomes: Outcomes, steps_before: int, new_anchor: bool) -> Tally:
         """Keep the episodes that ended, and return the tally of those that go on."""
         valid, num_envs = outcomes.valid, len(tally.returns)
         ended = (outcomes.terminated | outcomes.truncated) & valid
@@ -57,13 +58,16 @@ class EpisodeStatistics:
         self.columns["lengths"].extend(lengths[finished].astype(int).tolist())
         taken = steps_before + valid.sum(axis=1).cumsum()
         self.columns["ended_at"].extend(taken[steps[whole]].tolist())
-        self.columns["stressed"].extend([stressed] * len(finished))
+        self.columns["stressed"].extend([new_anchor] * len(finished))
         return Tally(returns[slots[-1]], lengths[slots[-1]], tally.cut_short & (numbers[-1] == 0))
 
-    def recent(self, count: int, stop: int, stressed: bool = False) -> tuple[float, float]:
-        """The mean return and length of the last `count` such episodes before `stop`, or NaN."""
+    def recent(self, count: int, stop: int, new_anchor: bool = False) -> tuple[float, float]:
+        """The mean return and length of the last `count` episodes before `stop`, or NaN.
+
+        They are those of new anchors if `new_anchor`, and otherwise those of the first policy.
+        """
         returns, lengths, marks = (self.columns[k] for k in ("returns", "lengths", "stressed"))
-        if stressed:  # they come last, so there is no need to look further back
+        if new_anchor:  # they come last, so there is no need to look further back
             matching = itertools.takewhile(marks.__getitem__, reversed(range(stop)))
         else:
             matching = itertools.filterfalse(marks.__getitem__, reversed(range(stop)))  # type: ignore[assignment]

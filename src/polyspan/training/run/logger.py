@@ -39,7 +39,8 @@ class Logger:
         columns = past.metrics if past else {}
         values = zip(*(column.tolist() for column in columns.values()), strict=True)
         self.rows: list[Row] = [dict(zip(columns, row, strict=True)) for row in values]
-        self.marks_anchors = isinstance(settings.method, Span)  # their episodes are `stressed`
+        # Whether the episodes that train new anchors are kept apart from the first policy's.
+        self.marks_anchors = isinstance(settings.method, Span)
         self.writers: list[Callable[[Row], None]] = []  # the files and the progress bar
 
     @property
@@ -69,8 +70,8 @@ class Logger:
 
         self.writers.append(Display(name, self.settings, self.spent, closing).write)
 
-    def count(self, tally: Tally, outcomes: Outcomes, stressed: bool) -> Tally:
-        tally = self.episodes.add(tally, outcomes, self.steps, stressed)
+    def count(self, tally: Tally, outcomes: Outcomes, new_anchor: bool) -> Tally:
+        tally = self.episodes.add(tally, outcomes, self.steps, new_anchor)
         self.steps += int(np.count_nonzero(outcomes.valid))
         return tally
 
@@ -81,11 +82,13 @@ class Logger:
         row: Row = {"steps": mark.steps, "episodes": mark.episodes, "seconds": mark.seconds}
         row |= {"return": mean_return, "length": mean_length}
         if self.marks_anchors:
-            row["anchor_return"] = self.episodes.recent(smoothing, mark.episodes, stressed=True)[0]
+            row["anchor_return"], _ = self.episodes.recent(
+                smoothing, mark.episodes, new_anchor=True
+            )
         row |= {name: np.asarray(value).item() for name, value in metrics.items()}
         if self.callback:
             answer = self.callback(dict(row))
-            self.stopped = answer is True or answer is np.True_  # not the count that `write` gives
+            self.stopped = answer is True or answer is np.True_  # a callback may return a count
         if due or self.stopped:
             # A run keeps the columns that it began with, also if an older release began it.
             names = self.rows[0] if self.rows else row

@@ -41,7 +41,7 @@ def compare(trainer: Trainer, policy: Policy, task: Task, points: Array, starts:
 
 
 def means(returns: Array) -> Array:
-    """Of each column. One with a broken episode is the worst."""
+    """The mean of each column. A column with a broken episode gets −∞."""
     return np.nan_to_num(returns.mean(axis=0), nan=-np.inf)
 
 
@@ -62,5 +62,5 @@ def clear_winner(returns: Array, error_rate: float) -> int:
 
 
 def _price(trainer: Trainer, length: int, envs: VecEnv) -> int:
-    """Of one episode. Environments in lockstep all move while one of them is needed."""
+    """The budget that one episode costs. Environments in lockstep all move while one is needed."""
     return (length if trainer.settings.steps else 1) * (envs.num_envs if envs.in_lockstep else 1)

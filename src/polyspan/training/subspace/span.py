@@ -20,7 +20,7 @@ from polyspan.training.subspace.velocities import with_velocity_anchors
 from polyspan.training.trainer import Trainer
 
 FEWEST_STEPS = 48  # for a new anchor; a budget that leaves fewer grows none
-SYSTEMS = 16  # that are drawn from the ranges, to find where the policy does worst
+SYSTEMS = 16  # how many are drawn from the ranges, to find where the policy does worst
 SCORING_SHARE = 0.12  # of a new anchor's budget, at most
 MOST_STARTS = 4  # on each system
 
