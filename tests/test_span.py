@@ -9,6 +9,8 @@ import pytest
 from probes import SMALL, Cue, Steady, random_policy, weights
 
 import polyspan as ps
+from polyspan.policy.domains import Curve
+from polyspan.training.subspace.anchors import add_anchor
 from polyspan.training.subspace.scoring import ERROR_RATE, clear_winner
 
 QUICK = {"algo": replace(SMALL["algo"], gamma=0.0), "progress": False}
@@ -133,6 +135,14 @@ def test_a_sequence_reuses_members_and_forgets_nothing(aimed, seed):
     assert grown.domain.anchors == 3
     for task, met in zip(tasks, grown.origin["tasks"], strict=True):
         assert met["task"] == str(task) and ps.evaluate(grown.at(met["point"]), task).mean > -0.1
+
+
+def test_a_task_that_reused_a_point_of_a_curve_keeps_its_member_when_an_anchor_is_added():
+    origin = {"tasks": [{"task": "first", "point": [0.25]}]}
+    curve = replace(random_policy(Aim(), Curve(3)).at([0.25]), origin=origin)
+    grown = add_anchor(curve, curve.at([1]), "second")
+    again = grown.at(grown.origin["tasks"][0]["point"])
+    np.testing.assert_allclose(again.act(SEEN[:, :2]), curve.act(SEEN[:, :2]), atol=1e-6)
 
 
 def test_growing_can_add_a_history(aimed):

@@ -21,7 +21,7 @@ from polyspan.training.job import Role
 from polyspan.training.networks import MLP
 from polyspan.training.run.checkpointer import Checkpointer
 from polyspan.training.run.logger import Callback, Logger
-from polyspan.training.subspace.anchors import add_anchor, weights_at
+from polyspan.training.subspace.anchors import add_anchor, grown_point
 from polyspan.training.subspace.scoring import affordable, compare, means, reserve
 from polyspan.training.trainer import Trainer
 
@@ -135,7 +135,7 @@ def _grown(
 
     if not (starts := min(affordable(trainer, envs, reserved, target), MOST_EPISODES) // 2):
         return grown
-    old_point = np.append(weights_at(policy, policy.point[:, None]), 0)
+    old_point = grown_point(policy, policy.point)
     old, new = means(compare(trainer, grown, target, np.array([old_point, grown.point]).T, starts))
     if reuse is not None and old >= new - reuse * abs(new):
         return policy

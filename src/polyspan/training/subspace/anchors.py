@@ -28,7 +28,10 @@ def add_anchor(policy: Policy, member: Policy, trained_for: str) -> Policy:
     if "returns" in origin:
         origin["returns"] = [[*row, None] for row in origin["returns"]]
     if "tasks" in origin:
-        origin["tasks"] = [each | {"point": [*each["point"], 0.0]} for each in origin["tasks"]]
+        origin["tasks"] = [
+            each | {"point": grown_point(policy, each["point"]).tolist()}
+            for each in origin["tasks"]
+        ]
     half = old.probes.shape[1] // 2
     return replace(
         old,
@@ -47,6 +50,6 @@ def purposes(policy: Policy) -> list[Any]:
     return list(policy.origin.get("anchors", [name] * policy.domain.anchors))
 
 
-def weights_at(policy: Policy, points: Array) -> Array:
-    """The anchors' weights at `points`: the same members' points once an anchor is added."""
-    return policy.domain.mix(np, points)
+def grown_point(policy: Policy, point: Array) -> Array:
+    """Where the member of `policy` at `point` is once an anchor has been added."""
+    return np.append(policy.domain.mix(np, np.array(point, float)[:, None]), 0)
