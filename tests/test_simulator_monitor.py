@@ -1,13 +1,16 @@
 """A monitor that has a simulator, and is told logs."""
 
 import shutil
+from dataclasses import replace
 from pathlib import Path
+from unittest.mock import Mock
 
 import numpy as np
 import pytest
 from tanks import UNKNOWN, Machine, Tank, log_of, score, trained
 
 import polyspan as ps
+from polyspan.adaptation.simulated import error_watch
 from polyspan.adaptation.simulated.rises import RiseDetector
 
 pytestmark = pytest.mark.filterwarnings("ignore::polyspan.SearchWarning")
@@ -32,6 +35,28 @@ def test_a_change_is_noticed_at_once_and_the_simulator_is_fitted_again():
     assert any(serve(monitor, 2, leak=1.3)) and monitor.state == "learning"
     assert not any(serve(monitor, 8, leak=1.3)) and monitor.policy is monitor.unadapted
     assert monitor.calibration.values["leak"] == pytest.approx(1.3, rel=1e-3)
+
+
+def test_a_log_that_cannot_be_fitted_does_not_block_the_later_ones():
+    monitor = ps.Monitor(trained(), simulator=UNKNOWN, progress=False)
+    log = log_of(monitor.policy, Machine(leak=1), 0)
+    observations = log.observations.copy()
+    observations[3] = 1e35
+    monitor.tell(recording=replace(log, observations=observations))
+    with pytest.raises(ps.InputError, match="the limit is"):
+        serve(monitor, 1, leak=1)
+    serve(monitor, 2, leak=1)
+    assert monitor.calibration.values["leak"] == pytest.approx(1, rel=1e-3)
+
+
+def test_a_log_that_is_told_again_after_an_interrupted_fit_counts_once(monkeypatch):
+    monitor = ps.Monitor(trained(), simulator=UNKNOWN, progress=False)
+    serve(monitor, 1, leak=1)
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr(error_watch, "calibrate", Mock(side_effect=KeyboardInterrupt))
+        serve(monitor, 1, leak=1)
+    serve(monitor, 1, leak=1)
+    assert monitor.episodes == monitor.calibration.episodes == 2
 
 
 def test_noise_raises_no_alarm_but_a_change_under_it_does():

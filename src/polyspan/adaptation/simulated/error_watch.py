@@ -13,7 +13,7 @@ from polyspan.adaptation.simulated.source import Source
 from polyspan.calibration.calibrate import calibrate
 from polyspan.calibration.result import Calibration
 from polyspan.envs.tasks import Environment
-from polyspan.errors import TooFewSteps
+from polyspan.errors import InputError, TooFewSteps
 from polyspan.policy.policy import Policy
 from polyspan.recordings.recording import Recording
 from polyspan.settings import Weight, checked
@@ -43,15 +43,17 @@ class ErrorWatch:
         if self.calibration:
             errors = [self.calibration.prediction_errors(each) for each in recordings]
             return self.detector.rose(np.concatenate(errors))
-        self.waiting += recordings
-        if len(self.waiting) >= FIT_EPISODES:
-            try:
-                fit = calibrate(
-                    self.source.task, self.waiting, seed=self.seed, progress=self.progress
-                )
-            except TooFewSteps:
-                return False
-            self.restart(fit)
+        logs = [*self.waiting, *recordings]  # a copy, so that an interrupted fit changes nothing
+        if len(logs) < FIT_EPISODES:
+            self.waiting = logs
+            return False
+        try:
+            self.restart(calibrate(self.source.task, logs, seed=self.seed, progress=self.progress))
+        except TooFewSteps:
+            self.waiting = logs
+        except InputError:  # any of the logs may be the cause, and it would block every later fit
+            self.waiting = []
+            raise
         return False
 
     def restart(self, calibration: Calibration | None = None) -> None:
