@@ -71,7 +71,6 @@ class WorkerVecEnv(VecEnv):
         return rows.T
 
     def step(self, actions: Array, active: Array) -> Step:
-        # Arrays travel as bytes, since pickling them as arrays would cost more than the pipe does.
         for worker, share in zip(self.workers, self.shares, strict=True):
             worker.send_step(actions[:, share], active[share])
         parts = [worker.receive_step() for worker in self.workers]
