@@ -339,6 +339,21 @@ def test_a_change_that_shows_only_in_contacts_is_not_called_good_when_it_is_miss
 
 
 @pytest.mark.slow
+def test_noise_among_contacts_does_not_stall_the_fit():
+    logs = with_noise(recorded(changed("HalfCheetah-v5", gravity=1.3), 1000))
+    fit = ps.calibrate(ps.task("HalfCheetah-v5", gravity=WIDE), logs)
+    assert fit.values["gravity"] == pytest.approx(1.3, rel=0.02)
+
+
+@pytest.mark.slow
+def test_an_ant_with_dead_sensors_is_fitted():
+    dead = (1, 3, 8, 12, 13, 17, 22)
+    logs = recorded(ps.task("Ant-v5", gravity=0.7, faults=[ps.DeadSensors(dead)]), 600, size=0.4)
+    fit = ps.calibrate(ps.task("Ant-v5", gravity=WIDE), logs)
+    assert (fit.dead_sensors, fit.values["gravity"]) == (dead, pytest.approx(0.7, rel=0.03))
+
+
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("env", "values"),
     [

@@ -134,11 +134,8 @@ def fit_single_steps(
     for _ in range(3):
         improved = search.improve(part, estimate, rounds)[0]
         estimate = _settled(part, improved, 4) if improved is not estimate else estimate
-        if (
-            len(chosen) == len(whole.starts)
-            or logs.dead.any()
-            or not is_exact(part, estimate.errors)
-        ):
+        has_more = len(chosen) < len(whole.starts) and not logs.dead.any()
+        if not (has_more and is_exact(part, estimate.errors)):
             break
         whole = evaluate(problem, estimate.point, estimate.free, whole.starts)
         if is_exact(problem, whole.errors):

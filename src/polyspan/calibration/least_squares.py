@@ -34,6 +34,7 @@ class Linear(NamedTuple):
     start_slopes: Array  # (N, M, size)
     start_solver: Array  # (N, size, M), from errors to the change of start that causes them
     start_shifts: Array  # (N, size, P), the change of start that a parameter's change is like
+    start_steps: Array  # (N, size), the Gauss-Newton step of each start by itself
 
     @property
     def information(self) -> Array:
@@ -66,7 +67,7 @@ def error_scale(problem: Problem, errors: Array, freedom: Array | None = None) -
     """
     squares = np.sort(errors.reshape(-1, errors.shape[-1]) ** 2, axis=0)
     counts = problem.seen.sum(axis=(0, 1))
-    cut = counts // (2 if problem.relies_on_observer else 20)
+    cut = counts // (2 if problem.relies_on_observer else 10 if problem.has_stuck_starts else 20)
     largest = squares[len(squares) - 1 - cut, np.arange(len(counts))]
     freedom = counts if freedom is None else np.maximum(freedom, 0.05 * counts)
     shares = np.sqrt(np.minimum(squares, largest).sum(axis=0) / np.maximum(freedom, 1e-9))
@@ -84,7 +85,8 @@ def losses(problem: Problem, errors: Array, scale: Array) -> Array:
 
 def cost(problem: Problem, estimate: Estimate, scale: Array) -> float:
     prior = problem.unknowns.prior @ estimate.point**2
-    return float(losses(problem, estimate.errors, scale).sum() + prior)
+    each = losses(problem, estimate.errors, scale)
+    return float((each * _trust(problem, each) * (2 - _trust(problem, each))).sum() + prior)
 
 
 def is_exact(problem: Problem, errors: Array) -> bool:
@@ -128,7 +130,11 @@ def linearise(
     ridge = 1 + 1e-12 * np.trace(normal, axis1=1, axis2=2)[:, None, None]
     solver = np.linalg.solve(normal + ridge * np.eye(b.shape[2]), b.mT)
     shifts = solver @ a
-    return Linear(columns, errors, a - b @ shifts, b, solver, shifts)
+    slopes, own = a - b @ shifts, -np.einsum("nkm,nm->nk", solver, errors)
+    if problem.has_stuck_starts:
+        trust = _trust(problem, losses(problem, estimate.errors, scale))[:, None]
+        errors, slopes = errors * trust, _without_spikes(slopes) * trust[:, :, None]
+    return Linear(columns, errors, slopes, b, solver, shifts, own)
 
 
 def descend(problem: Problem, estimate: Estimate, steps: int, rescale: bool = True) -> Estimate:
@@ -140,7 +146,7 @@ def descend(problem: Problem, estimate: Estimate, steps: int, rescale: bool = Tr
         if np.square(estimate.errors / problem.logs.resolution).mean() < 1e-3:
             break
         linear = linearise(problem, estimate, columns)
-        before = cost(problem, estimate, estimate.scale)
+        start, before = estimate.point, cost(problem, estimate, estimate.scale)
         for damping in (0.0, 0.03, 1.0, 30.0):
             moved = _step(problem, estimate, linear, damping)
             gain = before - cost(problem, moved, estimate.scale)
@@ -151,6 +157,11 @@ def descend(problem: Problem, estimate: Estimate, steps: int, rescale: bool = Tr
         scale = error_scale(problem, moved.errors, linear.freedom(problem.seen))
         settled = not rescale or np.abs(np.log(scale / estimate.scale)).mean() < 0.05
         estimate = moved._replace(scale=scale) if rescale else moved
+        # Stuck starts make the cost jump, so a small gain does not show that the parameters rest.
+        shift = (estimate.point - start)[columns]
+        settled &= not problem.has_stuck_starts or shift @ linear.information @ shift < 2 + len(
+            shift
+        )
         if settled and gain < problem.predictor.effort.tolerance * before:
             break
     return estimate
@@ -175,11 +186,27 @@ def _step(problem: Problem, estimate: Estimate, linear: Linear, damping: float) 
     # Contacts make some segments far from linear, so each takes the share of its step that is best.
     units = problem.predictor.start_units
     following = estimate.starts - units * (linear.start_shifts @ (point[columns] - here))
-    own = -units * np.einsum("nkm,nm->nk", linear.start_solver, linear.errors)
+    own = units * linear.start_steps
     starts = following + SHARES_OF_A_START_STEP[:, None, None] * own
     errors = problem.errors(np.tile(point, (len(starts), 1)), starts)
     best = losses(problem, errors, estimate.scale).argmin(axis=0), np.arange(len(own))
     return estimate._replace(point=point, starts=starts[best], errors=errors[best])
+
+
+def _trust(problem: Problem, each: Array) -> Array:
+    """1 for a segment whose loss noise could explain, and falling for one whose start is stuck."""
+    if not problem.has_stuck_starts:
+        return np.ones(len(each))
+    return np.minimum(problem.seen.sum(axis=(1, 2)) / each.clip(1e-300), 1)
+
+
+def _without_spikes(slopes: Array) -> Array:
+    """A segment at the edge of an impact can have a slope that outweighs all others, and holds
+    for only a tiny change. So each parameter's steepest tenth is cut down to size."""
+    sizes = np.sqrt(np.square(slopes).sum(axis=1))
+    counts = (sizes > 1e-4 * sizes.max(axis=0)).sum(axis=0)
+    largest = np.sort(sizes, axis=0)[len(sizes) - 1 - counts // 10, np.arange(len(counts))]
+    return slopes * np.minimum(largest / sizes.clip(1e-300), 1)[:, None]
 
 
 def _knee(problem: Problem) -> float:

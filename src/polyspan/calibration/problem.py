@@ -119,6 +119,11 @@ class Problem:
         has_contacts = self.predictor.effort.failures > 0
         return bool(has_contacts and self.logs.dead.any() and not self.fits_starts)
 
+    @property
+    def has_stuck_starts(self) -> bool:
+        """Whether contacts will hold some of the fitted starts in a wrong local minimum."""
+        return self.predictor.effort.failures > 0 and self.fits_starts
+
     def take(self, chosen: Array) -> "Problem":
         return replace(self, segments=self.segments.take(chosen))
 

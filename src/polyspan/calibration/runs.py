@@ -27,12 +27,8 @@ class Played(NamedTuple):
 
 class Runs:
     def __init__(self, predictor: Predictor, logs: Logs, rng: np.random.Generator) -> None:
-        self.predictor, self.unknowns, self.logs, self.rng = (
-            predictor,
-            predictor.unknowns,
-            logs,
-            rng,
-        )
+        self.predictor, self.unknowns = predictor, predictor.unknowns
+        self.logs, self.rng = logs, rng
         logged = logs.observations[:: 1 + len(logs) // 5000, : predictor.sensors.width]
         self.logged = logged.min(axis=0), logged.max(axis=0)
 
@@ -47,7 +43,7 @@ class Runs:
                 commands = logs.recordings[number].actions[: RUN_STEPS[1]]
                 whole = logs.segments(logs.firsts[[number]], len(commands))
                 actions = self.predictor.delivered(system, whole)[0]
-                run = play(envs, int(self.rng.integers(2**31)), len(actions), in_order(actions))
+                run = play(envs, self._seed(), len(actions), in_order(actions))
                 left -= len(run.observations)
                 if len(run.actions):
                     seen = self.predictor.read(system, run.observations)
@@ -72,23 +68,22 @@ class Runs:
             with open_without_faults(self.unknowns.task(values)) as envs:
                 spent = 0
                 while spent < budget:
-                    steps = min(
-                        int(self.rng.integers(*RUN_STEPS)), int(budget - spent) + RUN_STEPS[0]
-                    )
+                    left = int(budget - spent) + RUN_STEPS[0]
+                    steps, seed = min(int(self.rng.integers(*RUN_STEPS)), left), self._seed()
                     run = play(
-                        envs,
-                        int(self.rng.integers(2**31)),
-                        *self._controller(steps, centre),
-                        self._has_strayed,
+                        envs, seed, steps, self._controller(steps, centre), self._has_strayed
                     )
                     played += [Played(run, parameters)] * (len(run.actions) > 0)
                     spent += len(run.actions) + 1
-        if sum(len(run.actions) >= SHORTEST_RUN for run, _ in played[1::VALIDATION]) < 1:
+        if not any(len(run.actions) >= SHORTEST_RUN for run, _ in played[1::VALIDATION]):
             raise SimulationError(
                 f"the episodes of {self.unknowns.source} end or break within a few steps under the "
                 "recorded actions, so there is nothing to fit"
             )
         return played
+
+    def _seed(self) -> int:
+        return int(self.rng.integers(2**31))
 
     def _has_strayed(self, observations: list[Array]) -> bool:
         """Whether a run is so far from the logs and its own start that it would teach little."""
@@ -99,7 +94,7 @@ class Runs:
         beyond = np.maximum(low - observations[-1], observations[-1] - high)
         return bool((beyond > 0.3 * (high - low)).any())
 
-    def _controller(self, steps: int, centre: Array) -> tuple[int, Callable[[int, Array], Array]]:
+    def _controller(self, steps: int, centre: Array) -> Callable[[int, Array], Array]:
         """It repeats recorded actions in their order, or takes that of the nearest observation."""
         logs, rng, width = self.logs, self.rng, self.predictor.sensors.width
         repeats = rng.random() < 0.5
@@ -108,13 +103,12 @@ class Runs:
             rows = (first + np.arange(steps)) % len(logs)
         else:
             rows = rng.integers(len(logs), size=300)
-        actions = self.predictor.delivered(self.unknowns.system(centre), logs.segments(rows, 1))[
-            :, 0
-        ]
+        system = self.unknowns.system(centre)
+        actions = self.predictor.delivered(system, logs.segments(rows, 1))[:, 0]
         actions = excited(actions, self.predictor.actuators, rng.choice(EXCITATIONS), rng)
         if repeats:
-            return steps, in_order(actions)
+            return in_order(actions)
         spread = logs.spread[:width]
         known = logs.observations[rows, :width] / spread
         lengths = np.square(known).sum(axis=1) / 2
-        return steps, lambda _, seen: actions[(lengths - known @ (seen / spread)).argmin()]
+        return lambda _, seen: actions[(lengths - known @ (seen / spread)).argmin()]

@@ -37,15 +37,7 @@ class Search:
             return estimate
         if estimate.point.any() and not problem.predictor.effort.is_cheap:
             return descend(problem, estimate, 15)  # an earlier fit has done the exploring
-        starts: Iterable[Estimate]
-        if unknowns.sparse:
-            starts = self._single_changes(problem, estimate)
-        else:
-            draws = self.rng.uniform(
-                unknowns.low, unknowns.high, (16 * len(unknowns), len(unknowns))
-            )
-            draws = np.where(unknowns.whole, estimate.point, draws)
-            starts = [estimate, *_lowest(problem, estimate, draws, estimate.free, 2)]
+        starts = (self._single_changes if unknowns.sparse else self._draws)(problem, estimate)
         found = []
         for start in starts:
             found.append(descend(problem, start, 6, rescale=False))
@@ -108,6 +100,14 @@ class Search:
             if costs.min() < costs[0] - margin:
                 estimate = descend(problem, tried[costs.argmin()], 10)
         return estimate
+
+    def _draws(self, problem: Problem, estimate: Estimate) -> Iterator[Estimate]:
+        """The estimate itself, and then the best of many points from all over the ranges."""
+        yield estimate
+        unknowns = problem.unknowns
+        draws = self.rng.uniform(unknowns.low, unknowns.high, (16 * len(unknowns), len(unknowns)))
+        draws = np.where(unknowns.whole, estimate.point, draws)
+        yield from _lowest(problem, estimate, draws, estimate.free, 2)
 
     def _single_changes(self, problem: Problem, estimate: Estimate) -> Iterator[Estimate]:
         """Promising parameters, each at its best value on a coarse grid.
