@@ -117,6 +117,15 @@ def test_an_anchor_that_is_vetoed_or_fails_never_comes_again_or_wins(grown, refu
     assert len(grown.trials) == 4 and barred not in [*later, members.member_of(grown.best)]
 
 
+def test_returns_far_from_the_predictions_are_pointed_out(grown):
+    while not grown.done:
+        trial = grown.ask()
+        log = log_of(trial.policy, seed=trial.number)
+        grown.tell(trial, log.total - 500, recording=log)
+    grown.update()
+    assert remarks.MISPREDICTED in grown.notes
+
+
 def test_a_correction_changes_the_choice(grown):
     while not grown.done:
         run(grown)

@@ -89,6 +89,23 @@ def test_stop_if_is_imported_by_name(polyspan):
         polyspan("adapt tank.safetensors tanks:Machine --episodes 1 --stop-if limits:low")
 
 
+def test_slips_in_trials_by_hand_are_pointed_out(polyspan):
+    assert polyspan(START).rstrip().endswith("ask FOLDER --simulator ENV")
+    polyspan(f"trial ask rig {TANK}")
+    record_trial(0)
+    with pytest.raises(ps.InputError, match=r"put the return -5\.5 before --log"):
+        polyspan("trial tell rig --log run.csv -5.5")
+    polyspan("trial tell rig --log run.csv")
+    polyspan(f"trial ask rig {TANK}")
+    assert "same as the log of trial 0" in polyspan("trial tell rig --log run.csv")
+    assert len(polyspan("trial best rig --json")["trials"]) == 2  # which needs no simulator
+
+
+def test_a_misspelt_argument_of_the_simulator_is_named(polyspan):
+    with pytest.raises(ps.InputError, match="'leek'"):
+        polyspan("trial start tank.safetensors rig --simulator tanks:Machine --unknown leek=1:2")
+
+
 def test_the_simulator_has_its_own_changes():
     policy = ps.load(TESTS / "samples/policy-1.safetensors")
     assert Simulator(((),)).first(policy) == ps.task("Pendulum-v1")

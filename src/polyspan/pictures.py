@@ -65,7 +65,7 @@ def draw_trials(
     members = list(dict.fromkeys(map(tuple, [*points, chosen])))
     size = len(members[0])
     on_a_line = size <= 2
-    figure, axes = _figure(title, "point" if on_a_line else "member (anchor: weight)")
+    figure, axes = _figure(title, "point")
     place_of = {point: point[-1] if on_a_line else i for i, point in enumerate(members)}
     places = np.array([place_of[tuple(point)] for point in points])
     returns, kept = np.array(values, float), place_of[tuple(chosen)]
@@ -92,7 +92,9 @@ def draw_trials(
         axes.plot(places[failed], [0.03] * failed.sum(), "x", **style)
 
     if not on_a_line and len(members) <= 12:
-        axes.set_xticks(range(len(members)), [*map(_weights, members)], fontsize=8)
+        names = [_weights(member, in_words=len(members) <= 6) for member in members]
+        axes.set_xticks(range(len(members)), names, fontsize=8)
+        axes.set_xlabel("member, as a mixture of anchors")
         figure.subplots_adjust(bottom=0.2)
     elif not on_a_line:
         axes.set_xlabel("member, in the order of their first trials")
@@ -102,10 +104,11 @@ def draw_trials(
     _save(figure, axes, path, legend_height=1.05)
 
 
-def _weights(point: Sequence[float]) -> str:
+def _weights(point: Sequence[float], in_words: bool) -> str:
     """The three largest, a line for each."""
     largest = sorted(np.argsort(-np.abs(point), kind="stable")[:3])
-    return "\n".join(f"{i}: {point[i]:.2f}" for i in largest if round(point[i], 2))
+    form = "{1:.0%} of anchor {0}" if in_words else "{0}: {1:.0%}"
+    return "\n".join(form.format(i, point[i]) for i in largest if round(point[i], 2))
 
 
 def check_format(path: Path) -> str:

@@ -1,5 +1,6 @@
 """`polyspan trial`: a search whose episodes are run by hand."""
 
+import re
 from collections.abc import Callable
 from contextlib import nullcontext, suppress
 from dataclasses import replace
@@ -146,6 +147,8 @@ def tell(
         json: Print the result as JSON.
     """
     logs, told = log_files(log), (value is not None) + failed + veto
+    if logs and value is None and _is_number(last := logs[-1]):
+        raise InputError(f"put the return {last} before --log, which takes all words after it")
     if told > 1 or not (told or logs):
         raise InputError("tell one of these: the return, --failed or --veto")
     if veto and logs:
@@ -167,6 +170,12 @@ def tell(
     lines, steps = [f"Trial {now.number}: {outcome(now)}{was}."], sum(map(len, now.recordings))
     if logs:
         lines.append(f"Its log of {steps:,} steps is stored.")
+        lines += [
+            f"It is the same as the log of trial {other.number}, which ran another policy. If "
+            "that is a mistake, --correct --log FILE replaces it."
+            for other in search.trials
+            if _have_one_log(now, other)
+        ][:1]
     elif search.guide and not (veto or steps):
         lines.append("It has no log for the simulator; --correct --log FILE adds one.")
     _report(search, json, _row(now) | ({"log_steps": steps} if search.guide else {}), *lines)
@@ -182,7 +191,8 @@ def best(
 ) -> None:
     """Show the trials, and write the best policy so far.
 
-    After the last trial it fits the simulator once more. If that is your own code, name it again.
+    After the last trial it fits the simulator once more. If that is your own code, name it again,
+    or you see only the choice before that fit.
 
     Args:
         folder: The search's folder.
@@ -196,7 +206,11 @@ def best(
         check_ending(out)
         check_new(out)
     given: dict[str, Any] = dict(strategy=strategy, simulator=simulation.again())
-    search, chosen = updated_search(folder, given, json, at_end=True), None
+    search, chosen = ps.Search.load(folder, **given), None
+    # Only looking at the trials needs no simulator.
+    only_looks = not (out or given["simulator"]) and _needs_naming(search)
+    if not only_looks:
+        search = updated_search(folder, given, json, at_end=True)
     with nullcontext() if out else suppress(SimulationError):
         chosen = search.best_so_far if search.trials or search.done else None
     if out:
@@ -258,6 +272,20 @@ def _number(text: str) -> float:
         ) from None
 
 
+def _is_number(word: Path) -> bool:
+    return not word.exists() and re.fullmatch(r"[-+]?[\d.]+(e[-+]?\d+)?", str(word)) is not None
+
+
+def _have_one_log(trial: "ps.Trial", other: "ps.Trial") -> bool:
+    """Whether two different policies are said to have taken exactly the same actions."""
+    first, second = ([log.actions.tobytes() for log in each.recordings] for each in (trial, other))
+    return first == second and trial.point.tobytes() != other.point.tobytes()
+
+
+def _needs_naming(search: "ps.Search") -> bool:
+    return bool(search.guide and search.guide.simulation.source.needs_naming)
+
+
 def _row(trial: "ps.Trial") -> dict[str, Any]:
     return {"trial": trial.number} | trial_row(trial) | {"vetoed": trial.vetoed}
 
@@ -270,7 +298,10 @@ def _report(
         progress = {"told": told, "episodes": search.episodes, "done": search.done}
         print_json(report | progress | {"notes": search.notes})
         return
-    step = "best FOLDER --out FILE" if search.done else "tell" if search.pending else "ask"
-    step += " FOLDER --log FILE" * (step == "tell" and bool(search.guide))
+    if search.pending and not search.done:
+        step = "tell FOLDER RETURN" + " --log FILE" * bool(search.guide)
+    else:
+        step = "best FOLDER --out FILE" if search.done else "ask FOLDER"
+        step += " --simulator ENV" * _needs_naming(search)
     following = f" Next: polyspan trial {step}" if hint else ""
     print(*lines, f"{told} of {search.episodes} trials are told.{following}", sep="\n")

@@ -17,9 +17,10 @@ from polyspan.adaptation.records import Count, load_logs, store_logs
 from polyspan.adaptation.simulated import remarks
 from polyspan.adaptation.simulated.simulation import Simulation
 from polyspan.adaptation.simulated.storing import simulation_record, stored_simulation
-from polyspan.adaptation.simulated.weighing import Result, gains
+from polyspan.adaptation.simulated.weighing import Result, gains, is_mispredicted
 from polyspan.adaptation.strategies import Cautious
 from polyspan.adaptation.trial import Trial
+from polyspan.arrays import Array
 from polyspan.envs.tasks import Environment
 from polyspan.errors import TooFewSteps
 from polyspan.policy.domains import Simplex
@@ -111,6 +112,8 @@ class Guide(Planner):
             found += [remarks.NOT_CONFIRMED] * simulation.has_grown
         elif final and policy and member_of(policy) not in _tried(now.trials):
             found.append(remarks.UNCHECKED)
+        if final and is_mispredicted(*self._evidence(now.trials), simulation.scale):
+            found.append(remarks.MISPREDICTED)
         if policy and policy.history_length > simulation.unadapted.history_length:
             found.append(remarks.history(policy.history_length))
         return found
@@ -267,17 +270,21 @@ class Guide(Planner):
     def _ranked(self, trials: Sequence[Trial]) -> list[tuple[Member, float, float]]:
         """Best first: each member, its gain over the unadapted policy, and that gain's error."""
         simulation = self.simulation
-        known = list(simulation.returns)  # the unadapted policy comes first
+        known = list(simulation.returns)
+        found = gains(*self._evidence(trials), simulation.verdict, simulation.scale)
+        return [
+            (known[i], found.mean[i], found.std[i]) for i in np.argsort(-found.mean, stable=True)
+        ]
+
+    def _evidence(self, trials: Sequence[Trial]) -> tuple[Array, list[Result]]:
+        """The members' returns in the simulator, the unadapted policy's first, and the trials'."""
+        known = list(self.simulation.returns)
         results = [
             Result(known.index(member), t.repeat if t.shared_start else -1 - t.number, t.value)
             for t in trials
             if t.value is not None and (member := member_of(t.policy)) in known
         ]
-        simulated = np.array(list(simulation.returns.values()))
-        found = gains(simulated, results, simulation.verdict, simulation.scale)
-        return [
-            (known[i], found.mean[i], found.std[i]) for i in np.argsort(-found.mean, stable=True)
-        ]
+        return np.array(list(self.simulation.returns.values())), results
 
 
 def _tried(trials: Sequence[Trial]) -> list[Member]:

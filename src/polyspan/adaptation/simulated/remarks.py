@@ -11,12 +11,16 @@ NOT_CONFIRMED = "The new anchor's gain was not confirmed, so the unadapted polic
 UNCHECKED = (
     "The chosen policy has run only in the fitted simulator: no trial has checked it on the system."
 )
+MISPREDICTED = (
+    "The trials' returns are far from those that the simulator predicts. Check that it has the "
+    "system's reward and starts, and that its ranges cover what has changed."
+)
 HISTORY = "The system has a delay, so the new anchor has a history"
 
 # How each of them begins.
 TOPICS = (
     *(NO_LOG, TOO_SHORT, UNEXPLAINED, PARTIAL, UNCHANGED),
-    *(NO_ANCHOR, NOT_CONFIRMED, UNCHECKED, HISTORY),
+    *(NO_ANCHOR, NOT_CONFIRMED, UNCHECKED, MISPREDICTED, HISTORY),
 )
 
 

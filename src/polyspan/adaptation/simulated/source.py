@@ -5,7 +5,6 @@ imported. So the user names their own simulator again, and the stored numbers ar
 """
 
 from collections.abc import Mapping
-from contextlib import suppress
 from dataclasses import replace
 from typing import Any, Self
 
@@ -50,15 +49,26 @@ class Source:
         if not (sensors := spaces_of(given)[0]).continuous.any():
             raise InputError(f"fitting a simulator needs continuous observations, not {sensors}")
         with given.nominal().open(1) as envs:
-            check_compatible(policy, envs)
+            try:
+                check_compatible(policy, envs)
+            except InputError as error:
+                raise InputError(f"the simulator does not suit the policy: {error}") from None
         dt = getattr(given.physics_family, "dt", None)
         return cls(_described(given) | {"dt": dt and float(dt)}, given)
 
     @property
+    def needs_naming(self) -> bool:
+        """Whether the record alone cannot make it, since it is the user's code or has text."""
+        try:
+            Task.from_json(self.record)
+        except InputError:
+            return True
+        return False
+
+    @property
     def task(self) -> Task:
-        if self._given is None:
-            with suppress(InputError):  # which says that it needs the user's code or text
-                self._given = Task.from_json(self.record)
+        if self._given is None and not self.needs_naming:
+            self._given = Task.from_json(self.record)
         if self._given is None:
             raise InputError(
                 f"polyspan cannot make the simulator {self.name:.200} from the folder alone; name "

@@ -19,6 +19,10 @@ DOUBT = {"good": 0.25, "partial": 0.6, "unexplained": 1.5}
 # A smaller gain is doubted as much as this one, which is a share of the scale of the returns.
 LEAST_GAIN = {"good": 0.02, "partial": 0.05, "unexplained": 0.05}
 LEAST_LUCK = 0.005  # of that scale: no real system repeats itself exactly
+FAR_OFF, LEAST_MISS = (
+    3.0,
+    0.1,
+)  # a miss by so many deviations, each at least this share of the scale
 
 
 class Result(NamedTuple):
@@ -32,6 +36,16 @@ class Gains(NamedTuple):
 
     mean: Array
     std: Array
+
+
+def is_mispredicted(simulated: Array, results: Sequence[Result], scale: float) -> bool:
+    """Whether most of the trials, and at least two, are far from their member's prediction."""
+    spreads = np.maximum(simulated.std(axis=1), LEAST_MISS * scale)
+    misses = sum(
+        abs(value - simulated[member].mean()) > FAR_OFF * spreads[member]
+        for member, _, value in results
+    )
+    return bool(misses > max(len(results) / 2, 1))
 
 
 def gains(simulated: Array, results: Sequence[Result], verdict: str, scale: float) -> Gains:

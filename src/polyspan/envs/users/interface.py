@@ -17,7 +17,13 @@ ONE_INSTANCE = "pass the environment object itself, or set algo.num_envs=1"
 
 
 def made(factory: Factory) -> gymnasium.Env[Any, Any]:
-    env = factory()
+    try:
+        env = factory()
+    except TypeError as error:
+        # Arguments that do not fit a constructor fail in its caller, which is our code.
+        if innermost(error).tb_frame.f_globals["__name__"].startswith("polyspan.envs"):
+            raise InputError(f"the environment cannot be made: {error}") from None
+        raise
     if not isinstance(env, gymnasium.Env):
         old = is_from_old_gym(env)
         port = "; port it from the old package gym, or wrap it with Shimmy" if old else ""
