@@ -87,6 +87,7 @@ def test_a_motor_that_is_weaker_one_way_is_fitted():
     ]
     fit = ps.calibrate("Pendulum-v1", log)
     assert (fit.verdict, fit.moved) == ("good", ("slope.below.0",))
+    assert (fit.stock["slope.below.0"], fit.values["slope.below.0"]) == (1, pytest.approx(0.5))
     assert recorded(fit.randomised(0))[0].observations == pytest.approx(log.observations, abs=1e-3)
 
 
@@ -148,6 +149,42 @@ def test_a_hidden_state_is_solved_for_and_an_idle_parameter_is_undetermined():
     assert fit.values == pytest.approx({"stiffness": 2.5, "drag": 3, "paint": 1}, rel=0.05)
     assert (fit.undetermined, fit.needs_excitation) == (("paint",), ())
     assert fit.intervals["paint"] == pytest.approx((0.05, 20))
+
+
+class Oven(ps.Equations):
+    """Its heat flow is hidden, and follows the power with a lag."""
+
+    factors = {"power": "1", "loss": "0.05", "lag": "4 s"}
+    observation_space = ps.Space.box([-500], [500])
+    action_space = ps.Space.box([0], [100])
+    limit = 100
+    start_spread = (10.0, 0.0)
+
+    def step(self, xp, state, action, factors):
+        heat, flow = state
+        flow = flow + (0.04 * factors["power"] * action[0] - flow) / (1 + 3 * factors["lag"])
+        heat = heat + flow - 0.05 * factors["loss"] * (heat + 25)
+        return xp.asarray([heat, flow]), -xp.abs(heat), xp.zeros(heat.shape, bool)
+
+    def observe(self, xp, state):
+        return state[:1]
+
+
+def test_a_longer_delay_does_not_stand_in_for_a_lag():
+    truth = {"power": 0.7, "loss": 1.3, "lag": 2, "delay": 2}
+    fit = ps.calibrate(Oven, recorded(changed(Oven, **truth), 300))
+    assert {name: fit.values[name] for name in fit.moved} == pytest.approx(truth, rel=0.01)
+
+
+def test_a_delay_that_the_ranges_leave_out_is_fitted_unless_it_was_fixed(heavy):
+    unknown = ps.task("Pendulum-v1", mass=WIDE)
+    fit = ps.calibrate(unknown, heavy)
+    assert (fit.verdict, fit.values) == ("good", pytest.approx({"mass": 1.5, "delay": 2}, rel=1e-4))
+    assert "no range for a delay" in str(fit)
+    assert ps.Calibration.from_json(fit.to_json(), unknown).task == fit.task
+    assert ps.calibrate(unknown, heavy, start=fit).delay == 2
+    fixed = ps.calibrate(unknown.at({"delay": 0}), heavy)
+    assert (fixed.delay, "2 rows too early" in fixed.mistake) == (0, True)
 
 
 def test_parameters_that_act_only_together_are_undetermined_and_are_not_drawn_apart():

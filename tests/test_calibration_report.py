@@ -63,7 +63,7 @@ class Page(HTMLParser):
 def test_the_report_has_the_verdict_the_values_and_the_errors():
     page = Page(FINDINGS)
     for expected in (
-        "Partial: the fitted simulator explains only part of these logs",
+        "Partial: the fit can be trusted only in part",
         "lag is at the end of its range.",
         "Stock simulator 50% Fitted simulator 2%",
         "leak 0.1 0.12346 0.1234 to 0.12351",

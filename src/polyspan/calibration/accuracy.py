@@ -25,7 +25,7 @@ class Errors(NamedTuple):
         return np.sqrt(np.maximum(self.size**2 - explained**2, 0)) * (self.size > allowed)
 
 
-class Losses(NamedTuple):
+class LostReadings(NamedTuple):
     """The readings that were zero although the simulator predicts otherwise."""
 
     dead: tuple[int, ...]  # the sensors that lost them all
@@ -77,7 +77,7 @@ def sensor_noise(solved: Solved, linear: Linear, errors: Errors, rng: np.random.
     return noise * (noise > 10 * problem.logs.resolution)
 
 
-def lost_readings(solved: Solved, prediction: Prediction) -> Losses:
+def lost_readings(solved: Solved, prediction: Prediction) -> LostReadings:
     problem, estimate = solved
     logs, segments = problem.logs, problem.segments
     rows = segments.rows[:, None] + np.arange(segments.horizon + 1)
@@ -89,11 +89,11 @@ def lost_readings(solved: Solved, prediction: Prediction) -> Losses:
     dead = logs.dead & (lost > 0.2 * inside.sum()) & logs.moves.any()
     counts, lost = counts * ~logs.dead, lost * ~logs.dead
     if lost.sum() < 3:
-        return Losses(tuple(np.flatnonzero(dead).tolist()), (), 0.0)
+        return LostReadings(tuple(np.flatnonzero(dead).tolist()), (), 0.0)
     # A sensor that lost nothing is spared only if it would clearly have lost some at that rate.
     rate = lost.sum() / counts[lost > 0].sum()
     dropping = (lost > 0) | (counts * rate < 7) & (counts > 0)
-    return Losses(
+    return LostReadings(
         tuple(np.flatnonzero(dead).tolist()),
         tuple(np.flatnonzero(dropping).tolist()),
         float(lost.sum() / counts[dropping].sum()),

@@ -10,17 +10,17 @@ from rich.progress import BarColumn, Progress, TextColumn, TimeElapsedColumn
 from threadpoolctl import threadpool_limits
 
 from polyspan.arrays import Array
-from polyspan.calibration.fitting import Fit, Report, Split, fit, split
-from polyspan.calibration.judgement import judge
+from polyspan.calibration.assessment import Assessment, assess
+from polyspan.calibration.fitting import Report, Solution, Split, fit, may_be_delayed, split
 from polyspan.calibration.logs import Logs
 from polyspan.calibration.mistakes import likely_mistake
-from polyspan.calibration.preparation import prepare
+from polyspan.calibration.preparation import Prepared, prepare
 from polyspan.calibration.problem import Predictor
 from polyspan.calibration.result import Calibration
 from polyspan.calibration.subsets import Quadratic
 from polyspan.calibration.summary import summarised
-from polyspan.calibration.unknowns import Unknowns
-from polyspan.envs.tasks import Environment, task
+from polyspan.calibration.unknowns import Unknowns, with_unknown_delay
+from polyspan.envs.tasks import Environment, Task, task
 from polyspan.errors import InputError
 from polyspan.seeds import stream
 from polyspan.settings import Seed, checked
@@ -37,10 +37,10 @@ def calibrate(
 ) -> Calibration:
     """Fit the parameters of `simulator` so that it predicts `logs`.
 
-    The ranges in the task are fitted. If it has none, a broad default set is, of which only those
-    move that the logs show to have changed: its physics if it is MuJoCo or `Equations`, a delay of
-    up to five steps, the actuators' gain and the sensors' bias. Sensor noise, lost readings and
-    dead sensors are always measured.
+    The ranges in the task are fitted, and a delay too if the logs clearly need one. With no ranges,
+    a broad default set is, of which only those move that the logs show to have changed: the physics
+    of MuJoCo or `Equations`, a delay of up to five steps, the actuators' response and the sensors'
+    bias. Sensor noise, lost readings and dead sensors are always measured.
 
     Args:
         simulator: An id, a `Task`, `Equations`, a `Robot`, a function that makes an environment,
@@ -53,28 +53,53 @@ def calibrate(
         **options: How to read the files: `observations`, `actions`, `reward`, `time`, `episode`,
             `dt` and `decimal`.
     """
-    target, rng = task(simulator), stream(checked("seed", seed, Seed), "calibration")
+    given = target = task(simulator)
+    rng = stream(checked("seed", seed, Seed), "calibration")
     if start is not None and not isinstance(start, Calibration):
         raise InputError(f"start must be an earlier Calibration, not a {type(start).__name__}")
     # The matrices are small, and MuJoCo's threads need the cores.
     with _bar(checked("progress", progress, bool)) as report, threadpool_limits(1, "blas"):
         prepared = prepare(target, logs, **options)
-        table = prepared.logs
-        unknowns = Unknowns(target, prepared.read, prepared.actuators, table.spread)
-        point = np.zeros(len(unknowns))
-        # A stock value, such as a lag of zero, may hide a state that other values have.
-        ordinary = np.where(unknowns.of_physics, 0.45 * unknowns.low + 0.55 * unknowns.high, 0)
-        predictor = prepared.predictor(unknowns, point if unknowns.sparse else ordinary, rng)
-        parts = split(predictor, table)
-        if start and start.verdict != "unexplained":
-            point = unknowns.point(start.values)
-        found = _fit_in_rounds(predictor, table, parts, point, rng, report)
-        report(0.7, "testing the fit")
-        judgement, mistake = judge(found, parts, rng), None
-        if judgement.verdict != "good":
+        delayed = with_unknown_delay(target)
+        if start and delayed and delayed.ranges.keys() == start.unknowns.source.ranges.keys():
+            target, delayed = delayed, None  # the earlier fit found a delay
+        result = _assessed(target, prepared, start, rng, report)
+        # Ranges say what is unknown, but a delay that nobody thought of would spoil any fit.
+        lacking = result.verdict != "good" and not result.final.problem.unknowns.sparse
+        if delayed and lacking and may_be_delayed(result.final, rng):
+            other = _assessed(delayed, prepared, None, rng, report)
+            is_late = other.final.estimate.point[-1] > 0
+            if is_late and (
+                other.verdict == "good" or other.unexplained < 0.7 * result.unexplained
+            ):
+                result, target = other, delayed
+        mistake = None
+        if result.verdict != "good":
             report(0.9, "looking for mistakes in the logs")
-            mistake = likely_mistake(found.searched.problem.predictor, table, prepared.typical)
-        return summarised(judgement, mistake)
+            mistake = likely_mistake(
+                result.final.problem.predictor, prepared.logs, prepared.typical
+            )
+        return summarised(result, mistake, added_delay=target.faults != given.faults)
+
+
+def _assessed(
+    target: Task,
+    prepared: Prepared,
+    start: Calibration | None,
+    rng: np.random.Generator,
+    report: Report,
+) -> Assessment:
+    unknowns = Unknowns(target, prepared.read, prepared.actuators, prepared.logs.spread)
+    point = np.zeros(len(unknowns))
+    # A stock value, such as a lag of zero, may hide a state that other values have.
+    ordinary = np.where(unknowns.of_physics, 0.45 * unknowns.low + 0.55 * unknowns.high, 0)
+    predictor = prepared.predictor(unknowns, point if unknowns.sparse else ordinary, rng)
+    parts = split(predictor, prepared.logs)
+    if start and start.verdict != "unexplained":
+        point = unknowns.point(start.values)
+    found = _fit_in_rounds(predictor, prepared.logs, parts, point, rng, report)
+    report(0.7, "testing the fit")
+    return assess(found, parts, rng)
 
 
 def _fit_in_rounds(
@@ -84,7 +109,7 @@ def _fit_in_rounds(
     point: Array,
     rng: np.random.Generator,
     report: Report,
-) -> Fit:
+) -> Solution:
     """A predictor that is only accurate near its own point is made again around each fit."""
     predictor: Predictor | None = first.widened(point)
     done, share = 0.0, 0.7 if predictor is first else 0.35

@@ -15,7 +15,7 @@ from polyspan.calibration.least_squares import (
     losses,
     start_slopes,
 )
-from polyspan.calibration.logs import Logs, Segments
+from polyspan.calibration.logs import Logs, LogSegments
 from polyspan.calibration.problem import Problem
 
 LONGEST = 400  # steps in a segment
@@ -33,7 +33,7 @@ class Solved(NamedTuple):
         )
 
 
-def first_guess(like: Solved, logs: Logs, segments: Segments) -> Solved:
+def first_guess(like: Solved, logs: Logs, segments: LogSegments) -> Solved:
     """The parameters of `like` on these segments. Starts are left to fit unless they are exact."""
     problem, (point, free, *_) = (
         Problem(like.problem.predictor, logs, segments, True),
@@ -66,7 +66,7 @@ def rescued(problem: Problem, estimate: Estimate) -> Estimate:
     """Fit the starts of the worst segments again, from whichever other segment's suits them."""
     each = losses(problem, estimate.errors, estimate.scale)
     stuck = np.flatnonzero(each > 4 * np.median(each) + 1)
-    if not (len(stuck) and problem.fits_starts and problem.predictor.effort.is_cheap):
+    if not (len(stuck) and problem.fits_starts and problem.predictor.workload.is_cheap):
         return estimate
     part, others = problem.take(stuck), np.delete(estimate.starts, stuck, axis=0)
     others = others[:: 1 + len(others) // 64]
@@ -133,7 +133,7 @@ def joined(*parts: Solved) -> Solved:
     """One problem with the segments of several, all at the first one's parameters."""
     problem, estimate = parts[0]
     fields = zip(*(part.problem.segments for part in parts), strict=True)
-    segments = Segments(*map(np.concatenate, fields))
+    segments = LogSegments(*map(np.concatenate, fields))
     starts = np.concatenate([part.estimate.starts for part in parts])
     errors = np.concatenate([part.estimate.errors for part in parts])
     problem = Problem(

@@ -1,5 +1,6 @@
 """What a calibration found, as plain data. The report and the stored file are made from it."""
 
+import math
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
@@ -53,3 +54,11 @@ class Findings:
     # These two are only for the report, and are not stored.
     sensors: tuple[str, ...] = field(default=(), compare=False)  # their names in the logs
     traces: tuple[Trace, ...] = field(default=(), repr=False, compare=False)
+
+
+def percent(share: float) -> str:
+    if not math.isfinite(share):
+        return "not finite"
+    if share < 1e-4:
+        return "under 0.01%"
+    return f"{share:,.0%}" if share >= 0.1 else f"{100 * share:.2g}%"

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from copy import deepcopy
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -20,11 +21,12 @@ from polyspan.calibration.least_squares import (
 )
 from polyspan.calibration.logs import Logs, spaced
 from polyspan.calibration.problem import Predictor, Problem
-from polyspan.calibration.search import EVIDENCE, Search, candidates, simplest
+from polyspan.calibration.search import EVIDENCE, ParameterSearch, candidates, simplest
 from polyspan.errors import TooFewSteps
 
 HELD_OUT = 4  # one segment in this many
 FEWEST_SEGMENTS = 4
+FEW = 12  # physical parameters, which can then all be fitted at once for each delay
 
 Report = Callable[[float, str], None]  # the share of the work that is done, and what comes next
 
@@ -37,7 +39,7 @@ class Split(NamedTuple):
     held_out: Array  # and of those on which the fit is then tested
 
 
-class Fit(NamedTuple):
+class Solution(NamedTuple):
     searched: Solved
     linear: Linear  # of every parameter, in `searched`
     alike: dict[int, list[float]]  # for each whole number, the values that fit about as well
@@ -46,7 +48,7 @@ class Fit(NamedTuple):
 
 def split(predictor: Predictor, logs: Logs) -> Split:
     """Segments are long enough for the signals to move by most of their spread."""
-    horizon, longest = predictor.effort.horizons
+    horizon, longest = predictor.workload.horizons
     width = predictor.sensors.width
     moving = np.flatnonzero(logs.moves[:width] & predictor.predicts)
     longest = min(longest, len(logs) // 16, np.median(logs.ends - logs.firsts))
@@ -72,16 +74,16 @@ def fit(
     origin: Array,
     rng: np.random.Generator,
     report: Report,
-) -> Fit:
+) -> Solution:
     """Search on the fitted part of the logs, from `origin`."""
-    unknowns, search = predictor.unknowns, Search(rng)
+    unknowns, search = predictor.unknowns, ParameterSearch(rng)
     free = ~unknowns.whole & ((origin != 0) | (not unknowns.sparse))
     report(0.0, "fitting single steps")
     rows = (parts.fitted[:, None] + np.arange(parts.horizon)).ravel()
     steps, rough = fit_single_steps(predictor, logs, rows, origin, free, search)
 
     report(0.3, "fitting segments")
-    rows = spaced(parts.fitted, max(predictor.effort.search // parts.horizon, 12), rng)
+    rows = spaced(parts.fitted, max(predictor.workload.search // parts.horizon, 12), rng)
     problem, estimate = first_guess(Solved(steps, rough), logs, logs.segments(rows, parts.horizon))
     if not problem.fits_starts and is_exact(steps, rough.errors):
         found = _searched(steps, rough, search)
@@ -92,8 +94,10 @@ def fit(
         other = evaluate(problem, origin, free, problem.guess_starts(origin))
         if cost(problem, other, estimate.scale) < cost(problem, estimate, estimate.scale):
             starts = [other]
-        elif predictor.effort.is_cheap:
+        elif predictor.workload.is_cheap:
             starts.append(other)
+    if problem.fits_starts and predictor.workload.is_cheap and unknowns.of_physics.sum() <= FEW:
+        starts.append(_with_all_free(problem))
     report(0.5, "choosing parameters")
     fits = [_searched(problem, start, deepcopy(search)) for start in starts]
     scale = np.min([each.searched.estimate.scale for each in fits], axis=0)
@@ -102,15 +106,51 @@ def fit(
     return fits[int(np.argmin(costs))]
 
 
-def _searched(problem: Problem, estimate: Estimate, search: Search) -> Fit:
-    rounds = 7 if problem.predictor.effort.is_cheap else 3
+def _with_all_free(problem: Problem) -> Estimate:
+    """The best of the fits of all physical parameters at each delay.
+
+    A longer delay can stand in for a longer lag, and freeing one parameter at a time misses that.
+    """
+    unknowns, found = problem.unknowns, []
+    free = ~unknowns.whole & (unknowns.of_physics | (not unknowns.sparse))
+    points = np.zeros((1, len(unknowns)))
+    for index in np.flatnonzero(unknowns.whole)[:1]:
+        numbers = np.unique(np.linspace(unknowns.low[index], unknowns.high[index], 6).round())
+        points = np.outer(numbers, np.arange(len(unknowns)) == index)
+    for point in points:
+        found.append(
+            descend(problem, evaluate(problem, point, free, problem.guess_starts(point)), 12)
+        )
+    scale = np.min([each.scale for each in found], axis=0)
+    return min(found, key=lambda each: cost(problem, each, scale))
+
+
+def may_be_delayed(solved: Solved, rng: np.random.Generator) -> bool:
+    """False if a second fit would be slow, and earlier actions predict the steps much worse."""
+    predictor, logs = solved.problem.predictor, solved.problem.logs
+    if not predictor.workload.failures:
+        return True
+    problem = single_steps(predictor, logs, logs.tiles(1, 1), predictor.workload.rough, rng)
+    stock = np.zeros(len(predictor.unknowns))
+    starts, sizes = problem.guess_starts(stock), []
+    for steps in range(6):
+        earlier = problem.segments._replace(
+            actions=np.roll(problem.segments.actions, steps, axis=1)
+        )
+        scale = evaluate(replace(problem, segments=earlier), stock, stock > 0, starts).scale
+        sizes.append(np.log(scale).mean())
+    return bool(min(sizes[1:]) < sizes[0] + 0.1)
+
+
+def _searched(problem: Problem, estimate: Estimate, search: ParameterSearch) -> Solution:
+    rounds = 7 if problem.predictor.workload.is_cheap else 3
     estimate = rescued(problem, descend(problem, estimate, 10))
     estimate, linear = search.improve(problem, estimate, rounds)
     varied = np.flatnonzero(~problem.unknowns.whole)
     linear = linear or linearise(problem, estimate, varied)
     if problem.unknowns.sparse and (simpler := simplest(problem, estimate, linear)) is not estimate:
         estimate, linear = simpler, linearise(problem, simpler, varied)
-    return Fit(Solved(problem, estimate), linear, search.alike, Solved(problem, estimate))
+    return Solution(Solved(problem, estimate), linear, search.alike, Solved(problem, estimate))
 
 
 def fit_single_steps(
@@ -119,14 +159,14 @@ def fit_single_steps(
     rows: Array,
     point: Array,
     free: Array,
-    search: Search,
+    search: ParameterSearch,
     rounds: int = 7,
 ) -> Solved:
     """Fit the step from each of `rows`. That is quick, has few local minima, and is exact on
     clean logs. Noise biases it."""
-    problem = single_steps(predictor, logs, rows, 8 * predictor.effort.rough, search.rng)
+    problem = single_steps(predictor, logs, rows, 8 * predictor.workload.rough, search.rng)
     whole = evaluate(problem, point, free, problem.guess_starts(point))
-    chosen = spaced(np.arange(len(whole.starts)), predictor.effort.rough, search.rng)
+    chosen = spaced(np.arange(len(whole.starts)), predictor.workload.rough, search.rng)
     part = problem.take(chosen)
     moves = np.isin(np.arange(len(free)), candidates(problem))
     estimate = evaluate(part, point, free & moves, whole.starts[chosen])

@@ -162,7 +162,7 @@ def descend(problem: Problem, estimate: Estimate, steps: int, rescale: bool = Tr
         settled &= not problem.has_stuck_starts or shift @ linear.information @ shift < 2 + len(
             shift
         )
-        if settled and gain < problem.predictor.effort.tolerance * before:
+        if settled and gain < problem.predictor.workload.tolerance * before:
             break
     return estimate
 
@@ -217,7 +217,7 @@ def _knee(problem: Problem) -> float:
 def _start_difference(problem: Problem, estimate: Estimate) -> float:
     """The finite difference for starts. As wide as the errors, it smooths over contacts."""
     shares = (estimate.scale / problem.logs.spread)[problem.seen.any(axis=(0, 1))]
-    return float(np.clip(0.5 * np.median(shares), 1e-5, problem.predictor.effort.smoothing))
+    return float(np.clip(0.5 * np.median(shares), 1e-5, problem.predictor.workload.smoothing))
 
 
 def _slopes(problem: Problem, estimate: Estimate, moved: Array, steps: Array) -> Array:

@@ -15,7 +15,7 @@ SETTLING = 100  # rows
 RESOLUTION = 1e-4  # an error below this share of a signal's change in a step counts as none
 
 
-class Segments(NamedTuple):
+class LogSegments(NamedTuple):
     """N stretches of the logs, each of T steps and so of T + 1 rows."""
 
     rows: Array  # (N,), where each starts
@@ -27,8 +27,8 @@ class Segments(NamedTuple):
     def horizon(self) -> int:
         return self.rewards.shape[1]
 
-    def take(self, chosen: Array) -> "Segments":
-        return Segments(*(field[chosen] for field in self))
+    def take(self, chosen: Array) -> "LogSegments":
+        return LogSegments(*(field[chosen] for field in self))
 
 
 class Logs:
@@ -93,14 +93,14 @@ class Logs:
         stops = np.maximum(self.ends - max(1, horizon // 2), np.minimum(firsts + 1, self.ends - 1))
         return np.concatenate([np.arange(a, b, stride) for a, b in zip(firsts, stops, strict=True)])
 
-    def segments(self, rows: Array, horizon: int) -> Segments:
+    def segments(self, rows: Array, horizon: int) -> LogSegments:
         recording = self.recording_of(rows)[:, None]
         first, last = self.firsts[recording], self.ends[recording] - 1
         ahead = rows[:, None] + np.arange(horizon + 1)
         inside = np.minimum(ahead, last)
         unseen = self.ignored[inside] | (ahead > last)[:, :, None]
         steps = rows[:, None] + np.arange(-self.lead, horizon)
-        return Segments(
+        return LogSegments(
             rows,
             np.where(unseen, np.nan, self.observations[inside]),
             self.actions[steps.clip(first, last)] * (steps >= first)[:, :, None],

@@ -13,7 +13,7 @@ from polyspan.calibration.fitting import fit_single_steps, single_steps
 from polyspan.calibration.least_squares import evaluate
 from polyspan.calibration.logs import Logs
 from polyspan.calibration.problem import Predictor
-from polyspan.calibration.search import Search
+from polyspan.calibration.search import ParameterSearch
 from polyspan.recordings.recording import Recording
 
 EXCERPT = 120  # steps
@@ -45,7 +45,9 @@ def likely_mistake(predictor: Predictor, logs: Logs, typical: Array) -> str | No
         point, free = np.zeros(len(predictor.unknowns)), ~predictor.unknowns.whole
         if fitted:
             free &= not predictor.unknowns.sparse
-            point = fit_single_steps(predictor, mended, rows, point, free, Search(rng), 3)[1].point
+            point = fit_single_steps(predictor, mended, rows, point, free, ParameterSearch(rng), 3)[
+                1
+            ].point
         problem = single_steps(predictor, mended, rows, EXCERPT if fitted else 32, rng)
         scale = evaluate(problem, point, free, problem.guess_starts(point)).scale
         return np.log(scale / mended.movement(1) + 0.01) * problem.seen.any(axis=(0, 1))

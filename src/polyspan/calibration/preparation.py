@@ -12,6 +12,7 @@ from polyspan.calibration.problem import Predictor
 from polyspan.calibration.replay import ReplayPredictor
 from polyspan.calibration.surrogate import LONGEST_WINDOW, SurrogatePredictor
 from polyspan.calibration.unknowns import Unknowns, longest_delay
+from polyspan.envs.ranges import middles
 from polyspan.envs.tasks import Task
 from polyspan.envs.vec_env import VecEnv
 from polyspan.errors import InputError
@@ -96,8 +97,7 @@ def _open_middle(task: Task) -> VecEnv:
             f"{task} draws its systems from rng, so it has no parameters to fit; give its "
             "constructor's arguments as ranges: ps.task(env, kwargs={'name': ps.Range(low, high)})"
         )
-    middle = {name: each.number(each.at(0.5)) for name, each in task.ranges.items()}
-    return open_without_faults(task.at(middle))
+    return open_without_faults(task.at(middles(task.ranges)))
 
 
 def _read_space(task: Task, envs: VecEnv) -> Space:

@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from polyspan.arrays import Array
-from polyspan.calibration.logs import Logs, Segments
+from polyspan.calibration.logs import Logs, LogSegments
 from polyspan.calibration.unknowns import System, Unknowns
 from polyspan.envs.faulty import sensed
 from polyspan.policy.spaces import Space
@@ -21,7 +21,7 @@ class Prediction(NamedTuple):
     rewards: Array  # (S, N, T)
 
 
-class Effort(NamedTuple):
+class Workload(NamedTuple):
     """How much of the logs a fit uses, which depends on what a step of the simulator costs."""
 
     rough: int  # steps, for the search in which recorded states are trusted
@@ -37,7 +37,7 @@ class Effort(NamedTuple):
 class Predictor(ABC):
     """Predicts segments of the logs, each from a vector that says how it starts."""
 
-    effort: Effort
+    workload: Workload
     start_units: Array  # (size,), a large change in each number of a start
     predicts: Array  # (sensors,), false for those that it cannot predict well enough to fit
     from_start: Array  # (sensors,), true where a start alone gives the reading
@@ -49,11 +49,11 @@ class Predictor(ABC):
         self.unknowns, self.sensors, self.actuators = unknowns, sensors, actuators
 
     @abstractmethod
-    def starts(self, point: Array, logs: Logs, segments: Segments) -> Array:
+    def starts(self, point: Array, logs: Logs, segments: LogSegments) -> Array:
         """A first guess (N, size) at how the segments start."""
 
     @abstractmethod
-    def predict(self, points: Array, starts: Array, segments: Segments) -> Prediction:
+    def predict(self, points: Array, starts: Array, segments: LogSegments) -> Prediction:
         """What sensors without faults would read, at S `points` from `starts` (S, N, size)."""
 
     def simulated(self, point: Array) -> Logs | None:
@@ -72,7 +72,7 @@ class Predictor(ABC):
         """A more accurate predictor for `point` ± `widths`, or None if there is none."""
         return None
 
-    def delivered(self, system: System, segments: Segments, earlier: int = 0) -> Array:
+    def delivered(self, system: System, segments: LogSegments, earlier: int = 0) -> Array:
         """The actions (N, earlier + T, actuators) that get through the system's faults."""
         count, length, width = segments.actions.shape
         columns = segments.actions.reshape(-1, width).T
@@ -95,7 +95,7 @@ class Predictor(ABC):
 class Problem:
     predictor: Predictor
     logs: Logs
-    segments: Segments
+    segments: LogSegments
     fits_starts: bool  # or else the first guess at them is trusted
 
     @property
@@ -116,13 +116,13 @@ class Problem:
     def relies_on_observer(self) -> bool:
         """Whether what dead sensors would read comes from an observer alone. Among contacts that
         finds it better than fitting does, though it is still wrong in many steps."""
-        has_contacts = self.predictor.effort.failures > 0
+        has_contacts = self.predictor.workload.failures > 0
         return bool(has_contacts and self.logs.dead.any() and not self.fits_starts)
 
     @property
     def has_stuck_starts(self) -> bool:
         """Whether contacts will hold some of the fitted starts in a wrong local minimum."""
-        return self.predictor.effort.failures > 0 and self.fits_starts
+        return self.predictor.workload.failures > 0 and self.fits_starts
 
     def take(self, chosen: Array) -> "Problem":
         return replace(self, segments=self.segments.take(chosen))

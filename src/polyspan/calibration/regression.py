@@ -19,7 +19,7 @@ RIDGES = (1e-3, 1e-5, 1e-7, 1e-9)  # on the nonlinear features, for each sample
 VALIDATION = 5  # one run in this many
 
 
-class Samples(NamedTuple):
+class TrainingSteps(NamedTuple):
     """Steps of the simulator. The windows end with the newest row."""
 
     observations: Array  # (n, window, sensors)
@@ -41,7 +41,7 @@ class Features:
     phases: Array
 
     @classmethod
-    def of(cls, samples: Samples, actuators: Space, rng: np.random.Generator) -> Self:
+    def of(cls, samples: TrainingSteps, actuators: Space, rng: np.random.Generator) -> Self:
         inputs, newest = _inputs(samples.observations, samples.actions, actuators)
         mean = np.average(inputs, 0, samples.weights)
         deviation = np.sqrt(np.average((inputs - mean) ** 2, 0, samples.weights))
@@ -81,7 +81,7 @@ class Regression:
     shares: Array  # (targets,), the same as shares of the targets' size
 
     @classmethod
-    def of(cls, samples: Samples, actuators: Space, rng: np.random.Generator) -> Self:
+    def of(cls, samples: TrainingSteps, actuators: Space, rng: np.random.Generator) -> Self:
         features = Features.of(samples, actuators, rng)
         base = features(samples.observations, samples.actions)
         first, second = _monomials(samples.parameters)

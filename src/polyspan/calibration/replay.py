@@ -3,17 +3,19 @@
 import numpy as np
 
 from polyspan.arrays import Array
-from polyspan.calibration.logs import Logs, Segments, spaced
-from polyspan.calibration.problem import Effort, Prediction, Predictor
+from polyspan.calibration.logs import Logs, LogSegments, spaced
+from polyspan.calibration.problem import Prediction, Predictor, Workload
 from polyspan.calibration.unknowns import Unknowns
 from polyspan.envs.classic.equations import Equations
 from polyspan.envs.family import Family
 from polyspan.policy.spaces import Space
 
-FOR_EQUATIONS = Effort(
+FOR_EQUATIONS = Workload(
     1000, 4000, 100_000, horizons=(4, 200), tolerance=1e-4, smoothing=1e-6, is_cheap=True
 )
-FOR_MUJOCO = Effort(120, 300, 3000, horizons=(3, 40), tolerance=5e-3, smoothing=0.03, failures=0.07)
+FOR_MUJOCO = Workload(
+    120, 300, 3000, horizons=(3, 40), tolerance=5e-3, smoothing=0.03, failures=0.07
+)
 # The steps before a segment over which the simulator fills in what no sensor shows.
 RUN_UP, LONG_RUN_UP = 8, 40
 
@@ -33,11 +35,11 @@ class ReplayPredictor(Predictor):
         """`typical` holds observations (rows, sensors) of the stock simulator."""
         super().__init__(unknowns, sensors, actuators)
         self.family, self.stand_in = family, np.median(typical, axis=0)
-        self.effort = FOR_EQUATIONS
+        self.workload = FOR_EQUATIONS
         if not isinstance(family, Equations):  # a larger model has more parameters, and is slower
             share = np.clip((18 / family.state_size) ** 1.5, 0.3, 1)
             rough, search, final = (int(share * steps) for steps in FOR_MUJOCO[:3])
-            self.effort = FOR_MUJOCO._replace(rough=rough, search=search, final=final)
+            self.workload = FOR_MUJOCO._replace(rough=rough, search=search, final=final)
         self.spread = logs.spread[: sensors.width]
         self.invertible = family.state_of(typical.T) is not None
         self.from_start = np.ones(sensors.width, bool)
@@ -62,7 +64,7 @@ class ReplayPredictor(Predictor):
         self.from_start = ~(differs.any(axis=1) | blank)
         self.predicts = ~blank
 
-    def starts(self, point: Array, logs: Logs, segments: Segments) -> Array:
+    def starts(self, point: Array, logs: Logs, segments: LogSegments) -> Array:
         readings = self._readings(logs, segments.rows)
         states = self._states(readings, None)
         unsure = np.isnan(readings[self.from_start]).any(axis=0) | (not self.invertible)
@@ -70,7 +72,7 @@ class ReplayPredictor(Predictor):
             states[:, unsure] = self._after_run_up(point, logs, segments.rows[unsure])
         return states.T
 
-    def predict(self, points: Array, starts: Array, segments: Segments) -> Prediction:
+    def predict(self, points: Array, starts: Array, segments: LogSegments) -> Prediction:
         systems = [self.unknowns.system(point) for point in points]
         physics = {n: np.array([each.physics[n] for each in systems]) for n in systems[0].physics}
         actions = np.stack([self.delivered(system, segments) for system in systems])

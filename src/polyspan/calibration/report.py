@@ -5,7 +5,7 @@ import math
 import jinja2
 
 from polyspan.calibration import report_charts
-from polyspan.calibration.findings import VERDICTS, Findings
+from polyspan.calibration.findings import VERDICTS, Findings, percent
 
 ALL_SHOWN = 12  # with more parameters than this, those that kept their stock value are folded away
 
@@ -18,7 +18,7 @@ def render(findings: Findings) -> str:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    environment.filters |= {"percent": _percent, "number": _number}
+    environment.filters |= {"percent": percent, "number": _number}
     few = len(findings.values) <= ALL_SHOWN
     notable = {*findings.moved, *findings.at_bound}
     sensors = findings.sensors or map(str, range(len(findings.noise)))
@@ -31,14 +31,6 @@ def render(findings: Findings) -> str:
         sensors=labels,
         sections=[report_charts.section(trace, labels) for trace in findings.traces],
     )
-
-
-def _percent(share: float) -> str:
-    if not math.isfinite(share):
-        return "not finite"
-    if share < 1e-4:
-        return "under 0.01%"
-    return f"{share:,.0%}" if share >= 0.1 else f"{100 * share:.2g}%"
 
 
 def _number(value: float, interval: tuple[float, float] | None = None) -> str:

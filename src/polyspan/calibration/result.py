@@ -10,11 +10,11 @@ from typing import Any, Self, get_args, get_origin, get_type_hints
 import numpy as np
 
 from polyspan.arrays import Array
-from polyspan.calibration.findings import VERDICTS, Findings
-from polyspan.calibration.judgement import DROWNED
+from polyspan.calibration.assessment import DROWNED
+from polyspan.calibration.findings import VERDICTS, Findings, percent
 from polyspan.calibration.preparation import spaces_of
 from polyspan.calibration.stepwise import Stepwise
-from polyspan.calibration.unknowns import Unknowns
+from polyspan.calibration.unknowns import Unknowns, with_unknown_delay
 from polyspan.envs.faults import DeadSensors, DroppedSensors, Fault, NoisySensors
 from polyspan.envs.ranges import Range
 from polyspan.envs.tasks import Environment, Task, task
@@ -118,8 +118,9 @@ class Calibration(Findings):
             names = [f.name for f in fields(cls) if f.name not in NOT_STORED]
             stored = {name: _read(name, record[name], hints[name]) for name in names}
         spread, values = np.array(stored["spread"]), stored["values"]
-        if len(spread) == len(stored["noise"]) == sensors.width and (spread > 0).all():
-            unknowns = Unknowns(target, sensors, actuators, spread)
+        fits = len(spread) == len(stored["noise"]) == sensors.width and (spread > 0).all()
+        for candidate in filter(None, (target, with_unknown_delay(target)) if fits else ()):
+            unknowns = Unknowns(candidate, sensors, actuators, spread)
             needed = {each.name for each in unknowns if not each.added} | {*unknowns.measured}
             if needed <= values.keys() <= {*needed, *unknowns.names, "noise", "dropout"}:
                 return cls(**stored, unknowns=unknowns, stepwise=Stepwise(unknowns))
@@ -132,10 +133,10 @@ class Calibration(Findings):
         episodes = f"{self.episodes} episode{'s' * (self.episodes != 1)}"
         lines = [f"{self.simulator}, fitted to {self.steps:,} steps in {episodes}"]
         lines.append(f"Verdict: {self.verdict} ({VERDICTS[self.verdict]})")
-        noise = f", of which {_percent(self.noise_error)} is sensor noise" * any(self.noise)
+        noise = f", of which {percent(self.noise_error)} is sensor noise" * any(self.noise)
         lines.append(
-            f"Held-out error: {_percent(self.error_before)} of the signals' spread before, "
-            f"{_percent(self.error_after)} after{noise}"
+            f"Held-out error: {percent(self.error_before)} of the signals' spread before, "
+            f"{percent(self.error_after)} after{noise}"
         )
         shown = self.moved if self.unknowns.sparse else tuple(self.values)
         rows = [("parameter", "stock", "fitted", "95% interval")] * bool(shown)
@@ -190,9 +191,3 @@ def _read(name: str, value: Any, hint: Any) -> Any:
         low, high = value
         return _read(name, low, float), _read(name, high, float)
     return checked(name, value, int if hint is float and type(value) is int else hint)
-
-
-def _percent(share: float) -> str:
-    if share < 1e-4:
-        return "under 0.01%"
-    return f"{share:,.0%}" if share >= 0.1 else f"{100 * share:.2g}%"

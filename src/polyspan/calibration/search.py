@@ -22,7 +22,7 @@ GRID = np.array([-2.9, -1.9, -1, -0.45, -0.18, 0, 0.18, 0.45, 1, 1.9, 2.9])  # i
 MOST_WHOLE_NUMBERS = 200
 
 
-class Search:
+class ParameterSearch:
     """It remembers which whole numbers are still worth another try."""
 
     def __init__(self, rng: np.random.Generator) -> None:
@@ -35,7 +35,7 @@ class Search:
         unknowns = problem.unknowns
         if is_exact(problem, estimate.errors):
             return estimate
-        if estimate.point.any() and not problem.predictor.effort.is_cheap:
+        if estimate.point.any() and not problem.predictor.workload.is_cheap:
             return descend(problem, estimate, 15)  # an earlier fit has done the exploring
         starts = (self._single_changes if unknowns.sparse else self._draws)(problem, estimate)
         found = []

@@ -9,9 +9,9 @@ import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
 from polyspan.arrays import Array
-from polyspan.calibration.logs import Logs, Segments
-from polyspan.calibration.problem import Effort, Prediction, Predictor
-from polyspan.calibration.regression import Regression, Samples
+from polyspan.calibration.logs import Logs, LogSegments
+from polyspan.calibration.problem import Prediction, Predictor, Workload
+from polyspan.calibration.regression import Regression, TrainingSteps
 from polyspan.calibration.runs import Runs
 from polyspan.calibration.unknowns import Unknowns
 from polyspan.errors import InputError
@@ -27,7 +27,7 @@ ACCURATE = 0.02  # the error of a step, as a share of its change, that needs no 
 class SurrogatePredictor(Predictor):
     """A start is the last few observations. It is accurate within `widths` of `centre`."""
 
-    effort = Effort(400, 1500, 10_000, horizons=(8, 40), tolerance=1e-3, smoothing=1e-6)
+    workload = Workload(400, 1500, 10_000, horizons=(8, 40), tolerance=1e-3, smoothing=1e-6)
 
     def __init__(
         self,
@@ -85,7 +85,7 @@ class SurrogatePredictor(Predictor):
         self.from_start = np.ones(sensors.width, bool)
         self.start_units = np.tile(logs.spread[: sensors.width], window)
 
-    def starts(self, point: Array, logs: Logs, segments: Segments) -> Array:
+    def starts(self, point: Array, logs: Logs, segments: LogSegments) -> Array:
         firsts = logs.firsts[logs.recording_of(segments.rows)][:, None]
         rows = np.maximum(segments.rows[:, None] + np.arange(-self.memory, 1), firsts)
         readings, lost = logs.observations[rows], logs.lost[rows]
@@ -97,7 +97,7 @@ class SurrogatePredictor(Predictor):
             )
         return readings[:, :, : self.sensors.width].reshape(len(rows), -1)
 
-    def predict(self, points: Array, starts: Array, segments: Segments) -> Prediction:
+    def predict(self, points: Array, starts: Array, segments: LogSegments) -> Prediction:
         systems = [self.unknowns.system(point) for point in points]
         actions = np.stack([self.delivered(each, segments, self.memory) for each in systems])
         parameters = (points - self.centre)[:, self.varied] / self.widths
@@ -160,7 +160,7 @@ class SurrogatePredictor(Predictor):
         signals = self.sensors.width + np.where(self.actuators.continuous, 1, high - low).sum()
         return int(signals * (1 + count + (count * (count + 1) // 2 if count <= 5 else count)))
 
-    def _samples(self, window: int) -> Samples:
+    def _samples(self, window: int) -> TrainingSteps:
         parts = []
         for number, (run, parameters) in enumerate(self.played):
             if len(run.actions) >= window:
@@ -171,7 +171,7 @@ class SurrogatePredictor(Predictor):
                 parts.append(
                     (seen, _windows(run.actions, window), *each, np.full(len(seen), number))
                 )
-        return Samples(*map(np.concatenate, zip(*parts, strict=True)))
+        return TrainingSteps(*map(np.concatenate, zip(*parts, strict=True)))
 
     def _closeness(self, observations: Array) -> Array:
         """Near 1 for observations like those of the logs and of resets, and falling beyond them."""

@@ -8,7 +8,7 @@ from scipy.special import stdtrit
 
 from polyspan.arrays import Array
 from polyspan.calibration.carrying import Solved
-from polyspan.calibration.fitting import Fit
+from polyspan.calibration.fitting import Solution
 from polyspan.calibration.least_squares import Linear, cost, linearise
 from polyspan.calibration.logs import RESOLUTION
 from polyspan.calibration.probe import excited
@@ -31,7 +31,7 @@ class Uncertainty(NamedTuple):
 
 
 def uncertainty(
-    fit: Fit, final: Solved, linear: Linear, bias: Array, rng: np.random.Generator
+    fit: Solution, final: Solved, linear: Linear, bias: Array, rng: np.random.Generator
 ) -> Uncertainty:
     """`linear` has the free parameters of `final`. Each other one is judged as if it alone were
     freed beside those. `bias` is the size of any error that the predictor itself causes."""
@@ -104,7 +104,7 @@ def _fit_alike(solved: Solved, index: int) -> Array:
 
 
 def _helped_by_excitation(
-    fit: Fit, imprecise: Array, variances: Array, rng: np.random.Generator
+    fit: Solution, imprecise: Array, variances: Array, rng: np.random.Generator
 ) -> Array:
     """Which intervals would be much narrower had the same segments had noisy actions."""
     if not imprecise.any():

@@ -30,7 +30,6 @@ GAINS = Range(-20, 20)
 SLOPES = Range(0, 5)
 KNOTS = (0.0, -0.2, 0.2, -0.6, 0.6)  # of the actuators' response, from -1 to 1 over their range
 LARGEST_BIAS = 20  # in spreads of the signal
-NEUTRAL = {DelayedActuators: 0.0, WeakActuators: 1.0, BentActuators: 1.0, BiasedSensors: 0.0}
 
 
 @dataclass(frozen=True)
@@ -140,6 +139,13 @@ class Unknowns(Sequence[Unknown]):
         return tuple(faults)
 
 
+def with_unknown_delay(task: Task) -> Task | None:
+    """The task with a range for a delay too, or None if it already says what its delay is."""
+    if any(isinstance(fault, DelayedActuators) for fault in task.all_faults):
+        return None
+    return replace(task, faults=(*task.faults, DelayedActuators(DELAYS)))
+
+
 def longest_delay(task: Task) -> int:
     """That of any system which `Unknowns` of this task can stand for."""
     return sum(fault.max_lag for fault in task.all_faults) + int(DELAYS.high)
@@ -156,12 +162,12 @@ def _is_random(fault: Fault | None) -> bool:
 
 def _named(task: Task, name: str) -> Unknown:
     setting, given, fault = task.settings[name], task.ranges[name], _fault_of(task, name)
-    stock = NEUTRAL.get(type(fault))
+    stock = fault.harmless.get(setting.key) if fault else None
     if setting.kind == "factor" and task.physics_family:
         stock = task.physics_family.parameters[setting.key].stock
     elif setting.kind == "kwarg":
         stock = _default_argument(task.source, setting.key)
-    stock = given.number(given.at(0.5)) if stock is None else stock
+    stock = given.middle if stock is None else stock
     unit = 1.0 if given.whole else min((given.high - given.low) / 2, abs(stock) or math.inf)
     return Unknown(name, given, stock, max(unit, (given.high - given.low) / 40), fault)
 
@@ -198,7 +204,8 @@ def _default_faults(task: Task, sensors: Space, actuators: Space, spread: Array)
     def unknown(name: str, given: Range, fault: Fault, unit: float = 1.0) -> Unknown:
         while name in task.settings:
             name += "_2"
-        return Unknown(name, given, NEUTRAL[type(fault)], unit, fault, added=True)
+        (stock,) = fault.harmless.values()
+        return Unknown(name, given, float(stock), unit, fault, added=True)
 
     def bias(name: str, positions: Sequence[int]) -> Unknown:
         unit = float(np.median(spread[list(positions)]))

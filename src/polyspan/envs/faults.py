@@ -103,7 +103,7 @@ class BentActuators(Fault):
     Several of these make any piecewise-linear response, such as a dead band or a saturation.
     """
 
-    range_names = {"slope": "slope"}
+    range_names, harmless = {"slope": "slope"}, {"slope": 1}
     slope: Annotated[PerPosition, Bounds(0)]
     knot: PerPosition = 0.0
     below: bool = False

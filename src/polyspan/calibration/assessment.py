@@ -11,7 +11,7 @@ from polyspan.calibration import accuracy
 from polyspan.calibration.accuracy import overall
 from polyspan.calibration.carrying import Solved, carried_over, joined, lengthened
 from polyspan.calibration.findings import Trace, Verdict
-from polyspan.calibration.fitting import Fit, Split
+from polyspan.calibration.fitting import Solution, Split
 from polyspan.calibration.least_squares import descend, linearise
 from polyspan.calibration.logs import Logs, mean_of_known, spaced
 from polyspan.calibration.problem import Prediction, Problem
@@ -19,6 +19,7 @@ from polyspan.calibration.uncertainty import UNDETERMINED, Uncertainty, uncertai
 
 # Shares of how far the signals move in a segment.
 NEGLIGIBLE = 0.02
+LARGE = 0.1
 HOPELESS = 0.5
 SURROGATE_ALLOWANCE = 0.1
 
@@ -27,14 +28,14 @@ DROWNED = 0.7  # a signal with more noise than this share of its spread shows li
 TRACES, TRACE_ROWS = 3, 500
 
 
-class Judgement(NamedTuple):
+class Assessment(NamedTuple):
     final: Solved  # fitted to the held-out segments too
     uncertainty: Uncertainty
     verdict: Verdict
     doubts: list[str]  # why the verdict is not better
     unexplained: float  # the error beyond the noise, as a share of how far the signals move
     noise: Array
-    losses: accuracy.Losses
+    lost: accuracy.LostReadings
     errors: dict[str, Any]  # fields of `Findings`
     traces: tuple[Trace, ...]
 
@@ -49,10 +50,10 @@ class OwnErrors(NamedTuple):
     bias: Array  # (parameters,)
 
 
-def judge(fit: Fit, parts: Split, rng: np.random.Generator) -> Judgement:
+def assess(fit: Solution, parts: Split, rng: np.random.Generator) -> Assessment:
     searched = fit.segments.problem
     logs, predictor, unknowns = searched.logs, searched.predictor, searched.unknowns
-    most = predictor.effort.final // (parts.horizon + 1)
+    most = predictor.workload.final // (parts.horizon + 1)
     held = carried_over(fit.segments, logs, _some(logs, parts.held_out, most // 4, rng))
     rest = np.setdiff1d(_some(logs, parts.fitted, most * 3 // 4, rng), searched.segments.rows)
     others = [carried_over(fit.segments, logs, rest)] if len(rest) else []
@@ -69,7 +70,7 @@ def judge(fit: Fit, parts: Split, rng: np.random.Generator) -> Judgement:
     noise = accuracy.sensor_noise(every, linear, accuracy.measured(every, linear), rng)
     inexact = np.median((noise / logs.spread)[moving]) > 0.005 or logs.dead.any()
     failures = own.failures and min(2 * own.failures + 3 / len(estimate.starts), 0.4)
-    kept = accuracy.ordinary(every, failures + predictor.effort.failures * inexact)
+    kept = accuracy.ordinary(every, failures + predictor.workload.failures * inexact)
     final, tested = every.take(kept), np.flatnonzero(kept[: len(held.estimate.starts)])
     tested = tested if len(tested) else np.arange(len(held.estimate.starts))
     held, held_linear, linear = held.take(tested), linear.take(tested), linear.take(kept)
@@ -93,6 +94,11 @@ def judge(fit: Fit, parts: Split, rng: np.random.Generator) -> Judgement:
             f"{parts.horizon} steps, and is largest for sensor {shares.argmax()}. The intervals "
             "are for the values that fit best, which need not be the true ones.",
         )
+    elif not (failures or predictor.workload.failures or own.size.any()):
+        # The method has no excuse here, so a few large errors count even if the mean is small.
+        large = np.abs(estimate.errors) > np.maximum(8 * noise, LARGE * movement)
+        if (count := large.any(axis=2).sum()) > 1 + problem.seen.any(axis=2).sum() // 500:
+            doubts.insert(0, f"The error is far beyond the sensors' noise in {count} steps.")
     hopeless = unexplained > HOPELESS or (noise > DROWNED * logs.spread)[moving].all()
     verdict: Verdict = "unexplained" if hopeless else "partial" if doubts else "good"
 
@@ -115,8 +121,8 @@ def judge(fit: Fit, parts: Split, rng: np.random.Generator) -> Judgement:
     }
     before = unfitted.predict(stock[None], estimate.starts).observations[0]
     traces = tuple(_traces(problem, before, prediction.observations[0], parts))
-    losses = accuracy.lost_readings(every, prediction)
-    return Judgement(final, unsure, verdict, doubts, unexplained, noise, losses, fields, traces)
+    lost = accuracy.lost_readings(every, prediction)
+    return Assessment(final, unsure, verdict, doubts, unexplained, noise, lost, fields, traces)
 
 
 def _doubts(
