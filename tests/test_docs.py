@@ -36,7 +36,7 @@ def test_the_reference_has_every_public_name_with_its_true_arguments():
     for name, arguments in entries.items():
         known = operator.attrgetter(name)(ps)
         if arguments:
-            listed = set(re.findall(r"(?:^\(|, )\**([a-z_]+)", arguments))
+            listed = set(re.findall(r"(?:^\(|, )\**([a-z_]\w*)", arguments))
             true = set(inspect.signature(known).parameters) - {"self"}
             is_algorithm = ps.Algorithm in getattr(known, "__mro__", ())
             assert listed | (shared if is_algorithm else set()) == true, name
