@@ -378,6 +378,8 @@ def test_a_run_survives_fifty_kills_and_a_full_disk(tmp_path, own_cache):
         written = "settings.toml" if rng.random() < 0.2 else "checkpoint.safetensors"
         with started(out, *words) as process:
             wait_for_change(process, partial(stamps, written))
+            if written != "settings.toml":  # a run first stores the state that it resumed from
+                wait_for_change(process, partial(stamps, written))
             time.sleep(rng.uniform(0, 0.05))
         assert process.returncode == -signal.SIGKILL
         check()

@@ -89,7 +89,7 @@ def test_with_ranges_the_anchors_go_where_the_policy_does_worst(seed):
     table = np.array(policy.origin["returns"])
     assert table.shape == (16, 5) and policy.history.steps <= 24_000
     assert table[table[:, 0].argmin(), 1] > -0.2
-    assert table.max(axis=1).min() > 0.3 * table[:, 0].min()
+    assert table.max(axis=1).min() > 0.6 * table[:, 0].min()
     assert ps.evaluate(policy, Aim()).mean > -0.1  # unadapted, it suits the nominal system
 
 
@@ -132,7 +132,8 @@ def test_growing_never_ends_below_where_it_began(aimed):
 def test_a_sequence_reuses_members_and_forgets_nothing(aimed, seed):
     tasks = [ps.task(Aim(), gain=gain) for gain in (2, 1, 0.1, 2)]
     grown = ps.grow(aimed, tasks, steps=6000, seed=seed, reuse=1, progress=False)
-    assert grown.domain.anchors == 3
+    # With no reuse there would be five. The returns are so near zero that noise can add a fourth.
+    assert grown.domain.anchors in (3, 4)
     for task, met in zip(tasks, grown.origin["tasks"], strict=True):
         assert met["task"] == str(task) and ps.evaluate(grown.at(met["point"]), task).mean > -0.1
 
