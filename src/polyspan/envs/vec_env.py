@@ -2,6 +2,7 @@
 
 Observations and actions are flat matrices (width, num_envs) in the environment's own units.
 No environment is reset unasked, so `step` always returns the true next observation.
+Observations are float64, except that a picture may keep its own dtype, uint8.
 """
 
 from abc import ABC, abstractmethod
@@ -16,6 +17,7 @@ from polyspan.errors import InputError, SimulationError
 from polyspan.policy.spaces import Space
 
 EPISODE_CAP = 100_000  # steps, unless the environment declares a longer time limit
+PARAMETERS = "parameters"  # the extra that holds what a system drew from its task's ranges
 
 
 class Step(NamedTuple):
@@ -81,6 +83,40 @@ class VecEnv(ABC):
     def watch(self, keys: tuple[str, ...]) -> None:
         """Make each `Step` bring these numbers from the environment's `info`."""
         self.watched = keys
+
+    @property
+    def has_masks(self) -> bool:
+        """Whether the environment says which actions are allowed. Ask after the first reset."""
+        return self.masks() is not None
+
+    def masks(self) -> Array | None:
+        """Which options (options, num_envs) are allowed after each one's latest reset or step.
+
+        The options of each discrete action follow one another. In a terminal state, a mask may
+        allow nothing; it then comes as one that allows everything.
+        """
+        return None
+
+    def provide(self, names: Sequence[str]) -> int:
+        """Make `extras` give `PARAMETERS` or keys of `info`, and count their numbers.
+
+        Call it before the first reset. To find the size of a key, it resets an environment once.
+        """
+        if PARAMETERS in names:
+            raise InputError(
+                f"the critic's extra {PARAMETERS!r} needs a task with ranges, such as "
+                'polyspan.task("Pendulum-v1", mass=(0.5, 2))'
+            )
+        if names:
+            raise InputError(
+                f"the critic's extra {names[0]!r} needs a Gymnasium environment; this task has no "
+                f"info. With ranges, it has {PARAMETERS!r}"
+            )
+        return 0
+
+    def extras(self) -> Array:
+        """The numbers (count, num_envs) that `provide` named, after the latest reset or step."""
+        return np.empty((0, self.num_envs))
 
     def watch_wrappers(self) -> None:  # noqa: B027
         """Observe, during the coming steps, which wrappers change observations or actions."""

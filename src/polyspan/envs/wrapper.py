@@ -32,6 +32,15 @@ class VecEnvWrapper(VecEnv):
         super().watch(keys)
         self.inner.watch(keys)
 
+    def masks(self) -> Array | None:
+        return self.inner.masks()
+
+    def provide(self, names: Sequence[str]) -> int:
+        return self.inner.provide(names)
+
+    def extras(self) -> Array:
+        return self.inner.extras()
+
     def changing_wrappers(self) -> list[dict[str, Any]]:
         return self.inner.changing_wrappers()
 
