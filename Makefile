@@ -8,7 +8,7 @@ LOG := $(VENV)/install.log
 pip-install = echo "Installing polyspan into $(VENV)"; \
 	$(BIN)/python -m pip install $(1) > $(LOG) 2>&1 || { tail -n 40 $(LOG); exit 1; }
 
-.PHONY: study demo install lint test test-quick test-oldest test-slow benchmark
+.PHONY: study demo install docs lint test test-quick test-oldest test-slow benchmark
 
 study: $(VENV)/installed
 	$(BIN)/polyspan study CartPole-v1 --methods single lop span --seeds 5
@@ -19,6 +19,10 @@ demo: $(VENV)/installed
 		--out $(RUN)/adapted.safetensors --plot $(RUN)/trials.png
 
 install: $(VENV)/installed
+
+docs: $(VENV)/installed-docs
+	NO_MKDOCS_2_WARNING=1 $(BIN)/python -m mkdocs build --quiet
+	@echo "Open site/index.html. To search the manual too, run: $(BIN)/python -m mkdocs serve"
 
 test: lint test-quick
 
@@ -50,6 +54,10 @@ $(VENV)/installed: pyproject.toml | $(BIN)/python
 	@$(call pip-install,--editable .)
 	@touch $@
 
+$(VENV)/installed-docs: pyproject.toml | $(BIN)/python
+	@$(call pip-install,--editable ".[docs]")
+	@touch $@ $(VENV)/installed
+
 $(VENV)/installed-dev: pyproject.toml | $(BIN)/python
 	@$(call pip-install,--editable ".[dev]" $(PINS))
-	@touch $@ $(VENV)/installed
+	@touch $@ $(VENV)/installed $(VENV)/installed-docs

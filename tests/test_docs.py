@@ -1,7 +1,5 @@
-"""The manual's snippets run, and its links lead somewhere."""
+"""The manual builds, its links lead somewhere, and its snippets run."""
 
-import inspect
-import operator
 import os
 import re
 import shutil
@@ -28,18 +26,14 @@ def test_links_lead_somewhere(page):
             assert anchor in [re.sub(r"[^\w -]", "", h).lower().replace(" ", "-") for h in headings]
 
 
-def test_the_reference_has_every_public_name_with_its_true_arguments():
-    rows = re.findall(r"^\| (`.*?) \|", (ROOT / "docs/api.md").read_text("utf-8"), re.MULTILINE)
-    entries = dict(re.findall(r"`([\w.]+)(\(.*?\))?`", " ".join(rows)))
-    assert sorted(name for name in entries if "." not in name) == ps.__all__
-    shared = set(inspect.signature(ps.Algorithm).parameters)  # listed once for all algorithms
-    for name, arguments in entries.items():
-        known = operator.attrgetter(name)(ps)
-        if arguments:
-            listed = set(re.findall(r"(?:^\(|, )\**([a-z_]\w*)", arguments))
-            true = set(inspect.signature(known).parameters) - {"self"}
-            is_algorithm = ps.Algorithm in getattr(known, "__mro__", ())
-            assert listed | (shared if is_algorithm else set()) == true, name
+def test_the_site_builds_strictly_with_every_public_name_and_needs_no_network(python, tmp_path):
+    result = python("-m", "mkdocs", "build", "-f", ROOT / "mkdocs.yml", "-d", tmp_path / "site")
+    assert result.returncode == 0, result.stderr
+    pages = {path: path.read_text("utf-8") for path in (tmp_path / "site").rglob("*.html")}
+    reference = "".join(text for path, text in pages.items() if path.parent.name == "api")
+    assert [name for name in ps.__all__ if f'id="polyspan.{name}"' not in reference] == []
+    for path, text in pages.items():
+        assert not re.search(r'<(script|link|img)[^>]*(src|href)="(https?:)?//', text), path
 
 
 def snippets(page):
