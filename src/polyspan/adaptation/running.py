@@ -16,7 +16,8 @@ from polyspan.envs.episodes import Episode, StopIf, run_episodes
 from polyspan.envs.tasks import Environment, Task, task
 from polyspan.envs.vec_env import VecEnv
 from polyspan.errors import InputError, SimulationError
-from polyspan.policy.policy import Policy, as_policy
+from polyspan.policy.loading import AnyController, as_agent, runs_side_by_side
+from polyspan.policy.policy import Policy
 from polyspan.seeds import reset_seeds
 from polyspan.settings import Bounds, Episodes, Seed, checked
 from polyspan.storage import PathLike
@@ -162,7 +163,7 @@ def _attach_results(error: BaseException, run: SearchRun, folder: Path | None) -
 
 
 def evaluate(
-    policy: Policy | PathLike,
+    policy: AnyController,
     env: Environment,
     episodes: int = 20,
     *,
@@ -174,11 +175,11 @@ def evaluate(
 
     The arguments are as for `adapt`. Policies scored with one seed meet the same start states.
     """
-    policy, target = as_policy(policy), task(env)
+    policy, target = as_agent(policy), task(env)
     episodes = checked("episodes", episodes, Episodes)
     seeds = reset_seeds(checked("seed", seed, Seed), "evaluation", episodes)
     sample = target.sampled if sample is None else bool(sample)
-    with open_for(target, episodes, num_envs) as envs:
+    with open_for(target, episodes if runs_side_by_side(policy) else 1, num_envs) as envs:
         results = run_episodes(envs, policy, seeds, sample=sample)
     for number, episode in enumerate(results):
         if episode.fault:

@@ -92,7 +92,7 @@ class SearchRun:
             return None
         from polyspan.recordings.recording import Recording
 
-        return Recording.from_episode(episode, trial.policy, f"trial-{trial.number}")
+        return Recording.from_episode(episode, f"trial-{trial.number}")
 
     def result(self, update: bool = True) -> Adaptation:
         """The best member so far. Without `update`, no more work is done in the simulator.

@@ -11,17 +11,26 @@ from polyspan.envs.vec_env import Statistics, Step, VecEnv, check_spaces
 from polyspan.envs.wrapper import VecEnvWrapper
 from polyspan.envs.wrapper_names import changing_by_name
 from polyspan.errors import InputError
+from polyspan.policy.agent import Agent
+from polyspan.policy.coding import discrete_sizes
 from polyspan.policy.policy import Policy
+from polyspan.policy.spaces import Space
 
 
-def check_compatible(policy: Policy, envs: VecEnv) -> VecEnv:
+def check_compatible(policy: Policy | Agent, envs: VecEnv) -> VecEnv:
     """Refuse environments that would give `policy` other inputs than it was trained on.
 
     Use the result in place of `envs`: it lists the parts of a `Dict` in the policy's order. Until
     `envs` is closed, each `NormalizeObservation` keeps the statistics that it had in training.
     """
+    if isinstance(policy, Agent):
+        policy.check_spaces(envs.observation_space, envs.action_space)
+        if policy.policy is None:
+            _check_wrappers({"env": {"wrappers": policy.wrappers}}, None, envs)
+            return envs
+        policy = policy.policy
     check_spaces(policy, envs, any_order=True)
-    _check_wrappers(policy, envs)
+    _check_wrappers(policy.origin, policy.observation_space, envs)
     pairs = (
         (policy.observation_space, envs.observation_space),
         (policy.action_space, envs.action_space),
@@ -45,6 +54,10 @@ class ReorderedVecEnv(VecEnvWrapper):
         self.action_space = inner.action_space.ordered_like(policy.action_space)
         self.observation_rows = inner.observation_space.rows_for(self.observation_space)
         self.action_rows = self.action_space.rows_for(inner.action_space)
+        # Each row of a mask is an option of one discrete action, and moves with that action.
+        discrete = self.action_rows[~inner.action_space.continuous]
+        owners = discrete.repeat(discrete_sizes(inner.action_space).astype(int))
+        self.mask_rows = owners.argsort(stable=True)
 
     def reset(self, indices: Array, seeds: Sequence[int] | None = None) -> Array:
         return super().reset(indices, seeds)[self.observation_rows]
@@ -53,13 +66,18 @@ class ReorderedVecEnv(VecEnvWrapper):
         step = super().step(actions[self.action_rows], active)
         return step._replace(observations=step.observations[self.observation_rows])
 
+    def masks(self) -> Array | None:
+        return None if (masks := super().masks()) is None else masks[self.mask_rows]
 
-def _check_wrappers(policy: Policy, envs: VecEnv) -> None:
-    trained = policy.origin.get("env", {}).get("wrappers", ())
+
+def _check_wrappers(origin: Mapping[str, Any], space: Space | None, envs: VecEnv) -> None:
+    trained = origin.get("env", {}).get("wrappers", ())
     # A policy of version 0.3.0 has only the names of its wrappers.
-    effects = policy.origin.get("wrapper_effects") or {"changing": changing_by_name(trained)}
+    effects = origin.get("wrapper_effects") or {"changing": changing_by_name(trained)}
     needed = Counter(
-        each["name"] for each in effects["changing"] if not _shows_in_bounds(each, policy, envs)
+        each["name"]
+        for each in effects["changing"]
+        if not (space and _shows_in_bounds(each, space, envs))
     )
     if missing := needed - Counter(envs.wrappers):
         names = list(missing)
@@ -80,9 +98,8 @@ def _check_wrappers(policy: Policy, envs: VecEnv) -> None:
         )
 
 
-def _shows_in_bounds(wrapper: Mapping[str, Any], policy: Policy, envs: VecEnv) -> bool:
+def _shows_in_bounds(wrapper: Mapping[str, Any], ours: Space, envs: VecEnv) -> bool:
     """Whether `envs` declares the very bounds that this wrapper gave the observations."""
-    ours = policy.observation_space
     theirs = envs.observation_space.ordered_like(ours)
     return bool(wrapper["sets_bounds"] and np.isfinite(ours.bounds).all() and ours.matches(theirs))
 

@@ -11,12 +11,15 @@ from polyspan.arrays import Array
 from polyspan.envs.compatibility import check_compatible
 from polyspan.envs.excitation import Excitation
 from polyspan.envs.vec_env import VecEnv, check_episode_length
+from polyspan.policy.agent import NOISE_BLOCK, Agent, PolicyAgent
 from polyspan.policy.policy import Policy
-from polyspan.seeds import stream
+from polyspan.policy.spaces import Space
 
-NOISE_BLOCK = 64  # steps of action noise that an episode draws at once
+__all__ = ["NOISE_BLOCK", "Episode", "StopIf", "run_episodes"]
+
 BROKE = "a NaN, an infinity or an unstable simulation at step {}"
 STOPPED = "an observation on which stop_if stopped the episode at step {}"
+NO_ACTION = "an observation to which the controller answered with a NaN or an infinity at step {}"
 UNFINISHED = "an exception after step {}"
 
 StopIf = Callable[[Any], object]
@@ -36,6 +39,9 @@ class Episode:
     observations: Array = field(default=None, repr=False, compare=False)  # (length + 1, width)
     actions: Array = field(default=None, repr=False, compare=False)  # (length, width), as commanded
     rewards: Array = field(default=None, repr=False, compare=False)  # (length,)
+    masks: Array = field(default=None, repr=False, compare=False)  # (length, options), if any
+    # The spaces of the observations and the actions, in the order of their columns.
+    spaces: tuple[Space, ...] = field(default=(), repr=False, compare=False)
 
 
 class _Options(NamedTuple):
@@ -48,7 +54,7 @@ class _Options(NamedTuple):
 
 def run_episodes(
     envs: VecEnv,
-    policy: Policy,
+    policy: Policy | Agent,
     seeds: Sequence[int],
     *,
     points: Array | None = None,
@@ -63,7 +69,8 @@ def run_episodes(
     With fewer columns than seeds, each column stands for an equal block of consecutive seeds.
 
     Episodes run in groups of `num_envs`, and a group waits for its longest episode: restarting
-    each environment as soon as it is free would favour short episodes.
+    each environment as soon as it is free would favour short episodes. A user's controller runs
+    one episode at a time.
 
     Any exception, Ctrl-C included, leaves with the attribute `episodes`: those that had begun, in
     the order of their seeds.
@@ -79,6 +86,7 @@ def run_episodes(
     options = _Options(sample, cut_at, record, stop_if, excitation)
     # If only the first environment uses its seed, episodes that share a seed must all run in it.
     size = envs.num_envs if envs.seeds_each_env or len(set(seeds)) == len(seeds) else 1
+    size = size if isinstance(policy, Policy) or policy.side_by_side else 1
     episodes: list[Episode] = []
     try:
         envs = check_compatible(policy, envs)
@@ -87,7 +95,8 @@ def run_episodes(
         for first in range(0, len(seeds), size):
             group = _Group(envs, seeds[first : first + size], options)
             try:
-                group.run(policy, None if points is None else points[:, first : first + size])
+                own = None if points is None else points[:, first : first + size]
+                group.run(PolicyAgent(policy, own) if isinstance(policy, Policy) else policy)
             finally:
                 episodes += group.episodes()
     except BaseException as error:
@@ -104,34 +113,43 @@ class _Group:
         self.first = envs.reset(np.arange(count), seeds)  # (width, episodes)
         self.broken = ~np.isfinite(self.first).all(axis=0)
         self.running = ~self.broken
-        self.terminated, self.stopped = np.zeros((2, count), bool)
+        self.terminated, self.stopped, self.no_action = np.zeros((3, count), bool)
+        self.masks: list[Array] = []
         self.totals, self.lengths = np.zeros(count), np.zeros(count, int)
         self.steps: list[Array] = []  # each holds the action, the reward and the next observation
 
-    def run(self, policy: Policy, points: Array | None) -> None:
+    def run(self, agent: Agent) -> None:
         envs, options, count = self.envs, self.options, len(self.seeds)
-        members = policy.member if points is None else policy.members(points)
-        rngs = [stream(seed, "actions") for seed in self.seeds] if options.sample else []
-        excite = Excitation(policy.decoder, envs.action_space, options.excitation, self.seeds)
+        spaces = envs.observation_space, envs.action_space
+        act = agent.start_episodes(*spaces, self.seeds, options.sample)
+        excite = Excitation(envs.action_space, options.excitation, self.seeds)
         actions = np.zeros((envs.action_space.width, envs.num_envs))
         active = np.zeros(envs.num_envs, bool)
-        resting = envs.observation_space.nearest_zero  # what the policy sees of ended episodes
-        observations, carry, noise, clock = self.first, policy.step.start(count), None, 0
+        observations, clock = self.first, 0
         self._apply_stop_if(observations, self.running)
         while self.running.any() and clock < options.cut_at:
             check_episode_length(envs, clock)
-            if rngs and clock % NOISE_BLOCK == 0:
-                draw = policy.decoder.distribution.noise
-                block = np.concatenate([draw(rng, NOISE_BLOCK, 1) for rng in rngs], axis=2)
-            if rngs:
-                noise = block[clock % NOISE_BLOCK]
-            seen = np.where(self.running, observations, resting)
-            carry, chosen = policy.flat_step(members, carry, seen, noise)
-            actions[:, :count] = excite(chosen)
+            masks = self._masks()
+            chosen = act(observations, self.running, masks)
+            if np.isnan(chosen).any():  # it must not reach the system
+                self.no_action |= self.running & np.isnan(chosen).any(axis=0)
+                self.running = self.running & ~self.no_action
+                if not self.running.any():
+                    break
+                chosen = np.where(np.isnan(chosen), envs.action_space.nearest_zero, chosen)
+            actions[:, :count] = excite(chosen, masks)
             active[:count] = self.running
             observations = self._step(actions, active)
             clock += 1
         self.running[:] = False  # an episode that was cut short counts as finished
+
+    def _masks(self) -> Array | None:
+        if (masks := self.envs.masks()) is None:
+            return None
+        masks = masks[:, : len(self.seeds)]
+        if self.options.record:
+            self.masks.append(masks)
+        return masks
 
     def _step(self, actions: Array, active: Array) -> Array:
         count, running = len(self.seeds), self.running
@@ -164,11 +182,15 @@ class _Group:
         for index, length in enumerate(self.lengths.tolist()):
             stopped, running = bool(self.stopped[index]), bool(self.running[index])
             fault = BROKE if self.broken[index] else STOPPED if stopped else UNFINISHED * running
+            fault = NO_ACTION if self.no_action[index] else fault
             first, rows = self.first[:, index], steps[:length, :, index]
-            recorded = {}
+            recorded: dict[str, Any] = {}
             if self.options.record:
                 recorded["observations"] = np.vstack([first, rows[:, width + 1 :]])
                 recorded |= {"actions": rows[:, :width].copy(), "rewards": rows[:, width].copy()}
+                recorded["spaces"] = self.envs.observation_space, self.envs.action_space
+            if self.masks:
+                recorded["masks"] = np.array([each[:, index] for each in self.masks[:length]])
             episode = Episode(
                 total=math.nan if fault else float(self.totals[index]),
                 length=length,

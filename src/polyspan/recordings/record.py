@@ -9,7 +9,7 @@ from typing import Annotated, Any
 from polyspan.envs.episodes import Episode, StopIf, run_episodes
 from polyspan.envs.tasks import Environment, task
 from polyspan.errors import InputError
-from polyspan.policy.policy import Policy, as_policy
+from polyspan.policy.loading import AnyController, as_agent, runs_side_by_side
 from polyspan.recordings.recording import Recording
 from polyspan.seeds import reset_seeds
 from polyspan.settings import Bounds, Episodes, Fraction, Seed, checked
@@ -19,7 +19,7 @@ BUILT_IN_ENVS = 64
 
 
 def record(
-    policy: Policy | PathLike,
+    policy: AnyController,
     env: Environment,
     episodes: int = 1,
     *,
@@ -36,7 +36,7 @@ def record(
     Ctrl-C included, has all that was recorded until then as its attribute `recordings`.
 
     Args:
-        policy: A policy, a policy file or a run folder.
+        policy: A policy, a policy file, a run folder, or any controller.
         env: An id, a `Task`, a function that makes an environment, or an environment.
         episodes: How many episodes to run.
         seed: Fixes the start states and the excitation.
@@ -47,7 +47,7 @@ def record(
         max_steps: End each episode after so many steps.
         out: A new folder, in which each recording is saved as a CSV file as soon as it ends.
     """
-    policy, target = as_policy(policy), task(env)
+    policy, target = as_agent(policy), task(env)
     episodes = checked("episodes", episodes, Episodes)
     seeds = reset_seeds(checked("seed", seed, Seed), "recording", episodes)
     excitation = checked("excitation", excitation, Fraction)
@@ -57,11 +57,13 @@ def record(
     if sample is None:
         sample = target.sampled
     how: dict[str, Any] = {"cut_at": cut_at, "stop_if": stop_if, "excitation": excitation}
-    kept = _Kept(policy, str(target), None if out is None else new_folder(out))
+    several = runs_side_by_side(policy)
+    kept = _Kept(str(target), None if out is None else new_folder(out))
     try:
-        with target.open(min(episodes, BUILT_IN_ENVS) if target.family else 1) as envs:
-            for first in range(0, episodes, envs.num_envs):
-                group = seeds[first : first + envs.num_envs]
+        with target.open(min(episodes, BUILT_IN_ENVS) if target.family and several else 1) as envs:
+            size = envs.num_envs if several else 1
+            for first in range(0, episodes, size):
+                group = seeds[first : first + size]
                 kept.add(run_episodes(envs, policy, group, sample=sample, record=True, **how))
     except BaseException as error:
         vars(error)["recordings"] = kept.recordings
@@ -73,15 +75,15 @@ def record(
 class _Kept:
     """The recordings so far, each of which is saved as soon as it is added."""
 
-    def __init__(self, policy: Policy, env: str, folder: Path | None) -> None:
-        self.policy, self.env, self.folder, self.count = policy, env, folder, 0
+    def __init__(self, env: str, folder: Path | None) -> None:
+        self.env, self.folder, self.count = env, folder, 0
         self.recordings: list[Recording] = []
 
     def add(self, episodes: Iterable[Episode]) -> None:
         for episode in episodes:
             self.count += 1
             name = f"episode-{self.count:03}"
-            if recording := Recording.from_episode(episode, self.policy, name):
+            if recording := Recording.from_episode(episode, name):
                 self.recordings.append(recording)
                 if self.folder:
                     recording.save(self.folder / f"{name}.csv")

@@ -9,7 +9,6 @@ import numpy as np
 from polyspan.arrays import Array
 from polyspan.envs.episodes import Episode
 from polyspan.errors import InputError
-from polyspan.policy.policy import Policy
 from polyspan.policy.spaces import Space
 from polyspan.recordings.logs.files import own_format, read_file
 from polyspan.recordings.logs.options import ReadOptions
@@ -72,8 +71,8 @@ class Recording:
         vars(self)["from_reset"] = bool(self.from_reset)
 
     @classmethod
-    def from_episode(cls, episode: Episode, policy: Policy, name: str = "") -> Self | None:
-        """The sound steps of an episode that `policy` ran with `record=True`, if it has any."""
+    def from_episode(cls, episode: Episode, name: str = "") -> Self | None:
+        """The sound steps of an episode that ran with `record=True`, if it has any."""
         finite = np.isfinite(episode.observations[-1]).all() and np.isfinite(episode.rewards).all()
         steps = episode.length - (not finite)  # only the last step can hold a NaN
         if steps < 1:
@@ -84,8 +83,8 @@ class Recording:
             episode.rewards[:steps],
             terminated=episode.terminated,
             name=name,
-            observation_names=signal_names(policy.observation_space),
-            action_names=signal_names(policy.action_space),
+            observation_names=signal_names(episode.spaces[0]),
+            action_names=signal_names(episode.spaces[1]),
         )
 
     @classmethod

@@ -13,7 +13,7 @@ from polyspan.envs.compatibility import check_compatible
 from polyspan.envs.episodes import Episode, run_episodes
 from polyspan.envs.tasks import Environment, task
 from polyspan.errors import InputError, import_extra
-from polyspan.policy.policy import Policy, as_policy
+from polyspan.policy.loading import AnyController, as_agent
 from polyspan.seeds import reset_seeds
 from polyspan.settings import Bounds, Seed, checked
 from polyspan.storage import PathLike
@@ -24,7 +24,7 @@ MAX_PANELS = 8
 
 
 def watch(
-    policy: Policy | PathLike | Mapping[str, Policy | PathLike],
+    policy: AnyController | Mapping[str, AnyController],
     env: Environment,
     out: PathLike,
     *,
@@ -36,8 +36,8 @@ def watch(
     """Film the episode that `evaluate` would run first, and return it for each policy.
 
     Args:
-        policy: A policy, a policy file or a run folder, or several by their labels, such as
-            `{"before": policy, "after": found.policy}`, to be shown side by side.
+        policy: A policy, a policy file, a run folder or any controller, or several by their labels,
+            such as `{"before": policy, "after": found.policy}`, to be shown side by side.
         env: An id, a `Task`, a function that makes an environment, or an environment.
         out: A .gif or .mp4 file.
         seed: Fixes the start state.
@@ -49,7 +49,7 @@ def watch(
     path, target = Path(out).expanduser(), task(env)
     sample = target.sampled if sample is None else checked("sample", sample, bool)
     given = policy if isinstance(policy, Mapping) else {"": policy}
-    policies = {str(label): as_policy(each) for label, each in given.items()}
+    policies = {str(label): as_agent(each) for label, each in given.items()}
     checked("the number of policies", len(policies), Annotated[int, Bounds(1, MAX_PANELS)])
     seeds = reset_seeds(checked("seed", seed, Seed), "evaluation", 1)
     cut_at = checked("steps", steps, Annotated[int, Bounds(1)] | None) or math.inf

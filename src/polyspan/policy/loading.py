@@ -1,0 +1,90 @@
+"""From whatever the user gives as a policy or a controller to something that can run."""
+
+import inspect
+import os
+import re
+from pathlib import Path
+from typing import Any, TypeAlias
+
+from polyspan.errors import InputError
+from polyspan.policy.agent import Agent
+from polyspan.policy.endings import ONNX
+from polyspan.policy.policy import Policy, load
+from polyspan.settings import import_object
+
+# A policy, a policy file or a run folder; a function of the observation, or an object with
+# `predict`; the name of one as `module:object`; or an ONNX file.
+AnyController: TypeAlias = Any
+OBJECT_NAME = re.compile(r"[^\W\d][\w.]*:[^\W\d][\w.]*")
+
+
+def as_agent(given: AnyController) -> Policy | Agent:
+    """A `Policy` for a policy, its file or its run folder, and an `Agent` for any controller."""
+    name = None
+    if is_object_name(given):
+        name, given = given, import_object(given)
+    if _is_factory(given):
+        given = given()
+    if isinstance(given, Policy | Agent):
+        return given
+    if isinstance(given, str | os.PathLike):
+        if Path(given).suffix.lower() != ONNX:
+            return load(given)
+        from polyspan.policy.onnx_controller import OnnxController
+
+        return OnnxController(Path(given).expanduser())
+    _check_callable(given, name)
+    from polyspan.policy.user_controller import UserController
+
+    return UserController(given, name)
+
+
+def is_object_name(given: object) -> bool:
+    """Whether it is `module:object`, and not a file whose name has a colon."""
+    if not (isinstance(given, str) and OBJECT_NAME.fullmatch(given)):
+        return False
+    return not (Path(given).exists() or given.lower().endswith((ONNX, ".safetensors")))
+
+
+def runs_side_by_side(agent: Policy | Agent) -> bool:
+    return isinstance(agent, Policy) or agent.side_by_side
+
+
+def _is_factory(given: Any) -> bool:
+    """Whether it is a class, or a function with no parameters, which could not be a controller."""
+    if inspect.isclass(given):
+        if not _accepts(given, 0):
+            raise InputError(f"the class {given.__name__} needs arguments; give an object of it")
+        return True
+    return inspect.isfunction(given) and not _accepts(given, 1) and _accepts(given, 0)
+
+
+def _check_callable(given: Any, name: str | None) -> None:
+    function, what = getattr(given, "predict", given), name or type(given).__name__
+    if not callable(function):
+        hint = "; use its `.policy`" if getattr(given, "policy", None) is not None else ""
+        raise InputError(
+            "expected a Policy, a policy file, a run folder, an ONNX file, a function of the "
+            f"observation or an object with `predict`, not {what}{hint}"
+        )
+    if function is given and not _accepts(function, 1) and not _takes_a_mask(function):
+        raise InputError(
+            f"a controller is called with the observation alone, but {what} takes "
+            f"{inspect.signature(function)}"
+        )
+
+
+def _takes_a_mask(function: Any) -> bool:
+    from polyspan.policy.user_controller import MASK_NAMES
+
+    return any(_accepts(function, 1, **{name: None}) for name in MASK_NAMES)
+
+
+def _accepts(function: Any, count: int, **keywords: Any) -> bool:
+    try:
+        inspect.signature(function).bind(*[None] * count, **keywords)
+    except TypeError:
+        return False
+    except ValueError:  # a compiled function may have no signature
+        return True
+    return True
