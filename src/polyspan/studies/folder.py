@@ -18,25 +18,25 @@ from polyspan.studies.sources import digest
 from polyspan.studies.work.base import Result
 
 FORMAT = 1
-MARKER, RESULTS, POLICIES, ENVIRONMENTS = "study.json", "results", "policies", "environments"
+RESULTS, POLICIES, ENVIRONMENTS = "results", "policies", "environments"
 ENVIRONMENT_NAME = re.compile(r"[0-9a-f]{20}-[0-9a-f]{20}")
 
 
 class StudyFolder:
-    """Making one writes nothing."""
+    """Making one writes nothing. `kind` names what runs the jobs, and the file that says so."""
 
-    def __init__(self, path: Path) -> None:
-        self.path = path
-        if (path / MARKER).is_file():
-            check_version(path / MARKER, (_read(path / MARKER) or {}).get("polyspan_study"), FORMAT)
+    def __init__(self, path: Path, kind: str = "study") -> None:
+        self.path, self.kind, self.marker = path, kind, path / f"{kind}.json"
+        if self.marker.is_file():
+            check_version(self.marker, (_read(self.marker) or {}).get(f"polyspan_{kind}"), FORMAT)
         elif not is_vacant(path):
-            raise InputError(f"{path} holds something other than a study; choose another folder")
+            raise InputError(f"{path} holds something other than a {kind}; choose another folder")
 
     @contextmanager
     def writing(self) -> Iterator[None]:
-        busy = f"another study is writing to {self.path}; wait for it"
+        busy = f"another {self.kind} is writing to {self.path}; wait for it"
         with locked(self.path, busy, subfolders=(RESULTS, POLICIES, ENVIRONMENTS)):
-            write_atomically(self.path / MARKER, json.dumps({"polyspan_study": FORMAT}).encode())
+            write_atomically(self.marker, json.dumps({f"polyspan_{self.kind}": FORMAT}).encode())
             yield
 
     def policy_path(self, job: Job) -> Path:

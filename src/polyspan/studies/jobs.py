@@ -95,29 +95,37 @@ def list_jobs(plan: Plan, sources: Sources, stored_name: StoredName) -> dict[Nam
     listed = list(itertools.islice(every, MOST_JOBS + 1))
     if len(listed) > MOST_JOBS:
         raise InputError(f"a study has at most {MOST_JOBS:,} jobs; split this one")
-    identities: dict[int, Identity] = {}  # by `id`, since a task's arguments cannot be hashed
+    maker = JobMaker(sources, stored_name)
+    jobs: dict[Name, Job] = {}
+    for name, work, needs, reads in listed:
+        job = maker.job(name, work, plan.tasks[name.task].specialist.steps)
+        policy, read = jobs[needs] if needs else None, tuple(jobs[each] for each in reads)
+        jobs[name] = replace(job, needs=policy, reads=read)
+    return jobs
 
-    def job(name: Name, work: Work, needs: Name | None, reads: Sequence[Name]) -> Job:
+
+class JobMaker:
+    """Takes the fingerprint of each piece of work, and tries each environment only once."""
+
+    def __init__(self, sources: Sources, stored_name: StoredName) -> None:
+        self.sources, self.stored_name = sources, stored_name
+        self.identities: dict[int, Identity] = {}  # by `id`: a task's arguments cannot be hashed
+
+    def job(self, name: Name, work: Work, steps: int | None) -> Job:
+        """A job that waits for no other. `steps` is the budget of a training on its task."""
         used: list[Identity] = []
 
         def name_of(task: Task) -> str:
-            if id(task) not in identities:
-                steps = plan.tasks[name.task].specialist.steps
-                identities[id(task)] = identity_of(task, steps, stored_name)
-            used.append(identities[id(task)])
+            if id(task) not in self.identities:
+                self.identities[id(task)] = identity_of(task, steps, self.stored_name)
+            used.append(self.identities[id(task)])
             return used[-1].name
 
         plain = PlainData(values=True, name_of=name_of)
         settings = {key: json.dumps(value) for key, value in flattened(plain.of(work))}
         modules = frozenset(plain.modules).union(*(each.modules for each in used))
-        code = sources.survey(_our_parts(work), modules)
-        policy, read = jobs[needs] if needs else None, tuple(jobs[each] for each in reads)
-        return Job(name, work, policy, settings, tuple(used), modules, code, read)
-
-    jobs: dict[Name, Job] = {}
-    for each in listed:
-        jobs[each.name] = job(*each)
-    return jobs
+        code = self.sources.survey(_our_parts(work), modules)
+        return Job(name, work, None, settings, tuple(used), modules, code)
 
 
 class Listed(NamedTuple):

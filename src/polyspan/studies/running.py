@@ -15,12 +15,13 @@ from polyspan.studies.findings import FILES, Study
 from polyspan.studies.folder import StudyFolder
 from polyspan.studies.jobs import Job, list_jobs
 from polyspan.studies.plan import make_plan
-from polyspan.studies.pool import LocalPool
+from polyspan.studies.pool import LocalPool, Pool
 from polyspan.studies.schedule import run_jobs
 from polyspan.studies.sources import Sources
 from polyspan.studies.worker import Outcome
 
 MOST_CHANGES_SHOWN = 12
+Workers = Annotated[int, Bounds(1, 4096)] | None
 
 
 def study(
@@ -62,7 +63,7 @@ def study(
         progress: Show what changed, a progress bar and any failure, on standard error.
         **settings: Any other key of a study file, such as `trials` or `specialists`.
     """
-    workers = checked("workers", workers, Annotated[int, Bounds(1, 4096)] | None)
+    workers = checked("workers", workers, Workers)
     ray = checked("ray", ray, str | None)
     settings |= dict(methods=methods, adaptations=adaptations, variants=variants)
     plan = make_plan(tasks, settings | dict(seeds=seeds, steps=steps), only)
@@ -78,10 +79,9 @@ def study(
         missing = [job for job in jobs.values() if stored[job.key] is None]
         changes, outcomes = folder.changes(missing), {}
         if progress and changes:
-            _announce(changes)
+            announce(changes)
         if missing and not dry_run:
-            cores = workers or usable_cores()
-            with closing(RayPool(ray, workers, sources.own) if ray else LocalPool(cores)) as pool:
+            with closing(open_pool(workers, ray, sources)) as pool:
                 for file in FILES:  # if we are killed, they must not pass for this study's
                     (folder.path / file).unlink(missing_ok=True)
                 ended = run_jobs(missing, pool, folder)
@@ -93,7 +93,11 @@ def study(
     return found
 
 
-def _announce(changes: list[str]) -> None:
+def open_pool(workers: int | None, ray: str | None, sources: Sources) -> Pool:
+    return RayPool(ray, workers, sources.own) if ray else LocalPool(workers or usable_cores())
+
+
+def announce(changes: list[str]) -> None:
     lines = changes[:MOST_CHANGES_SHOWN]
     if more := changes[MOST_CHANGES_SHOWN:]:
         lines.append(f"and {len(more)} more")
