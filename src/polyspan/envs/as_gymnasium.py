@@ -8,6 +8,7 @@ import gymnasium
 import numpy as np
 from gymnasium.envs.registration import EnvSpec
 
+from polyspan.envs.users.masks import KEY
 from polyspan.envs.users.spaces import to_gymnasium
 from polyspan.envs.vec_env import VecEnv
 from polyspan.errors import InputError, SimulationError
@@ -16,7 +17,7 @@ FIRST, ACTIVE = np.zeros(1, int), np.ones(1, bool)
 
 
 class TaskEnv(gymnasium.Env[Any, Any]):
-    """A vector env of one environment. It does not render, and its `info` is empty."""
+    """A vector env of one environment. It does not render, and its `info` holds only a mask."""
 
     def __init__(self, open_one: Callable[[], VecEnv], clips: bool) -> None:
         """Unless it `clips`, actions pass as they are: a robot pays for the whole action."""
@@ -36,7 +37,8 @@ class TaskEnv(gymnasium.Env[Any, Any]):
         if seed is None and not self.seeded:
             seed = int(self.np_random.integers(2**31))
         self.seeded = True
-        return self._value(self.envs.reset(FIRST, None if seed is None else [seed])), {}
+        observations = self.envs.reset(FIRST, None if seed is None else [seed])
+        return self._value(observations), self._info()
 
     def step(self, action: Any) -> tuple[Any, float, bool, bool, dict[str, Any]]:
         if not self.seeded:
@@ -50,10 +52,14 @@ class TaskEnv(gymnasium.Env[Any, Any]):
         if step.broken().any():
             raise SimulationError("the simulation gave a NaN or an infinity, or became unstable")
         ends = bool(step.terminated[0]), bool(step.truncated[0])
-        return self._value(step.observations), float(step.rewards[0]), *ends, {}
+        return self._value(step.observations), float(step.rewards[0]), *ends, self._info()
 
     def close(self) -> None:
         self.envs.close()
+
+    def _info(self) -> dict[str, Any]:
+        masks = self.envs.masks()
+        return {} if masks is None else {KEY: masks[:, 0].astype(np.int8)}
 
     def _value(self, column: Any) -> Any:
         space = self.envs.observation_space

@@ -10,7 +10,7 @@ from polyspan.envs.catalogue import FAMILIES
 from polyspan.envs.description import Description
 from polyspan.envs.faulty import FaultyVecEnv
 from polyspan.envs.mujoco.gymnasium_family import change_model, changed_env
-from polyspan.envs.randomisation import RandomisedVecEnv, Values, draw
+from polyspan.envs.randomisation import RandomisedVecEnv, Values
 from polyspan.envs.ranges import Range, middles, with_leaves
 from polyspan.envs.task_settings import equal
 from polyspan.envs.vec_env import Simulator, VecEnv
@@ -49,7 +49,8 @@ def open_task(
         if randomise and ranges:
             has_physics = bool(task.family and _ranges(task, "factor"))
             ours = cast(Simulator, simulator) if has_physics else None
-            envs = RandomisedVecEnv(envs, ranges, partial(_set_system, task, ours, faulty))
+            set_system = partial(_set_system, task, ours, faulty)
+            envs = RandomisedVecEnv(envs, ranges, set_system, len(ranges) < len(task.ranges))
     except BaseException:
         envs.close()
         raise
@@ -108,26 +109,23 @@ def _factory_of(task: Description) -> Callable[[], Any]:
         _instance,
         factory(task.source, {}, [*FAMILIES]),
         task.kwargs,
-        arguments,
         task.draws_from_rng,
     )
-    change = partial(_change, dict(task.factors), factors) if task.factors else None
-    return partial(Redrawn, make, remakes, change)
+    change = partial(_change, dict(task.factors)) if task.factors else None
+    return partial(Redrawn, make, arguments, remakes, change, factors)
 
 
-def _change(
-    factors: Mapping[str, Any], ranges: Mapping[str, Range], env: Any, rng: np.random.Generator
-) -> None:
-    change_model(env, {**factors, **draw(ranges, rng)})
+def _change(factors: Mapping[str, Any], env: Any, values: Values) -> None:
+    change_model(env, {**factors, **values})
 
 
 def _instance(
     make: Callable[..., Any],
     kwargs: Mapping[str, Any],
-    ranges: Mapping[str, Range],
     takes_rng: bool,
+    values: Values,
     rng: np.random.Generator,
 ) -> Any:
-    kwargs = with_leaves(kwargs, draw(ranges, rng))
+    kwargs = with_leaves(kwargs, values)
     # A generator of its own, since the environment may keep it and go on drawing.
     return make(**kwargs, rng=rng.spawn(1)[0]) if takes_rng else make(**kwargs)

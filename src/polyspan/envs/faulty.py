@@ -13,7 +13,7 @@ import numpy as np
 from polyspan.arrays import Array, Namespace
 from polyspan.envs.faults import Fault
 from polyspan.envs.noise import Noise
-from polyspan.envs.vec_env import Snapshot, Step, VecEnv
+from polyspan.envs.vec_env import Snapshot, Step, VecEnv, as_pixels, observation_dtype
 from polyspan.envs.wrapper import VecEnvWrapper
 from polyspan.errors import InputError
 from polyspan.policy.coding import integer_rows
@@ -82,6 +82,7 @@ class FaultyVecEnv(VecEnvWrapper):
         noisy, width = any(fault.noisy for fault in distinct), self.observation_space.width
         self.noise = Noise(width, self.num_envs) if noisy else None
         self.integer_rows = np.flatnonzero(integer_rows(self.observation_space))
+        self.is_picture = observation_dtype(self.observation_space) is np.uint8
         self.no_noise = np.zeros((width, self.num_envs))
         # A column for each env, since NumPy is twice as fast on small arrays of one shape.
         self.action_bounds = tuple(self.action_space.bounds.repeat(self.num_envs, axis=2))
@@ -105,7 +106,7 @@ class FaultyVecEnv(VecEnvWrapper):
             return observations
         noise = self.noise.for_reset(indices) if self.noise else self.no_noise[:, indices]
         fault = _stacked([self.faults[index] for index in indices.tolist()])
-        return self._rounded(sensed(np, fault, observations, noise, self.sensor_bounds))
+        return self._sensed(fault, observations, noise, self.sensor_bounds)
 
     def step(self, actions: Array, active: Array) -> Step:
         fault = self.stacked = self.stacked or _stacked(self.faults)
@@ -119,8 +120,7 @@ class FaultyVecEnv(VecEnvWrapper):
         if not self.senses:
             return step
         noise = self.noise.for_step(active) if self.noise else self.no_noise
-        seen = sensed(np, fault, step.observations, noise, self.step_bounds)
-        return Step(self._rounded(seen), *step[1:])
+        return Step(self._sensed(fault, step.observations, noise, self.step_bounds), *step[1:])
 
     def snapshot(self) -> Snapshot:
         inner = {f"inner.{name}": value for name, value in self.inner.snapshot().items()}
@@ -134,8 +134,11 @@ class FaultyVecEnv(VecEnvWrapper):
         if self.noise:
             self.noise.restore(snapshot)
 
-    def _rounded(self, seen: Array) -> Array:
+    def _sensed(self, fault: Fault, observations: Array, noise: Array, bounds: Any) -> Array:
         """A new array, in which a sensor that reads whole numbers still does."""
+        seen = sensed(np, fault, np.asarray(observations, float), noise, bounds)
+        if self.is_picture:
+            return as_pixels(seen.round())
         seen = seen.copy() if self.sensor_bounds is None else seen  # a user's fault may reuse it
         if len(self.integer_rows):
             seen[self.integer_rows] = seen[self.integer_rows].round()

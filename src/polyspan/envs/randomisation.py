@@ -9,7 +9,7 @@ import numpy as np
 
 from polyspan.arrays import Array
 from polyspan.envs.ranges import Range
-from polyspan.envs.vec_env import Snapshot, Streams, VecEnv
+from polyspan.envs.vec_env import PARAMETERS, Snapshot, Streams, VecEnv
 from polyspan.envs.wrapper import VecEnvWrapper
 from polyspan.seeds import stream
 
@@ -59,10 +59,12 @@ class RandomisedVecEnv(VecEnvWrapper):
         inner: VecEnv,
         ranges: Mapping[str, Range],
         set_system: Callable[[int, Values], None],
+        inner_draws: bool = False,
     ) -> None:
-        """`set_system(index, values)` changes one env of `inner`."""
+        """`set_system(index, values)` changes one env of `inner`, which may draw other ranges."""
         super().__init__(inner)
         self.ranges, self.set_system = ranges, set_system
+        self.inner_draws, self.shows_systems = inner_draws, False
         self.rngs = Streams({index: stream(index, "ranges") for index in range(self.num_envs)})
         self.systems = np.zeros((len(ranges), self.num_envs))
         for index, values in enumerate(latin_hypercube(ranges, self.num_envs, 0)):
@@ -75,6 +77,15 @@ class RandomisedVecEnv(VecEnvWrapper):
         for index in indices.tolist():
             self._set(index, draw(self.ranges, self.rngs[index]))
         return super().reset(indices, seeds)
+
+    def provide(self, names: Sequence[str]) -> int:
+        self.shows_systems = PARAMETERS in names
+        inner_names = [name for name in names if name != PARAMETERS or self.inner_draws]
+        return super().provide(inner_names) + len(self.ranges) * self.shows_systems
+
+    def extras(self) -> Array:
+        inner = super().extras()
+        return np.concatenate([inner, self.systems]) if self.shows_systems else inner
 
     def snapshot(self) -> Snapshot:
         own = {"systems": self.systems.copy(), "system_rngs": self.rngs.to_json()}

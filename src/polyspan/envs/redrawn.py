@@ -1,11 +1,13 @@
 """Domain randomisation of a Gymnasium environment, by making a new instance for each system."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import gymnasium
 import numpy as np
 
+from polyspan.envs.randomisation import Values, draw
+from polyspan.envs.ranges import Range
 from polyspan.envs.users.interface import made
 from polyspan.errors import InputError
 from polyspan.seeds import stream
@@ -22,15 +24,19 @@ class Redrawn(gymnasium.Wrapper[Any, Any, Any, Any]):
 
     def __init__(
         self,
-        make: Callable[[np.random.Generator], Env],
+        make: Callable[[Values, np.random.Generator], Env],
+        arguments: Mapping[str, Range],
         remakes: bool,
-        change: Callable[[Env, np.random.Generator], None] | None,
+        change: Callable[[Env, Values], None] | None,
+        factors: Mapping[str, Range],
     ) -> None:
-        """`make` draws a system only if it `remakes`. `change` draws one in place."""
+        """`make` takes drawn `arguments`, if it `remakes`. `change` sets `factors` in place."""
         self.make, self.remakes, self.change = make, remakes, change
+        self.arguments, self.factors = arguments, factors
+        self.parameters = np.zeros(len(arguments) + len(factors))  # the values that were drawn
         self.rng = stream(0, "systems")
         self.systems = self.steps = 0
-        super().__init__(made(lambda: make(self.rng)))
+        super().__init__(self._instance())
         # Kept, so that they stay readable between closing one instance and making the next.
         self.observation_space = self.env.observation_space
         self.action_space = self.env.action_space
@@ -43,7 +49,8 @@ class Redrawn(gymnasium.Wrapper[Any, Any, Any, Any]):
             self._remake()
             seed = int(self.rng.integers(2**31)) if seed is None else seed
         if self.change:
-            self.change(self.env, self.rng)
+            self.change(self.env, values := draw(self.factors, self.rng))
+            self.parameters[len(self.arguments) :] = list(values.values())
         return self.env.reset(seed=seed, options=options)
 
     def step(self, action: Any) -> Any:
@@ -55,9 +62,14 @@ class Redrawn(gymnasium.Wrapper[Any, Any, Any, Any]):
             self.closed = True
             self.env.close()
 
+    def _instance(self) -> Env:
+        values = draw(self.arguments, self.rng)
+        self.parameters[: len(values)] = list(values.values())
+        return made(lambda: self.make(values, self.rng))
+
     def _remake(self) -> None:
         self.close()  # first, since a simulator may allow only so many instances
-        self.env, self.closed = made(lambda: self.make(self.rng)), False
+        self.env, self.closed = self._instance(), False
         self.systems, self.steps = self.systems + 1, 0
         for what in ("observation", "action"):
             ours, theirs = (getattr(env, f"{what}_space") for env in (self, self.env))

@@ -2,7 +2,7 @@
 
 Observations and actions are flat matrices (width, num_envs) in the environment's own units.
 No environment is reset unasked, so `step` always returns the true next observation.
-Observations are float64, except that a picture may keep its own dtype, uint8.
+Observations are float64, except that a picture is uint8.
 """
 
 from abc import ABC, abstractmethod
@@ -18,6 +18,10 @@ from polyspan.policy.spaces import Space
 
 EPISODE_CAP = 100_000  # steps, unless the environment declares a longer time limit
 PARAMETERS = "parameters"  # the extra that holds what a system drew from its task's ranges
+NO_RANGES = (
+    f"the critic's extra {PARAMETERS!r} needs a task with ranges, such as "
+    'polyspan.task("Pendulum-v1", mass=(0.5, 2))'
+)
 
 
 class Step(NamedTuple):
@@ -32,7 +36,9 @@ class Step(NamedTuple):
 
     def broken(self) -> Array:
         """The environments that gave a NaN or an infinity."""
-        finite = np.isfinite(self.observations).all(axis=0) & np.isfinite(self.rewards)
+        finite = np.isfinite(self.rewards)
+        if self.observations.dtype != np.uint8:
+            finite &= np.isfinite(self.observations).all(axis=0)
         return self.valid & ~finite
 
 
@@ -92,21 +98,18 @@ class VecEnv(ABC):
     def masks(self) -> Array | None:
         """Which options (options, num_envs) are allowed after each one's latest reset or step.
 
-        The options of each discrete action follow one another. In a terminal state, a mask may
-        allow nothing; it then comes as one that allows everything.
+        The options of each discrete action follow one another. Once an episode has ended,
+        everything is allowed.
         """
         return None
 
     def provide(self, names: Sequence[str]) -> int:
-        """Make `extras` give `PARAMETERS` or keys of `info`, and count their numbers.
+        """Make `extras` give these keys of `info`, then any `PARAMETERS`, and count the numbers.
 
         Call it before the first reset. To find the size of a key, it resets an environment once.
         """
         if PARAMETERS in names:
-            raise InputError(
-                f"the critic's extra {PARAMETERS!r} needs a task with ranges, such as "
-                'polyspan.task("Pendulum-v1", mass=(0.5, 2))'
-            )
+            raise InputError(NO_RANGES)
         if names:
             raise InputError(
                 f"the critic's extra {names[0]!r} needs a Gymnasium environment; this task has no "
@@ -190,6 +193,26 @@ class Simulator(VecEnv):
 
     def watch(self, keys: tuple[str, ...]) -> None:
         raise InputError("log_info needs a Gymnasium environment; this task has no info")
+
+
+def observation_dtype(space: Space) -> type:
+    """That of flat observations. A picture would take eight times the memory as float64."""
+    is_picture = space.kind == "Box" and len(space.shape) == 3 and space.dtype in ("uint8", "bool")
+    return np.uint8 if is_picture else np.float64
+
+
+def as_pixels(values: Array) -> Array:
+    """A picture's numbers as uint8, which must hold them exactly."""
+    if values.dtype == np.uint8:
+        return values
+    with np.errstate(invalid="ignore"):
+        pixels = values.astype(np.uint8)
+    if (wrong := pixels != values).any():
+        raise InputError(
+            f"a picture holds {values[wrong][0]:g}, where its space declares whole numbers from 0 "
+            "to 255; give that Box the dtype float32, or round the picture"
+        )
+    return pixels
 
 
 def check_spaces(

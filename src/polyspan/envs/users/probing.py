@@ -10,6 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from polyspan.arrays import Array
+from polyspan.envs.users.masks import allowed_actions
 from polyspan.envs.vec_env import VecEnv
 from polyspan.policy.spaces import Space
 from polyspan.seeds import reset_seeds, stream
@@ -45,8 +46,9 @@ def probe(envs: VecEnv, steps: int, if_fast: int = 0) -> Probed:
         if ended[index] and not seeds[index]:
             break
         seen = [envs.reset(np.array([index]), [seeds[index].pop()])] if ended[index] else []
+        action = allowed_actions(envs.action_space, actions[:, clock], envs.masks())
         start = time.perf_counter()
-        step = envs.step(actions[:, clock], turns[index])
+        step = envs.step(action, turns[index])
         times.append(time.perf_counter() - start)
         ended[index] = step.terminated[index] or step.truncated[index]
         if index == 0:
@@ -79,7 +81,7 @@ def random_actions(space: Space, count: int, seed: int = 0) -> Array:
 def summary(observations: Array) -> Array:
     """One number for each column. The arcsinh keeps a large input from hiding the others."""
     weights = np.sqrt(np.arange(len(observations), 2 * len(observations)))
-    return (weights[:, None] * np.arcsinh(observations)).sum(axis=0)
+    return (weights[:, None] * np.arcsinh(observations, dtype=float)).sum(axis=0)
 
 
 def trace_of(observations: Array, rewards: Array, ends: Array) -> Trace:

@@ -54,9 +54,11 @@ class LocalShare:
                 mask = np.frombuffer(active, bool)
                 step = self.envs.step(np.frombuffer(actions).reshape(-1, len(mask)), mask)
                 infos = b"" if step.infos is None else step.infos.tobytes()
-                return step.observations.T.tobytes(), *(x.tobytes() for x in step[1:4]), infos
+                arrays = step.observations.T, step.rewards, step.terminated, step.truncated
+                return *map(np.ndarray.tobytes, arrays), infos, *self._masks_and_extras()
             case "reset", indices, seeds:
-                return self.envs.reset(np.array(indices), seeds).T.tobytes()
+                observations = self.envs.reset(np.array(indices), seeds)
+                return observations.T.tobytes(), *self._masks_and_extras()
             case "call", method, arguments:
                 return getattr(self.envs, method)(*arguments)
             case "probe", steps:
@@ -72,14 +74,26 @@ class LocalShare:
     def send_step(self, actions: Array, active: Array) -> None:
         self.arguments = actions, active
 
-    def receive_step(self) -> Step:
+    def receive_step(self, dtype: type) -> Step:
         return self.envs.step(*self.arguments)
+
+    def receive_reset(self) -> bytes:
+        return self.receive()[0]
+
+    def masks(self) -> Array | None:
+        return self.envs.masks()
+
+    def extras(self) -> Array:
+        return self.envs.extras()
 
     def hang_up(self) -> None:
         """Nobody waits for a request here."""
 
     def close(self) -> None:
         self.closing.close()
+
+    def _masks_and_extras(self) -> tuple[Array | None, Array | None]:
+        return self.masks(), self.extras() if self.envs.latest_extras else None
 
 
 class Worker:
@@ -96,6 +110,7 @@ class Worker:
         self.process.start()
         their_pipe.close()
         lifeline.close()
+        self.latest: list[Array | None] = [None, None]  # the masks and the extras
 
     def send(self, request: Request) -> None:
         with contextlib.suppress(OSError):  # `receive` reports a worker that has died
@@ -124,17 +139,28 @@ class Worker:
         self.active = active
         self.send(("step", np.asarray(actions, float).tobytes(), active.tobytes()))
 
-    def receive_step(self) -> Step:
-        observations, rewards, terminated, truncated, infos = self.receive()
+    def receive_step(self, dtype: type) -> Step:
+        observations, rewards, terminated, truncated, infos, *self.latest = self.receive()
         count = len(self.active)
         return Step(
-            np.frombuffer(observations).reshape(count, -1).T,
+            np.frombuffer(observations, dtype).reshape(count, -1).T,
             np.frombuffer(rewards),
             np.frombuffer(terminated, bool),
             np.frombuffer(truncated, bool),
             self.active,
             np.frombuffer(infos).reshape(-1, count) if infos else None,
         )
+
+    def receive_reset(self) -> bytes:
+        observations, *self.latest = self.receive()
+        return observations
+
+    def masks(self) -> Array | None:
+        """None until one of its environments has been reset, like `extras`."""
+        return self.latest[0]
+
+    def extras(self) -> Array | None:
+        return self.latest[1]
 
     def hang_up(self) -> None:
         self.pipe.close()  # which tells the worker to close its environments

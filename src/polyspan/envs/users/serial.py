@@ -1,6 +1,6 @@
 """Gymnasium environments stepped one after another in this process."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 from typing import Any
 
@@ -9,8 +9,10 @@ import numpy as np
 from numpy import ndarray
 
 from polyspan.arrays import Array
+from polyspan.envs.redrawn import Redrawn
 from polyspan.envs.users import interface
 from polyspan.envs.users.effects import WrapperWatch
+from polyspan.envs.users.extras import Extras
 from polyspan.envs.users.generators import GlobalGenerators, may_use_random
 from polyspan.envs.users.interface import WRONG_STEP, Factory, made, made_again, number
 from polyspan.envs.users.layers import (
@@ -21,12 +23,14 @@ from polyspan.envs.users.layers import (
     time_limit,
     wrappers_of,
 )
+from polyspan.envs.users.masks import Masks, has_mask, mask_in, mask_method, warn_of_late_mask
 from polyspan.envs.users.spaces import from_gymnasium
-from polyspan.envs.vec_env import Statistics, Step, VecEnv
+from polyspan.envs.vec_env import Statistics, Step, VecEnv, as_pixels, observation_dtype
 from polyspan.errors import InputError
 
 NUMBERS = {float, int, bool, np.float64, np.float32, np.int64, np.bool_}
-FLOATS, NO = (np.dtype(np.float32), np.dtype(np.float64)), np.False_
+FLOATS, PIXELS = {np.dtype(np.float32), np.dtype(np.float64)}, {np.dtype("uint8"), np.dtype(bool)}
+NO = np.False_
 FIRST_CONSTRUCTOR_SEED = 2**31  # of the global generators; above those of `reset_seeds`
 
 
@@ -59,6 +63,13 @@ class SerialVecEnv(VecEnv):
             self.closing = self.closing.pop_all()
         # An array of this shape is a flat observation as it is. No array fits a Dict or a Tuple.
         self.shape = None if self.observation_space.parts else self.observation_space.shape
+        self.dtype = observation_dtype(self.observation_space)
+        self.plain_dtypes = PIXELS if self.dtype is np.uint8 else FLOATS
+        self.latest_masks: Masks | None = None
+        self.latest_extras: Extras | None = None
+        self.mask_methods: list[Callable[[], Any] | None] = [None] * self.num_envs
+        self.first_info: dict[str, Any] | None = None  # of the first reset
+        self.has_stepped = False
 
     def _add(self, env: gymnasium.Env[Any, Any], owned: bool) -> None:
         if id(env.unwrapped) in self.cores:
@@ -80,7 +91,7 @@ class SerialVecEnv(VecEnv):
                 raise InputError(f"the function made environments with different {what} spaces")
 
     def reset(self, indices: Array, seeds: Sequence[int] | None = None) -> Array:
-        rows = np.empty((len(indices), self.observation_space.width))
+        rows = np.empty((len(indices), self.observation_space.width), self.dtype)
         with self.generators if seeds is None else self.generators.seeding():
             for row, index in enumerate(indices.tolist()):
                 if seeds is None:
@@ -92,21 +103,24 @@ class SerialVecEnv(VecEnv):
                 if not (is_pair and isinstance(result[1], dict)):
                     raise InputError("the environment's reset must return (observation, info)")
                 rows[row] = self._flat(result[0])
+                self._note_start(index, result[1])
         return rows.T
 
     def step(self, actions: Array, active: Array) -> Step:
         count, shape = self.num_envs, self.shape
         values = self.action_space.items(self.action_space.unflatten(actions))
-        rows = np.zeros((count, self.observation_space.width))
+        rows = np.zeros((count, self.observation_space.width), self.dtype)
         shaped = rows if shape is None else rows.reshape(count, *shape)
         rewards, ends = np.zeros(count), np.zeros((2, count), bool)
         infos = np.full((len(self.watched), count), np.nan) if self.watched else None
+        envs, plain_dtypes = self.envs, self.plain_dtypes
+        reads_info = self.latest_masks or self.latest_extras or not self.has_stepped
         # This loop runs for every step of every environment, so its usual path makes few calls.
         with self.generators as (select, choices):
             for index in active.nonzero()[0].tolist():
                 select(choices[index])
                 try:
-                    result = self.envs[index].step(values[index])
+                    result = envs[index].step(values[index])
                 except ValueError as error:
                     if interface.failed_to_unpack_step(error):
                         raise InputError(WRONG_STEP) from error
@@ -116,7 +130,7 @@ class SerialVecEnv(VecEnv):
                 except (TypeError, ValueError):
                     raise InputError(WRONG_STEP) from None
                 # Copy at once: environments reuse their buffers, even across instances.
-                if type(seen) is ndarray and seen.shape == shape and seen.dtype in FLOATS:
+                if type(seen) is ndarray and seen.shape == shape and seen.dtype in plain_dtypes:
                     shaped[index] = seen
                 else:
                     rows[index] = self._flat(seen)
@@ -125,9 +139,24 @@ class SerialVecEnv(VecEnv):
                     ends[0, index] = terminated is True or number(terminated, "terminated flag")
                 if truncated is not False and truncated is not NO:
                     ends[1, index] = truncated is True or number(truncated, "truncated flag")
+                if reads_info:
+                    self._note_step(index, info, ended=bool(terminated or truncated))
                 if infos is not None:
                     infos[:, index] = interface.info_numbers(info, self.watched)
         return Step(rows.T, rewards, ends[0], ends[1], active.copy(), infos)
+
+    def masks(self) -> Array | None:
+        return self.latest_masks.checked() if self.latest_masks else None
+
+    def provide(self, names: Sequence[str]) -> int:
+        first = self.envs[0]
+        parameters = len(first.parameters) if isinstance(first, Redrawn) else 0
+        extras = Extras(names, self.num_envs, parameters, self._info_of_a_reset)
+        self.latest_extras = extras if names else None
+        return extras.count
+
+    def extras(self) -> Array:
+        return self.latest_extras.checked() if self.latest_extras else super().extras()
 
     def watch_wrappers(self) -> None:
         self.wrapper_watch = WrapperWatch(self.layers, self.closing)
@@ -145,9 +174,38 @@ class SerialVecEnv(VecEnv):
     def close(self) -> None:
         self.closing.close()
 
+    def _info_of_a_reset(self) -> Any:
+        if self.first_info is None:
+            self.reset(np.zeros(1, int), [0])
+        return self.first_info
+
+    def _note_start(self, index: int, info: dict[str, Any]) -> None:
+        env = self.envs[index]
+        if self.first_info is None:
+            self.first_info = dict(info)
+            if not self.action_space.continuous.all() and (has_mask(info) or mask_method(env)):
+                self.latest_masks = Masks(self.action_space, self.num_envs)
+        if self.latest_masks:
+            method = self.mask_methods[index] = mask_method(env)  # a reset may make a new instance
+            self.latest_masks.put(index, method() if method else mask_in(info))
+        if self.latest_extras:
+            system = env.parameters if isinstance(env, Redrawn) else ()
+            self.latest_extras.put_start(index, info, system)
+
+    def _note_step(self, index: int, info: Any, ended: bool) -> None:
+        if self.latest_masks:
+            method = self.mask_methods[index]
+            self.latest_masks.put(index, None if ended else method() if method else mask_in(info))
+        elif not self.has_stepped:
+            warn_of_late_mask(info, self.action_space)
+        if self.latest_extras:
+            self.latest_extras.put_step(index, info)
+        self.has_stepped = True
+
     def _flat(self, observation: Any) -> Array:
         try:
-            return self.observation_space.flatten(observation)
+            flat = self.observation_space.flatten(observation)
+            return as_pixels(flat) if self.dtype is np.uint8 else flat
         except InputError as error:
             raise InputError(f"the environment gave a wrong observation: {error}") from None
 

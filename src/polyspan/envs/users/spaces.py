@@ -19,8 +19,8 @@ def from_gymnasium(space: Any, role: str) -> Space:
     if width > MAX_WIDTH:
         raise InputError(
             f"the {role} space has {width:,} numbers, above the limit of {MAX_WIDTH:,}: a rollout "
-            f"of 4,096 steps alone would take about {width * 4096 * 8 / 1e9:,.0f} GB. Policies "
-            "have no image network; give them a few features"
+            f"of 4,096 steps alone would take about {width * 4096 * 8 / 1e9:,.0f} GB. Scale a "
+            "picture down, or give the policy a few features"
         )
     return _described(space)
 

@@ -9,7 +9,8 @@ import numpy as np
 from polyspan.arrays import Array
 from polyspan.envs.users.interface import Factory
 from polyspan.envs.users.process import LocalShare, Worker
-from polyspan.envs.vec_env import Statistics, Step, VecEnv, check_spaces
+from polyspan.envs.vec_env import Statistics, Step, VecEnv, check_spaces, observation_dtype
+from polyspan.errors import InputError
 
 
 class WorkerVecEnv(VecEnv):
@@ -32,6 +33,7 @@ class WorkerVecEnv(VecEnv):
         """
         self.num_envs, self.limit, self.wrappers = len(factories), model.limit, model.wrappers
         self.observation_space, self.action_space = model.observation_space, model.action_space
+        self.dtype, self.extras_count = observation_dtype(self.observation_space), 0
         edges = np.linspace(0, self.num_envs, processes + 1).astype(int).tolist()
         self.shares = [slice(*edges[i : i + 2]) for i in range(processes)]
         self.owners = np.repeat(np.arange(processes), np.diff(edges)).tolist()
@@ -65,15 +67,16 @@ class WorkerVecEnv(VecEnv):
             local = [listed[place] - self.shares[owner].start for place in own]
             own_seeds = None if seeds is None else [seeds[place] for place in own]
             self.workers[owner].send(("reset", local, own_seeds))
-        rows = np.empty((len(listed), self.observation_space.width))
+        rows = np.empty((len(listed), self.observation_space.width), self.dtype)
         for owner, own in sorted(places.items()):
-            rows[own] = np.frombuffer(self.workers[owner].receive()).reshape(len(own), -1)
+            numbers = np.frombuffer(self.workers[owner].receive_reset(), self.dtype)
+            rows[own] = numbers.reshape(len(own), -1)
         return rows.T
 
     def step(self, actions: Array, active: Array) -> Step:
         for worker, share in zip(self.workers, self.shares, strict=True):
             worker.send_step(actions[:, share], active[share])
-        parts = [worker.receive_step() for worker in self.workers]
+        parts = [worker.receive_step(self.dtype) for worker in self.workers]
         rows = np.concatenate([part[0].T for part in parts])
         rewards, terminated, truncated = (
             np.concatenate([part[field] for part in parts]) for field in (1, 2, 3)
@@ -84,6 +87,23 @@ class WorkerVecEnv(VecEnv):
     def watch(self, keys: tuple[str, ...]) -> None:
         super().watch(keys)
         self._call(self.workers, "watch", keys)
+
+    def masks(self) -> Array | None:
+        parts = [worker.masks() for worker in self.workers]
+        for part in parts:
+            if part is not None:
+                return self._joined(np.ones((len(part), self.num_envs), bool), parts)
+        return None
+
+    def provide(self, names: Sequence[str]) -> int:
+        self.extras_count, *others = self._call(self.workers, "provide", tuple(names))
+        if set(others) - {self.extras_count}:
+            raise InputError("the critic's extras differ in size from one instance to another")
+        return self.extras_count
+
+    def extras(self) -> Array:
+        parts = [worker.extras() for worker in self.workers]
+        return self._joined(np.zeros((self.extras_count, self.num_envs)), parts)
 
     def watch_wrappers(self) -> None:
         self._call(self.workers[:1], "watch_wrappers")
@@ -102,6 +122,12 @@ class WorkerVecEnv(VecEnv):
             for worker in reversed(self.workers):
                 later.callback(worker.close)
                 worker.hang_up()
+
+    def _joined(self, whole: Array, parts: Sequence[Array | None]) -> Array:
+        for share, part in zip(self.shares, parts, strict=True):
+            if part is not None:
+                whole[:, share] = part
+        return whole
 
     @staticmethod
     def _call(workers: Sequence[Worker | LocalShare], method: str, *arguments: Any) -> list[Any]:
