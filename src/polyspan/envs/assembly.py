@@ -93,8 +93,8 @@ def _same_instances(one: Description, other: Description) -> bool:
 
 def _factory_of(task: Description) -> Callable[[], Any]:
     """A function that makes one Gymnasium environment of `task`, and that a worker can get."""
-    from polyspan.envs.redrawn import Redrawn
     from polyspan.envs.users.factories import factory
+    from polyspan.envs.users.redrawn import Redrawn
 
     arguments, factors = (
         {task.settings[name].key: each for name, each in _ranges(task, kind).items()}

@@ -195,7 +195,7 @@ class Simulator(VecEnv):
         raise InputError("log_info needs a Gymnasium environment; this task has no info")
 
 
-def observation_dtype(space: Space) -> type:
+def observation_dtype(space: Space) -> Any:
     """That of flat observations. A picture would take eight times the memory as float64."""
     is_picture = space.kind == "Box" and len(space.shape) == 3 and space.dtype in ("uint8", "bool")
     return np.uint8 if is_picture else np.float64

@@ -74,7 +74,7 @@ class LocalShare:
     def send_step(self, actions: Array, active: Array) -> None:
         self.arguments = actions, active
 
-    def receive_step(self, dtype: type) -> Step:
+    def receive_step(self, dtype: Any) -> Step:
         return self.envs.step(*self.arguments)
 
     def receive_reset(self) -> bytes:
@@ -139,7 +139,7 @@ class Worker:
         self.active = active
         self.send(("step", np.asarray(actions, float).tobytes(), active.tobytes()))
 
-    def receive_step(self, dtype: type) -> Step:
+    def receive_step(self, dtype: Any) -> Step:
         observations, rewards, terminated, truncated, infos, *self.latest = self.receive()
         count = len(self.active)
         return Step(

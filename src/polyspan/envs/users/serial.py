@@ -9,7 +9,6 @@ import numpy as np
 from numpy import ndarray
 
 from polyspan.arrays import Array
-from polyspan.envs.redrawn import Redrawn
 from polyspan.envs.users import interface
 from polyspan.envs.users.effects import WrapperWatch
 from polyspan.envs.users.extras import Extras
@@ -24,6 +23,7 @@ from polyspan.envs.users.layers import (
     wrappers_of,
 )
 from polyspan.envs.users.masks import Masks, has_mask, mask_in, mask_method, warn_of_late_mask
+from polyspan.envs.users.redrawn import Redrawn
 from polyspan.envs.users.spaces import from_gymnasium
 from polyspan.envs.vec_env import Statistics, Step, VecEnv, as_pixels, observation_dtype
 from polyspan.errors import InputError
