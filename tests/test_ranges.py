@@ -13,7 +13,7 @@ from probes import SMALL, Cue, Steady, random_policy, weights
 import polyspan as ps
 from polyspan.cli.options import Changes
 from polyspan.envs.family import Parameter
-from polyspan.envs.redrawn import FREE_SYSTEMS, STEPS_PER_SYSTEM
+from polyspan.envs.users.redrawn import FREE_SYSTEMS, STEPS_PER_SYSTEM
 
 PENDULUMS = ps.task("Pendulum-v1", mass=(0.5, 2))
 UNKNOWN = ps.task(
