@@ -125,7 +125,7 @@ def spy_on_iterations(monkeypatch, after):
 
 
 def weights(policy):
-    parts = [part for layer in policy.actor.layers for part in layer]
+    parts = [part for layer in policy.actor.all_layers for part in layer]
     return np.concatenate([part.ravel() for part in (*parts, policy.actor.log_std)])
 
 

@@ -259,8 +259,8 @@ def test_other_files_are_named_for_what_they_are(saved, monkeypatch):
     with pytest.raises(ps.InputError, match="no policy file"):
         ps.load(saved.parent)
     description, tensors = file.read(saved)
-    file.write(saved, description | {"format": 3}, tensors)
-    with pytest.raises(ps.InputError, match=r"version 3.*upgrade"):
+    file.write(saved, description | {"format": 99}, tensors)
+    with pytest.raises(ps.InputError, match=r"version 99.*upgrade"):
         ps.load(saved)
     file.write(saved, description, tensors | {"layers.0.bias": np.zeros((3, 9), np.float32)})
     with pytest.raises(ps.InputError, match="shapes"):

@@ -61,7 +61,7 @@ def test_the_first_ratio_of_every_update_is_one(env, method, updates):
     assert not updates[-1][1].valid.all()
     for model, rollout, actor, *_ in updates[-3:]:
         samples = estimate(model, None, None, rollout)[0].minibatch()
-        outputs = model.acting(jnp, actor, samples.points)(samples.points, samples.inputs)
+        outputs, _ = model.acting(jnp, actor, samples.points)(samples.points, samples.inputs)
         now = model.distribution.log_probability(jnp, outputs, samples.actions)
         assert np.abs((now - samples.log_probabilities) * samples.valid).max() < 1e-4
     assert len(np.unique(samples.points, axis=1).T) > 1

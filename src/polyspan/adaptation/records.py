@@ -70,7 +70,7 @@ def stored_strategy(table: Record, version: int = SEARCH_FORMAT) -> Strategy:
 
 
 def store_policy(policy: Policy, files: Files) -> str:
-    arrays = [part for layer in policy.actor.layers for part in layer] + [policy.point]
+    arrays = [part for layer in policy.actor.all_layers for part in layer] + [policy.point]
     return files.add(f"grown-{_digest(arrays)}.safetensors", policy.save)
 
 

@@ -66,7 +66,8 @@ class PolicyAgent(Agent):
                 draws = [policy.decoder.distribution.noise(rng, NOISE_BLOCK, 1) for rng in rngs]
                 noises.extend(np.concatenate(draws, axis=2)[::-1])
             seen = np.where(running, observations, resting)  # an ended episode may hold a NaN
-            carry, actions = policy.flat_step(members, carry, seen, noises.pop() if rngs else None)
+            noise = noises.pop() if rngs else None
+            carry, actions = policy.flat_step(members, carry, seen, noise, masks)
             return actions
 
         return act

@@ -13,19 +13,25 @@ from polyspan.policy.step import PolicyStep
 def check_shapes(
     actor: Actor, anchors: int, step: PolicyStep, normaliser: Normaliser, probes: Array
 ) -> None:
-    distribution, inputs = step.distribution, step.input_size
+    distribution, inputs = step.distribution, step.perceptron_size
     mean, scale, clip = normaliser
     fits = step.features > 0 and distribution.size > 0 and len(actor.layers) > 0
     fits &= mean.shape == scale.shape == (step.features, 1) and clip.shape == ()
-    fits &= probes.ndim == 2 and len(probes) == inputs
-    expected = [(actor.log_std, (distribution.num_continuous,))]
-    for weight, bias in actor.layers:
-        outputs = bias.shape[-1]
-        expected += [(weight, (outputs, inputs)), (bias, (outputs,))]
-        inputs = outputs
+    fits &= probes.ndim == 2 and len(probes) == step.input_size
+    fits &= not (step.picture and step.history)
+    shapes = list(step.picture.weight_shapes) if step.picture else []
+    if actor.gru:
+        fits &= step.memory > 0
+        shapes += [(3 * step.memory, inputs - step.memory), (3 * step.memory, step.memory)]
+    for _, bias in actor.layers:
+        shapes.append((bias.shape[-1], inputs))
+        inputs = bias.shape[-1]
+    expected = [(actor.log_std, (0 if distribution.squashed else distribution.num_continuous,))]
+    for (weight, bias), shape in zip(actor.all_layers, shapes, strict=True):
+        expected += [(weight, shape), (bias, shape[:1])]
     for array, shape in expected:
         fits &= array.shape in ((1, *shape), (anchors, *shape))
-    if not fits or inputs != distribution.size:
+    if not fits or inputs != distribution.last_layer_size:
         raise ValueError("the shapes of its arrays do not fit its spaces")
 
 

@@ -80,7 +80,7 @@ class Decoder:
     a bound of size `LARGE` or more is only clipped.
     """
 
-    def __init__(self, space: Space, large_bounds: bool = True) -> None:
+    def __init__(self, space: Space, large_bounds: bool = True, squashed: bool = False) -> None:
         self.low, self.high = low, high = space.bounds
         self.space, self.large_bounds = space, large_bounds
         if large_bounds:
@@ -96,19 +96,19 @@ class Decoder:
         )
         # A sample lists its continuous numbers before its discrete ones.
         self.order = np.argsort(np.argsort(~space.continuous, kind="stable"))
-        self.distribution = Distribution(
-            tuple(bounded[continuous].tolist()), tuple(int(n) for n in discrete_sizes(space))
-        )
+        sizes = tuple(int(n) for n in discrete_sizes(space))
+        self.distribution = Distribution(tuple(bounded[continuous].tolist()), sizes, squashed)
 
     @property
     def stretches_large_bounds(self) -> bool:
         """Whether some action would be decoded otherwise without `large_bounds`."""
-        return self.distribution != Decoder(self.space, large_bounds=False).distribution
+        return self.distribution.bounded != Decoder(self.space, False).distribution.bounded
 
     def __call__(self, xp: Namespace, samples: Array) -> Array:
         """(width, samples) in the network's units → (width, samples) in the space's"""
         if not self.distribution.bounded:  # an index is always in range
             return self.centre + samples
+        samples = self.distribution.squash(xp, samples)
         if self.distribution.discrete_sizes:
             samples = samples[self.order]
         return xp.minimum(xp.maximum(self.centre + self.scale * samples, self.low), self.high)

@@ -9,8 +9,8 @@ from polyspan.arrays import Array
 from polyspan.errors import InputError
 from polyspan.formats import reading
 
-# (carry, observation, sample, rng) → (carry, action), where a carry of None starts an episode.
-Advance = Callable[[Array | None, Any, bool, np.random.Generator | None], tuple[Array, Any]]
+# (carry, observation, sample, rng, mask) → (carry, action). A carry of None starts an episode.
+Advance = Callable[[Array | None, Any, bool, np.random.Generator | None, Any], tuple[Array, Any]]
 
 
 class Controller:
@@ -21,10 +21,15 @@ class Controller:
         self._carry: Array | None = None
 
     def act(
-        self, observation: Any, *, sample: bool = False, rng: np.random.Generator | None = None
+        self,
+        observation: Any,
+        *,
+        sample: bool = False,
+        rng: np.random.Generator | None = None,
+        mask: Any = None,
     ) -> Any:
         """The next action, as `Policy.act` gives it. A refused observation is not remembered."""
-        self._carry, action = self._advance(self._carry, observation, sample, rng)
+        self._carry, action = self._advance(self._carry, observation, sample, rng, mask)
         return action
 
     __call__ = act

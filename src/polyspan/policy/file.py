@@ -17,7 +17,7 @@ from polyspan.formats import check_version, reason
 from polyspan.policy.endings import FORMATS, HEADER, ONNX, POLICY
 from polyspan.storage import write_atomically
 
-VERSIONS = (1, 2)  # a description that needs more than version 1 gives its own `format`
+VERSIONS = (1, 2, 3)  # a description that needs more than version 1 gives its own `format`
 KEY = "polyspan.policy"
 # An AttributeError is how safetensors reports a dtype that NumPy lacks.
 UNREADABLE = (safetensors.SafetensorError, AttributeError, RecursionError, TypeError, ValueError)

@@ -1,4 +1,6 @@
-"""The one forward pass: a perceptron with the weights θ(z) = Σ zᵢθᵢ.
+"""The one forward pass, with the weights θ(z) = Σ zᵢθᵢ: convolutions, a GRU, then a perceptron.
+
+Most networks have only the perceptron.
 
 Every parameter has a leading axis with one entry for each anchor, or a single entry if the
 anchors share it. There are two ways to run at given points:
@@ -13,6 +15,7 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from polyspan.arrays import Array, Namespace
+from polyspan.policy.picture import Picture
 
 ACTIVATIONS: dict[str, Callable[[Namespace, Array], Array]] = {
     "tanh": lambda xp, x: xp.tanh(x),
@@ -33,11 +36,48 @@ class Layer(NamedTuple):
 
 class Actor(NamedTuple):
     layers: tuple[Layer, ...]
-    log_std: Array  # (anchors, continuous actions)
+    log_std: Array  # (anchors, continuous actions), or no columns if the last layer gives it
+    convolutions: tuple[Layer, ...] = ()
+    gru: tuple[Layer, ...] = ()  # the gates' weights on the inputs, then those on the memory
+
+    @property
+    def memory_size(self) -> int:
+        return self.gru[1].weight.shape[2] if self.gru else 0
+
+    @property
+    def all_layers(self) -> tuple[Layer, ...]:
+        return *self.convolutions, *self.gru, *self.layers
 
     def at(self, mix: Array) -> "Actor":
         """The members whose mixing weights are the columns of `mix`, as anchors of their own."""
-        return Actor(tuple(layer.at(mix) for layer in self.layers), _mixed(self.log_std, mix))
+        layers, convolutions, gru = (
+            tuple(layer.at(mix) for layer in part)
+            for part in (self.layers, self.convolutions, self.gru)
+        )
+        return Actor(layers, _mixed(self.log_std, mix), convolutions, gru)
+
+    def run(
+        self,
+        xp: Namespace,
+        activation: str,
+        picture: Picture | None,
+        inputs: Array,
+        mix: Array | None = None,
+        product: Product = operator.matmul,
+    ) -> tuple[Array, Array | None]:
+        """The `outputs`, and the GRU's next memory. Its memory so far is the last of the inputs."""
+        x, memory = convolve(xp, self.convolutions, picture, inputs, mix, product), None
+        if self.gru:
+            x, memory = x[: -self.memory_size], x[-self.memory_size :]
+            on_inputs, on_memory = self.gru
+            memory = gru_step(
+                xp,
+                linear(xp, on_inputs, x, mix, product),
+                linear(xp, on_memory, memory, mix, product),
+                memory,
+            )
+            x = xp.concatenate([memory, x])
+        return self.outputs(xp, activation, x, mix, product), memory
 
     def outputs(
         self,
@@ -47,7 +87,7 @@ class Actor(NamedTuple):
         mix: Array | None = None,
         product: Product = operator.matmul,
     ) -> Array:
-        """The parameters of the action distribution, a column for each sample."""
+        """The perceptron's result: the parameters of the action distribution, for each sample."""
         outputs = forward(xp, self.layers, activation, inputs, mix, product)
         if not self.log_std.size:
             return outputs
@@ -63,7 +103,7 @@ def forward(
     mix: Array | None = None,
     product: Product = operator.matmul,
 ) -> Array:
-    """Run the network on `inputs` (features, samples), with `mix` (anchors, samples) if given."""
+    """Run a perceptron on `inputs` (features, samples), with `mix` (anchors, samples) if given."""
     samples, blocks = inputs.shape[1], len(layers[0].bias) if mix is None else 1
     x = inputs if blocks == 1 else inputs.reshape(len(inputs), blocks, -1).swapaxes(0, 1)
     for depth, (weight, bias) in enumerate(layers):
@@ -77,6 +117,57 @@ def forward(
         else:
             x = _by_sample(xp, weight, bias, x, mix, product)
     return x if blocks == 1 else x.swapaxes(0, 1).reshape(-1, samples)
+
+
+def linear(xp: Namespace, layer: Layer, x: Array, mix: Array | None, product: Product) -> Array:
+    """Wx + b"""
+    return forward(xp, (layer,), "", x, mix, product)
+
+
+def gru_step(xp: Namespace, from_inputs: Array, from_memory: Array, memory: Array) -> Array:
+    """The next memory of a gated recurrent unit (Cho et al., 2014).
+
+    The first two arguments are linear in the inputs and in the memory. Their rows are those of the
+    reset gate, the update gate and the candidate, as in PyTorch.
+    """
+    size = len(memory)
+    gates = 0.5 + 0.5 * xp.tanh(0.5 * (from_inputs[: 2 * size] + from_memory[: 2 * size]))
+    reset, update = gates[:size], gates[size:]  # those are sigmoids, in a form that cannot overflow
+    candidate = xp.tanh(from_inputs[2 * size :] + reset * from_memory[2 * size :])
+    return candidate + update * (memory - candidate)
+
+
+def convolve(
+    xp: Namespace,
+    layers: tuple[Layer, ...],
+    picture: Picture | None,
+    inputs: Array,
+    mix: Array | None = None,
+    product: Product = operator.matmul,
+) -> Array:
+    """What the convolutions make of the picture, each followed by a ReLU, then the other inputs.
+
+    A convolution is one matrix product, with a column for each position in each sample.
+    """
+    if picture is None:
+        return inputs
+    samples, blocks = inputs.shape[1], len(layers[0].bias) if mix is None else 1
+    x = picture.planes(inputs)
+    x = xp.moveaxis(x.reshape(*x.shape[:3], blocks, -1), 3, 1)  # (channels, blocks, h, w, samples)
+    for layer, (_, kernel, stride), (channels, height, width) in zip(
+        layers, picture.convolutions, picture.sizes[1:], strict=True
+    ):
+        patches = [
+            x[:, :, row::stride, column::stride][:, :, :height, :width]
+            for row in range(kernel)
+            for column in range(kernel)
+        ]
+        columns = xp.stack(patches, axis=1).reshape(layer.weight.shape[2], -1)
+        mixes = None if mix is None else xp.tile(mix, height * width)
+        x = xp.maximum(linear(xp, layer, columns, mixes, product), 0)
+        x = x.reshape(channels, blocks, height, width, -1)
+    x = xp.moveaxis(x, 1, 3).reshape(-1, samples)
+    return xp.concatenate([x, picture.others(xp, inputs)]) if len(inputs) > picture.pixels else x
 
 
 def _by_sample(

@@ -3,7 +3,7 @@
 import os
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -19,8 +19,10 @@ from polyspan.policy.controller import Controller, carry_of
 from polyspan.policy.domains import DOMAINS, Domain
 from polyspan.policy.endings import FORMATS, POLICY
 from polyspan.policy.history import History
-from polyspan.policy.network import ACTIVATIONS, Actor, Layer, forward
+from polyspan.policy.masks import flat_masks
+from polyspan.policy.network import ACTIVATIONS, Actor, Layer
 from polyspan.policy.normaliser import Normaliser
+from polyspan.policy.picture import Convolution, Picture
 from polyspan.policy.spaces import Space
 from polyspan.policy.step import PolicyStep
 from polyspan.redaction import scrubbed
@@ -29,6 +31,8 @@ from polyspan.storage import PathLike
 
 FILE_NAME = "policy.safetensors"  # inside a run folder
 Length = Annotated[int, Bounds(0)]
+NO_LOG_STD = np.empty((1, 0), np.float32)
+PARTS = ("layers", "convolutions", "gru")  # of an actor
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -47,27 +51,39 @@ class Policy:
     history: History | None = None  # only on the result of `train`
     history_length: int = 0  # how many of its last observations and actions the policy sees
     large_bounds: bool = True  # see `Decoder`; false only for some files of version 1
+    convolutions: tuple[Convolution, ...] = ()
+    squashed: bool = False  # whether bounded actions pass through tanh, as SAC's do
+    masked: bool = False  # whether it was trained with action masks; exports then take one
 
     def at(self, point: object) -> "Policy":
         """The same subspace, acting at `point`."""
         return replace(self, point=self.domain.checked(point))
 
     def act(
-        self, observation: Any, *, sample: bool = False, rng: np.random.Generator | None = None
+        self,
+        observation: Any,
+        *,
+        sample: bool = False,
+        rng: np.random.Generator | None = None,
+        mask: Any = None,
     ) -> Any:
         """The action for one observation, or the actions for a batch.
 
         The action is the likeliest one, unless `sample` asks for a draw (from `rng`, if given).
+        A `mask` has a flag for each option of the discrete actions, and only an option whose flag
+        is true can be chosen.
         """
-        if self.history_length:
+        if self.step.carry_size:
+            length = self.history_length
             raise InputError(
-                f"this policy has a history of length {self.history_length}, which `act` does not "
-                "keep; use `controller = policy.start()` for each episode, then `controller.act`"
+                f"this policy has {f'a history of length {length}' if length else 'a memory'}, "
+                "which `act` does not keep; use `controller = policy.start()` for each episode, "
+                "then `controller.act`"
             )
-        return self._advance(None, observation, sample, rng)[1]
+        return self._advance(None, observation, sample, rng, mask)[1]
 
     def start(self) -> Controller:
-        """A controller for one episode, whose `act` keeps the history if the policy has one."""
+        """A controller for one episode, whose `act` keeps any history or memory."""
         return Controller(self._advance)
 
     def predict(
@@ -76,20 +92,26 @@ class Policy:
         state: Any = None,
         episode_start: Any = None,
         deterministic: bool = True,
+        action_masks: Any = None,
     ) -> tuple[Any, Any]:
         """The action and the next state, with Stable-Baselines3's signature.
 
-        The state of a policy with a history has a row for each environment. None starts all
-        their episodes, and `episode_start` has a flag for each that starts now.
+        The state of a policy with a history or a memory has a row for each environment. None
+        starts all their episodes, and `episode_start` has a flag for each that starts now.
         """
-        if not self.history_length:
-            return self.act(observation, sample=not deterministic), state
+        if not self.step.carry_size:
+            return self.act(observation, sample=not deterministic, mask=action_masks), state
         carry = None if state is None else carry_of(state, episode_start, self.step.carry_size)
-        carry, action = self._advance(carry, observation, not deterministic, None)
+        carry, action = self._advance(carry, observation, not deterministic, None, action_masks)
         return action, np.ascontiguousarray(carry.T, np.float32)
 
     def flat_step(
-        self, members: Actor, carry: Array, observations: Array, noise: Array | None
+        self,
+        members: Actor,
+        carry: Array,
+        observations: Array,
+        noise: Array | None,
+        masks: Array | None = None,
     ) -> tuple[Array, Array]:
         """The next carry and the flat actions, for flat observations (width, envs).
 
@@ -97,35 +119,39 @@ class Policy:
         """
         # A call of `dot` costs less than one of `matmul`, but it takes no stack of matrices.
         product: Any = np.ndarray.dot if observations.shape[1] == 1 else np.matmul
-
-        def network(inputs: Array) -> Array:
-            if noise is None:  # the likeliest action needs no standard deviations
-                return forward(np, members.layers, self.activation, inputs, None, product)
-            return members.outputs(np, self.activation, inputs, None, product)
-
+        if noise is None:  # the likeliest action needs no standard deviations
+            members = Actor(members.layers, NO_LOG_STD, members.convolutions, members.gru)
+        network = partial(members.run, np, self.activation, self.step.picture, product=product)
         features = self.normaliser(np, self.encoder(observations))
-        carry, decision = self.step(np, network, carry, features, noise)
+        carry, decision = self.step(np, network, carry, features, noise, masks)
         return carry, self.decoder(np, decision.samples)
 
     def _advance(
-        self, carry: Array | None, observation: Any, sample: bool, rng: np.random.Generator | None
+        self,
+        carry: Array | None,
+        observation: Any,
+        sample: bool,
+        rng: np.random.Generator | None,
+        mask: Any,
     ) -> tuple[Array, Any]:
         """`flat_step` on a user's observation or batch. A carry of None starts the episodes."""
         columns, batched = self.observation_space.columns(observation)
         if np.count_nonzero(np.isfinite(columns)) < columns.size:  # quicker than `all`
             raise InputError("the observation holds a NaN or an infinity")
-        if self.history_length:
+        if self.step.carry_size:
             carry = self.step.start(columns.shape[1]) if carry is None else carry
             if carry.shape[1] != columns.shape[1]:
                 raise InputError(
-                    f"the history is that of {carry.shape[1]} environments, but there are "
+                    f"the state is that of {carry.shape[1]} environments, but there are "
                     f"observations of {columns.shape[1]}"
                 )
         noise = None
         if sample:
             rng = np.random.default_rng(rng)
             noise = self.decoder.distribution.noise(rng, 1, columns.shape[1])[0]
-        carry, flat = self.flat_step(self.member, carry, columns, noise)
+        if mask is not None:
+            mask = flat_masks(mask, self.decoder.distribution.discrete_sizes, columns.shape[1])
+        carry, flat = self.flat_step(self.member, carry, columns, noise, mask)
         actions = self.action_space.unflatten(flat)
         if batched:
             return carry, actions
@@ -157,7 +183,8 @@ class Policy:
         distribution, count = self.decoder.distribution, points.shape[1]
         if not self.probes.size:
             return np.zeros((count, 0, 0))
-        outputs = self.members(points).outputs(np, self.activation, np.tile(self.probes, count))
+        members, inputs = self.members(points), np.tile(self.probes, count)
+        outputs, _ = members.run(np, self.activation, self.step.picture, inputs)
         expected = distribution.expected(np, outputs)
         bounded = np.flatnonzero(distribution.bounded)
         expected[bounded] = expected[bounded].clip(-1, 1)
@@ -167,7 +194,7 @@ class Policy:
         """The mean distance between two anchors' parameters, relative to an anchor's norm."""
         if self.domain.anchors == 1:
             return 0.0
-        parts = [part.reshape(len(part), -1) for layer in self.actor.layers for part in layer]
+        parts = [part.reshape(len(part), -1) for layer in self.actor.all_layers for part in layer]
         products = sum((part @ part.T for part in parts), np.zeros((self.domain.anchors,) * 2))
         norms = np.diag(products)
         squares = (norms[:, None] + norms - 2 * products)[np.triu_indices(len(norms), 1)]
@@ -183,8 +210,9 @@ class Policy:
             )
         tensors = {"log_std": self.actor.log_std, "point": self.point, "probes": self.probes}
         tensors |= {f"normaliser.{k}": v for k, v in self.normaliser._asdict().items()}
-        for depth, layer in enumerate(self.actor.layers):
-            tensors |= {f"layers.{depth}.{k}": v for k, v in layer._asdict().items()}
+        for part in PARTS:
+            for depth, layer in enumerate(getattr(self.actor, part)):
+                tensors |= {f"{part}.{depth}.{k}": v for k, v in layer._asdict().items()}
         description = {
             "layers": len(self.actor.layers),
             "activation": self.activation,
@@ -193,10 +221,14 @@ class Policy:
             "domain": DOMAINS.table(self.domain),
             "origin": scrubbed(self.origin),
         }
-        # Version 1 is written wherever it can be, so that older releases open the file.
-        if self.history_length or self.decoder.stretches_large_bounds:
+        # The lowest version that can hold it is written, so that older releases open the file.
+        version_3 = {"convolutions": self.convolutions, "gru": bool(self.actor.gru)}
+        version_3 |= {"squashed": self.squashed, "masked": self.masked}
+        if self.history_length or self.decoder.stretches_large_bounds or any(version_3.values()):
             description |= {"format": 2, "history_length": self.history_length}
             description |= {"large_bounds": self.large_bounds}
+        if any(version_3.values()):
+            description |= {"format": 3, **version_3}
         file.write(path, description, tensors)
 
     @cached_property
@@ -205,11 +237,15 @@ class Policy:
 
     @cached_property
     def decoder(self) -> Decoder:
-        return Decoder(self.action_space, self.large_bounds)
+        return Decoder(self.action_space, self.large_bounds, self.squashed)
 
     @cached_property
     def step(self) -> PolicyStep:
-        return PolicyStep(self.encoder.size, self.decoder.distribution, self.history_length)
+        picture = Picture.of(self.observation_space, self.convolutions)
+        features, distribution = self.encoder.size, self.decoder.distribution
+        return PolicyStep(
+            features, distribution, self.history_length, self.actor.memory_size, picture
+        )
 
     @cached_property
     def member(self) -> Actor:
@@ -225,15 +261,18 @@ def load(path: PathLike) -> Policy:
     path = Path(path).expanduser()
     path = path / FILE_NAME if path.is_dir() else path
     description, tensors = file.read(path)
-    with reading(f"{path} does not describe a whole policy"):
-        layers = tuple(
-            Layer(tensors[f"layers.{depth}.weight"], tensors[f"layers.{depth}.bias"])
-            for depth in range(description["layers"])
+
+    def layers(part: str, count: int) -> tuple[Layer, ...]:
+        return tuple(
+            Layer(tensors[f"{part}.{depth}.weight"], tensors[f"{part}.{depth}.bias"])
+            for depth in range(count)
         )
+
+    with reading(f"{path} does not describe a whole policy"):
         table = description["domain"]
         domain = DOMAINS.kinds[table["name"]](table["anchors"])
         policy = Policy(
-            Actor(layers, tensors["log_std"]),
+            Actor(layers("layers", description["layers"]), tensors["log_std"]),
             choose(description["activation"], ACTIVATIONS, "activation"),
             Normaliser(*(tensors[f"normaliser.{name}"] for name in Normaliser._fields)),
             Space.from_json(description["observation_space"]),
@@ -249,6 +288,17 @@ def load(path: PathLike) -> Policy:
             policy = replace(policy, history_length=length, large_bounds=large_bounds)
         elif policy.decoder.stretches_large_bounds:
             policy = replace(policy, large_bounds=False)
+        if description["format"] > 2:
+            gru, squashed, masked = (
+                checked(name, description[name], bool) for name in ("gru", "squashed", "masked")
+            )
+            shapes = checked("convolutions", description["convolutions"], tuple[Convolution, ...])
+            actor = policy.actor._replace(
+                convolutions=layers("convolutions", len(shapes)), gru=layers("gru", 2 * gru)
+            )
+            policy = replace(
+                policy, actor=actor, convolutions=shapes, squashed=squashed, masked=masked
+            )
         check_shapes(policy.actor, domain.anchors, policy.step, policy.normaliser, policy.probes)
         check_numbers(tensors)
     return policy

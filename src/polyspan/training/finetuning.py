@@ -4,8 +4,9 @@ from dataclasses import replace
 
 import numpy as np
 
+from polyspan.arrays import Array
 from polyspan.envs.vec_env import VecEnv
-from polyspan.policy.network import Actor
+from polyspan.policy.network import Actor, Layer
 from polyspan.policy.policy import Policy
 from polyspan.training.config import Settings
 from polyspan.training.networks import MLP
@@ -40,12 +41,27 @@ def with_more_inputs(policy: Policy, history: int) -> Policy:
     fine-tuning can scale it and learn from it, and these members still act as they did.
     """
     old, new = policy.step, replace(policy.step, history=history)
-    seen = policy.normaliser.scale[:, 0] != 0
-    past_step = np.concatenate([seen, np.ones(old.distribution.size, bool)])
-    used = np.concatenate([seen, np.tile(past_step, old.history)])
-    added = (0, new.input_size - old.input_size)
-    first, *rest = policy.actor.layers
-    first = first._replace(weight=np.pad(first.weight * used, ((0, 0), (0, 0), added)))
-    actor = policy.actor._replace(layers=(first, *rest))
-    probes = np.pad(policy.probes, (added, (0, 0)))
+    added = new.input_size - old.input_size
+    actor = with_input_gains(policy, policy.normaliser.scale[:, 0] != 0, added)
+    probes = np.insert(policy.probes, [old.features + old.history_size] * added, 0, axis=0)
     return replace(policy, actor=actor, probes=probes, history_length=history)
+
+
+def with_input_gains(policy: Policy, gains: Array, added: int = 0) -> Actor:
+    """Anchors that see each feature times its gain (features,), in the history too.
+
+    Pixels keep their size. `added` more inputs, with weights of zero, follow the history.
+    """
+    step, actor = policy.step, policy.actor
+    past_step = np.concatenate([gains, np.ones(step.distribution.size)])
+    gains = np.concatenate([gains, np.tile(past_step, step.history)])
+    gains = step.picture.others(np, gains) if step.picture else gains
+
+    def changed(layers: tuple[Layer, ...]) -> tuple[Layer, ...]:
+        first, *rest = layers
+        # What the GRU and the convolutions give comes before these inputs.
+        weight = first.weight * np.append(np.ones(first.weight.shape[2] - len(gains)), gains)
+        weight = np.pad(weight.astype(np.float32), ((0, 0), (0, 0), (0, added)))
+        return first._replace(weight=weight), *rest
+
+    return actor._replace(layers=changed(actor.layers), gru=actor.gru and changed(actor.gru))

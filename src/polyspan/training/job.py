@@ -1,5 +1,6 @@
 """The training of one policy on one task: what it is made of, how it starts, and its result."""
 
+import math
 from collections.abc import Mapping
 from typing import NamedTuple
 
@@ -9,18 +10,19 @@ import numpy as np
 from polyspan.arrays import Array
 from polyspan.envs.tasks import Task
 from polyspan.envs.vec_env import Snapshot, VecEnv
-from polyspan.policy.coding import Decoder, Encoder
+from polyspan.policy.coding import Decoder
+from polyspan.policy.distribution import EXCLUDED
 from polyspan.policy.network import Actor
 from polyspan.policy.normaliser import Normaliser
 from polyspan.policy.policy import Policy
-from polyspan.policy.step import PolicyStep
 from polyspan.seeds import stream
 from polyspan.training.collect.base import Collector
 from polyspan.training.collect.compiled import CompiledCollector
 from polyspan.training.collect.dynamics import can_compile
-from polyspan.training.collect.host import HostCollector
+from polyspan.training.collect.host import SHORTEST_PADDING, HostCollector
 from polyspan.training.collect.scaling import Scaling
 from polyspan.training.config import Settings
+from polyspan.training.extras import provide_extras
 from polyspan.training.finetuning import short_episodes, starting_weights
 from polyspan.training.iteration import TrainState
 from polyspan.training.learn.learner import LearnerState
@@ -32,6 +34,7 @@ from polyspan.training.schedule import Schedule
 from polyspan.training.transitions import Transitions
 
 SAMPLES, SAMPLE_SIZE = 8, 128  # so many transitions are kept from each of the last logged rollouts
+SAMPLED_PIXELS = 2**17  # fewer transitions are kept, if their pictures would hold more than this
 PROBES = 128  # inputs that a policy keeps, to compare its members on
 LATEST_START = 0.05  # of the budget: staggering never holds an environment back for longer
 
@@ -82,16 +85,26 @@ class Job:
             self.cut_age = short_episodes(settings, envs)
         self.decoder = Decoder(envs.action_space, start.large_bounds if start else large_bounds)
         network, distribution = settings.network, self.decoder.distribution
-        step = PolicyStep(Encoder(envs.observation_space).size, distribution, network.history)
-        self.model = Model(network.activation, distribution, settings.algo, settings.method, step)
+        step = network.step(envs.observation_space, distribution)
+        shortest = settings.algo.rollout_steps or min(SHORTEST_PADDING, envs.limit or math.inf)
+        length = int(min(network.sequence_length, shortest)) if step.memory else 1
+        self.model = Model(
+            network.activation, distribution, settings.algo, settings.method, step, length
+        )
+        self.sample_size = SAMPLE_SIZE
+        if step.picture:
+            self.sample_size = min(SAMPLE_SIZE, max(1, SAMPLED_PIXELS // step.picture.pixels))
+        self.extras = provide_extras(task, envs, network.critic_extras)
         budget, in_steps = max(until - began, 1), bool(settings.steps)
         self.schedule = Schedule(
             settings.algo, budget, in_steps, warm_up=bool(start) and not role.fresh
         )
         self.collector: Collector = (
-            CompiledCollector(self.model, task, self.decoder.large_bounds)
+            CompiledCollector(self.model, task, self.decoder.large_bounds, self.extras > 0)
             if can_compile(task)
-            else HostCollector(self.model, envs, self.decoder, str(task), self.cut_age)
+            else HostCollector(
+                self.model, envs, self.decoder, str(task), self.cut_age, self.extras > 0
+            )
         )
         self._unseen_steps = 0
 
@@ -102,10 +115,18 @@ class Job:
             starting_weights(start, settings.network) if start and not self.role.fresh else None
         )
         rng = stream(settings.seed, "weights")
-        builder = Builder(settings.network, step.input_size, step.distribution, rng, weights)
+        builder = Builder(
+            settings.network,
+            step.input_size,
+            step.distribution,
+            rng,
+            weights,
+            step.picture,
+            self.extras,
+        )
         scaling = Scaling.start(step.features, settings.normalise_observations)
         if start:
-            scaling = Scaling.frozen(start.normaliser)
+            scaling = Scaling.frozen(start.normaliser, step.picture)
         rng = stream(settings.seed, "training", restarts)
         offsets = rng.permutation(self.envs.num_envs) * self._period() // self.envs.num_envs
         episodes = self.collector.start(rng, offsets)
@@ -170,6 +191,10 @@ class Job:
             probes=trained.sample.inputs[:, :PROBES],
             history_length=self.model.step.history,
             large_bounds=self.decoder.large_bounds,
+            convolutions=self.settings.network.convolutions,
+            squashed=self.model.distribution.squashed,
+            # A resumed run may never reset its environments, but its samples show the masks.
+            masked=self.envs.has_masks or bool((trained.sample.outputs <= EXCLUDED).any()),
         )
 
     def distances(self, state: LoopState) -> dict[str, float]:
@@ -192,7 +217,7 @@ class Job:
 
     def _empty_sample(self) -> Transitions:
         def zeros(*rows: int, dtype: type = np.float32) -> Array:
-            return np.zeros((*rows, SAMPLE_SIZE), dtype)
+            return np.zeros((*rows, self.sample_size), dtype)
 
         inputs, distribution = self.model.step.input_size, self.model.distribution
         return Transitions(

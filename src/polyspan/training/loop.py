@@ -8,7 +8,7 @@ import numpy as np
 
 from polyspan.errors import SimulationError
 from polyspan.training.dispatch import Report, dispatcher
-from polyspan.training.job import SAMPLE_SIZE, Job, LoopState
+from polyspan.training.job import Job, LoopState
 from polyspan.training.run.logger import Logger
 
 
@@ -50,7 +50,7 @@ def train_policy(
                 row_due = logger.spent >= min(logger.next_row_at, job.until)
                 samples = state.samples
                 if row_due and report.outcomes.valid.any():
-                    samples = (report.rollout.subsample(SAMPLE_SIZE), *samples[:-1])
+                    samples = (report.rollout.subsample(job.sample_size), *samples[:-1])
                 state = LoopState(train, state.iteration + report.iterations, tally, samples)
                 unlogged.append((state, report, row_due))
                 if logger.callback or checkpoint_due() or iterations.waits:

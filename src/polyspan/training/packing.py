@@ -8,6 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from polyspan.arrays import Array
+from polyspan.training.pixels import expanded
 from polyspan.training.transitions import Samples
 
 # Each field's name, its number of rows if it is a matrix, and its type.
@@ -44,13 +45,14 @@ class Dataset:
 
     @classmethod
     def of(cls, samples: Samples) -> "Dataset":
-        rest = samples._asdict()
-        return cls(rest.pop("inputs").T, pack(rest).T, layout_of(rest))
+        rest = {name: x for name, x in samples._asdict().items() if x is not None}
+        return cls(jax.tree.map(jnp.transpose, rest.pop("inputs")), pack(rest).T, layout_of(rest))
 
     def minibatch(self, indices: Array | None = None) -> Samples:
         """The samples at `indices`, or all of them."""
-        inputs, rest = (
-            (matrix if indices is None else matrix.at[indices].get(mode="promise_in_bounds")).T
-            for matrix in (self.inputs, self.rest)
-        )
-        return Samples(inputs, **unpack(rest, self.layout))
+
+        def columns(rows: Array) -> Array:
+            return (rows if indices is None else rows.at[indices].get(mode="promise_in_bounds")).T
+
+        inputs, rest = jax.tree.map(columns, (self.inputs, self.rest))
+        return Samples(expanded(jnp, inputs), **unpack(rest, self.layout))

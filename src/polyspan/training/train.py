@@ -20,6 +20,7 @@ from polyspan.storage import PathLike
 from polyspan.training.algorithms.base import Algorithm
 from polyspan.training.config.settings import Settings, resolve, without_plugins
 from polyspan.training.environments import Environments, Workers, check_trainable
+from polyspan.training.extras import check_extras
 from polyspan.training.methods import Method, Span
 from polyspan.training.networks import MLP
 from polyspan.training.run.checkpointer import Checkpointer
@@ -126,6 +127,8 @@ def train(
             if folder.finished:
                 return folder.finished
         check_trainable(settings, envs, start)
+        if not start:  # whose extras are inherited, and may be left out
+            check_extras(target, envs, settings.network.critic_extras)
 
         resumed = folder.checkpoint if folder else None
         logger = Logger(settings, callback, resumed.history if resumed else None)

@@ -2,15 +2,18 @@
 
 from typing import NamedTuple
 
+import jax
 import numpy as np
 
-from polyspan.arrays import Array
+from polyspan.arrays import Array, Namespace
+from polyspan.training.pixels import expanded
 
 
 class Transitions(NamedTuple):
     """Steps of the policy in an environment, with a column for each.
 
     In a *rollout*, the columns are the environments, and every array has a leading axis of steps.
+    Inputs that hold a picture of bytes are then `Pixels`.
     """
 
     inputs: Array  # (inputs, columns): what the network saw
@@ -22,6 +25,9 @@ class Transitions(NamedTuple):
     terminated: Array
     truncated: Array
     valid: Array  # false for padding, and for the reset steps of a vector environment
+    masks: Array = None  # (options, columns), if the environment says which actions are allowed
+    extras: Array = None  # (extras, columns), if the critic sees more than the actor
+    next_extras: Array = None
 
     @property
     def ended(self) -> Array:
@@ -32,8 +38,14 @@ class Transitions(NamedTuple):
         steps, envs = np.nonzero(np.asarray(self.valid))
         found = min(count, len(steps))
         chosen = np.resize(np.linspace(0, len(steps) - 1, found).astype(int), count)
-        columns = Transitions(*(np.asarray(x)[steps[chosen], ..., envs[chosen]].T for x in self))
-        return columns._replace(valid=np.arange(count) < found)
+        kept = self._replace(masks=None, extras=None, next_extras=None)
+        columns = jax.tree.map(lambda x: np.asarray(x)[steps[chosen], ..., envs[chosen]].T, kept)
+        return columns.expanded(np)._replace(valid=np.arange(count) < found)
+
+    def expanded(self, xp: Namespace) -> "Transitions":
+        """These columns, with their inputs as the network saw them."""
+        inputs, next_inputs = expanded(xp, self.inputs), expanded(xp, self.next_inputs)
+        return self._replace(inputs=inputs, next_inputs=next_inputs)
 
 
 class Samples(NamedTuple):
@@ -47,6 +59,9 @@ class Samples(NamedTuple):
     advantages: Array
     targets: Array  # for the critic
     valid: Array  # 1 or 0
+    masks: Array = None
+    extras: Array = None
+    continues: Array = None  # for a policy with memory: is it the step after the previous column?
 
     def mean(self, values: Array) -> Array:
         """The mean of one value a sample, over the valid ones."""

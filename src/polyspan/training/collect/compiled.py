@@ -23,6 +23,7 @@ class Setup(NamedTuple):
 
     model: Model
     dynamics: Dynamics
+    with_parameters: bool  # whether the critic sees each episode's system
 
 
 class Episodes(NamedTuple):
@@ -55,9 +56,9 @@ class Loop(NamedTuple):
 
 
 class CompiledCollector(Collector):
-    def __init__(self, model: Model, task: Task, large_bounds: bool) -> None:
+    def __init__(self, model: Model, task: Task, large_bounds: bool, with_parameters: bool) -> None:
         super().__init__(model)
-        self.setup = Setup(model, Dynamics.of(task, large_bounds))
+        self.setup = Setup(model, Dynamics.of(task, large_bounds), with_parameters)
         self.ranges, factors = Dynamics.values_of(task)
         self.factors = {name: np.float32(value) for name, value in factors.items()}
         self.steps = model.algo.rollout_steps or self.setup.dynamics.equations.limit
@@ -97,7 +98,7 @@ def collect(
     draws: Draws,
     remaining: Remaining,
 ) -> tuple[Scaling, Episodes, Transitions]:
-    (model, dynamics), scaling = setup, scaling.refreshed(jnp)
+    (model, dynamics, _), scaling = setup, scaling.refreshed(jnp)
     steps, index = len(draws.action_noise), jnp.arange(len(episodes.ages))
     whole_episodes, group_points = not model.algo.rollout_steps, draws.points[0]
     network = model.acting(jnp, model.method.actor(parameters), group_points)
@@ -109,7 +110,8 @@ def collect(
         carry, decision = model.step(
             jnp, partial(network, points), now.carry, features, draws.action_noise[t]
         )
-        env, rewards, terminated = dynamics.step(now.env, decision.samples, draws.factors)
+        actions = model.distribution.squash(jnp, decision.samples)
+        env, rewards, terminated = dynamics.step(now.env, actions, draws.factors)
         next_features = scaling.normaliser(jnp, dynamics.observe(jnp, env, noise))
         transitions = Transitions(
             inputs=decision.inputs,
@@ -122,6 +124,8 @@ def collect(
             truncated=now.ages + 1 >= dynamics.equations.limit,
             valid=active,
         )
+        if setup.with_parameters:
+            transitions = transitions._replace(extras=env.system, next_extras=env.system)
         # An idle environment starts anew at each step, so its numbers cannot run away.
         new = transitions.ended | ~active
         env = jax.tree.map(partial(jnp.where, new), dynamics.reset(jnp, start), env)
@@ -165,7 +169,8 @@ def collect(
 
 
 def _narrow(transitions: Transitions) -> dict[str, Array]:
-    return {name: x for name, x in transitions._asdict().items() if "inputs" not in name}
+    fields = transitions._asdict().items()
+    return {name: x for name, x in fields if x is not None and "inputs" not in name}
 
 
 def _packed(transitions: Transitions) -> dict[str, Array]:

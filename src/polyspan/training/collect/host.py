@@ -16,6 +16,7 @@ from polyspan.training.collect.base import Collector, Remaining
 from polyspan.training.collect.infos import Infos
 from polyspan.training.collect.scaling import Scaling, Sums
 from polyspan.training.model import Model
+from polyspan.training.pixels import compacted
 from polyspan.training.transitions import Transitions
 
 SHORTEST_PADDING = 64  # steps, for rollouts of whole episodes
@@ -45,10 +46,16 @@ class HostCollector(Collector):
     """With a `cut_age`, episodes are cut at that age for as long as none has ever terminated."""
 
     def __init__(
-        self, model: Model, envs: VecEnv, decoder: Decoder, name: str, cut_age: int | None
+        self,
+        model: Model,
+        envs: VecEnv,
+        decoder: Decoder,
+        name: str,
+        cut_age: int | None,
+        with_extras: bool,
     ) -> None:
         super().__init__(model)
-        self.cut_age = cut_age
+        self.cut_age, self.with_extras = cut_age, with_extras
         self.envs, self.name, self.infos = envs, name, Infos()
         self.encode, self.decode = Encoder(envs.observation_space), decoder
         self.idle = envs.observation_space.nearest_zero  # what the policy sees of idle environments
@@ -80,7 +87,8 @@ class HostCollector(Collector):
     def collect(
         self, parameters: Any, scaling: Scaling, episodes: Any, draws: Any, remaining: Remaining
     ) -> tuple[Scaling, Episodes, Transitions]:
-        model, scaling, self.infos = self.model, scaling.refreshed(np), Infos()
+        model, picture = self.model, self.model.step.picture
+        scaling, self.infos = scaling.refreshed(np, picture), Infos()
         now = self._before_rollout(episodes, draws)
         network = model.acting(np, self._actor(parameters), now.points)
         records: list[Transitions] = []
@@ -95,18 +103,21 @@ class HostCollector(Collector):
                 raw = self.encode(now.observations)
                 features = scaling.normaliser(np, raw)
 
+            masks, extras = self.envs.masks(), self._extras()
             carry, decision = model.step(
-                np, partial(network, now.points), now.carry, features, noise[t]
+                np, partial(network, now.points), now.carry, features, noise[t], masks
             )
+            inputs = compacted(picture, scaling.normaliser, raw, decision.inputs)
             now, step = self._step(now, decision.samples, carry, active)
 
             if count := int(np.count_nonzero(step.valid)):
                 sums = (sums or Sums.start(np, raw, step.valid.argmax())).plus(np, raw, step.valid)
             raw = self.encode(now.observations)
             features = scaling.normaliser(np, raw)
+            next_inputs = model.step.inputs(np, carry, features)
             record = Transitions(
-                inputs=decision.inputs,
-                next_inputs=model.step.inputs(np, carry, features),
+                inputs=inputs,
+                next_inputs=compacted(picture, scaling.normaliser, raw, next_inputs),
                 points=now.points,
                 outputs=decision.outputs,
                 actions=decision.samples,
@@ -114,6 +125,9 @@ class HostCollector(Collector):
                 terminated=step.terminated,
                 truncated=step.truncated,
                 valid=step.valid,
+                masks=masks,
+                extras=extras,
+                next_extras=self._extras(),
             )
             records.append(record)
             steps, ends = steps + count, ends + int(np.count_nonzero(now.ended & step.valid))
@@ -132,12 +146,15 @@ class HostCollector(Collector):
         steps, act = 0, partial(network, now.points)
         while self.num_envs == 1 and not now.ended[0] and steps < most_steps:
             features = scaling.normaliser(np, self.encode(now.observations))
-            carry, decision = self.model.step(np, act, now.carry, features)
+            carry, decision = self.model.step(np, act, now.carry, features, None, self.envs.masks())
             now, steps = self._step(now, decision.samples, carry, ~now.ended)[0], steps + 1
         return steps
 
     def metrics(self) -> dict[str, float]:
         return self.infos.means(self.envs.watched)
+
+    def _extras(self) -> Array:
+        return self.envs.extras().astype(np.float32) if self.with_extras else None
 
     def _actor(self, parameters: Any) -> Actor:
         actor = self.model.method.actor(jax.tree.map(np.asarray, parameters))
@@ -209,7 +226,7 @@ class HostCollector(Collector):
         longest = max(SHORTEST_PADDING, 1 << (len(records) - 1).bit_length())
         missing = (self.model.algo.rollout_steps or longest) - len(records)
         padding = [records[-1]._replace(valid=np.zeros(self.num_envs, bool))] * missing
-        rollout = Transitions(*map(np.array, zip(*records, *padding, strict=True)))
+        rollout = jax.tree.map(lambda *steps: np.array(steps), *records, *padding)
         rewards = np.where(rollout.valid, rollout.rewards, 0).astype(np.float32)
         return rollout._replace(rewards=rewards)
 

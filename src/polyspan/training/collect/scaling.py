@@ -6,6 +6,7 @@ import numpy as np
 
 from polyspan.arrays import Array, Namespace
 from polyspan.policy.normaliser import Normaliser
+from polyspan.policy.picture import Picture
 
 CLIP = 10.0  # standard deviations
 
@@ -23,7 +24,8 @@ class Sums(NamedTuple):
     @classmethod
     def start(cls, xp: Namespace, features: Array, env: int = 0) -> "Sums":
         """The column `env` must be a valid observation, or a constant could seem to vary."""
-        return cls(features[:, env, None], xp.zeros_like(features), xp.zeros_like(features))
+        origin = 1.0 * features[:, env, None]  # bytes would wrap around when it is subtracted
+        return cls(origin, *xp.zeros((2, *features.shape), origin.dtype))
 
     def plus(self, xp: Namespace, features: Array, valid: Array) -> "Sums":
         new = xp.where(valid, features - self.origin, 0)
@@ -53,6 +55,18 @@ class Moments(NamedTuple):
         between = share * (1 - share) * shift**2
         return Moments(self.count + count, origin, self.mean + share * shift, within + between)
 
+    def by_channel(self, picture: Picture) -> "Moments":
+        """Each pixel with the moments of its whole channel, as a convolution treats all alike."""
+        rows, shape = picture.rows, picture.shape
+        origin, mean, variance = (x.copy() for x in (self.origin, self.mean, self.variance))
+        means = (origin + mean)[rows].reshape(shape)
+        pooled = means.mean(picture.spatial_axes, keepdims=True)
+        squares = variance[rows].reshape(shape) + (means - pooled) ** 2
+        origin[rows] = 0
+        mean[rows].reshape(shape)[:] = pooled
+        variance[rows].reshape(shape)[:] = squares.mean(picture.spatial_axes, keepdims=True)
+        return Moments(self.count, origin, mean, variance)
+
     def normaliser(self, xp: Namespace) -> Normaliser:
         mean, std = self.origin + self.mean, xp.sqrt(self.variance)
         # The network never learned what a constant feature means, so it must not see it change.
@@ -72,13 +86,17 @@ class Scaling(NamedTuple):
         return cls(normaliser, Moments.start(features), np.full((features, 1), normalise))
 
     @classmethod
-    def frozen(cls, normaliser: Normaliser) -> "Scaling":
-        """For fine-tuning. Only the features that were constant so far can get a new scale."""
-        return cls(normaliser, Moments.start(len(normaliser.mean)), normaliser.scale == 0)
+    def frozen(cls, normaliser: Normaliser, picture: Picture | None = None) -> "Scaling":
+        """For fine-tuning. Only features that were constant so far, and no pixels, are rescaled."""
+        adaptive = normaliser.scale == 0
+        if picture:
+            adaptive[picture.rows] = False
+        return cls(normaliser, Moments.start(len(normaliser.mean)), adaptive)
 
-    def refreshed(self, xp: Namespace) -> "Scaling":
+    def refreshed(self, xp: Namespace, picture: Picture | None = None) -> "Scaling":
         """For the next rollout. The normaliser never moves between acting and learning."""
-        old, new = self.normaliser, self.moments.normaliser(xp)
+        moments = self.moments.by_channel(picture) if picture else self.moments
+        old, new = self.normaliser, moments.normaliser(xp)
         mean = xp.where(self.adaptive, new.mean, old.mean)
         scale = xp.where(self.adaptive, new.scale, old.scale)
         return self._replace(normaliser=Normaliser(mean, scale, old.clip))

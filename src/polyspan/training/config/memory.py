@@ -5,7 +5,8 @@ import os
 
 from polyspan.envs.vec_env import VecEnv
 from polyspan.errors import InputError
-from polyspan.policy.coding import Decoder, Encoder
+from polyspan.policy.coding import Decoder
+from polyspan.policy.picture import Picture
 from polyspan.training.config.settings import Settings
 
 ASSUMED_MEMORY = 16e9  # where the system does not say
@@ -13,25 +14,33 @@ ASSUMED_MEMORY = 16e9  # where the system does not say
 
 def check_memory(settings: Settings, envs: VecEnv) -> None:
     algo, network, anchors = settings.algo, settings.network, settings.method.domain.anchors
-    features = Encoder(envs.observation_space).size
-    outputs = Decoder(envs.action_space).distribution.size
-    features += network.history * (features + outputs)
+    step = network.step(envs.observation_space, Decoder(envs.action_space).distribution)
+    features, outputs, dense = step.input_size, step.distribution.size, step.perceptron_size
     samples = algo.num_envs * (algo.rollout_steps or envs.limit or 1000)
-    widths = (features, *network.actor, outputs), (features, *network.critic, 1)
+    widths = (dense, *network.actor, outputs), (dense, *network.critic, 1)
     actor, critic = (sum(a * b for a, b in itertools.pairwise(each)) for each in widths)
+    actor += 3 * step.memory * dense
+    convolved = _convolved(step.picture) if step.picture else 0
+    actor_units = sum(network.actor) + convolved + 8 * step.memory
+    critic_units = sum(network.critic) + convolved
     # Bytes: a rollout is held raw, normalised and packed; a weight with its gradient and moments.
-    rollout = samples * (60 * features + 32 * outputs + 4 * algo.epochs + 8 * sum(network.critic))
-    activations = (
-        12 * samples // algo.minibatches * (anchors * sum(network.actor) + sum(network.critic))
-    )
+    per_input = 16 if step.picture and step.picture.in_bytes else 60
+    rollout = samples * (per_input * features + 32 * outputs + 4 * algo.epochs + 8 * critic_units)
+    activations = 12 * samples // algo.minibatches * (anchors * actor_units + critic_units)
     needed = rollout + activations + 32 * (anchors * actor + critic)
     if needed > (memory := _physical_memory()):
         raise InputError(
             f"training would need about {needed / 1e9:,.0f} GB, and this machine has "
             f"{memory / 1e9:.0f} GB: a rollout is {samples:,} steps of {features:,} inputs and "
             f"{outputs:,} outputs, and the networks have {anchors * actor + critic:,} weights. "
-            "Use a smaller space (policies have no image network), rollout or network"
+            "Use a smaller space, rollout or network"
         )
+
+
+def _convolved(picture: Picture) -> int:
+    """How many numbers go into the convolutions' products for one sample, and come out of them."""
+    pairs = zip(picture.weight_shapes, picture.sizes[1:], strict=True)
+    return sum(sum(shape) * height * width for shape, (_, height, width) in pairs)
 
 
 def _physical_memory() -> float:

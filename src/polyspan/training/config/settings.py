@@ -130,7 +130,9 @@ def without_plugins(stored: Mapping[str, Any]) -> dict[str, Any]:
 def shape_of(policy: Policy) -> dict[str, Any]:
     """The network's settings that a fine-tuning cannot change."""
     widths = tuple(layer.bias.shape[1] for layer in policy.actor.layers[:-1])
-    return {"actor": widths, "activation": policy.activation}
+    shape = {"actor": widths, "activation": policy.activation, "convolutions": policy.convolutions}
+    size = policy.actor.memory_size
+    return shape | ({"memory": "gru", "memory_size": size} if size else {"memory": "none"})
 
 
 def _inherited(start: Policy) -> dict[str, Any]:

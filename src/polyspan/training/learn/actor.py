@@ -7,16 +7,25 @@ import jax.numpy as jnp
 
 from polyspan.arrays import Array
 from polyspan.training.algorithms.base import Loss, NewPolicy
+from polyspan.training.learn.sequences import unrolled
 from polyspan.training.learn.sgd import Metrics, Trainable, sgd
 from polyspan.training.model import Model
 from polyspan.training.packing import Dataset
 from polyspan.training.transitions import Samples
 
+# The weight of a loss that teaches the policy which actions are masked, so that it mostly keeps to
+# the allowed ones even where it is given no mask.
+MASK_WEIGHT = 0.1
+
 
 def actor_loss(model: Model, algo_state: Any, parameters: Any, batch: Samples) -> Loss:
     algo, distribution = model.algo, model.distribution
-    network = model.acting(jnp, model.method.actor(parameters), batch.points)
-    outputs = network(batch.points, batch.inputs)
+    actor = model.method.actor(parameters)
+    if actor.gru:
+        unmasked = unrolled(model, actor, batch)
+    else:
+        unmasked, _ = model.acting(jnp, actor, batch.points)(batch.points, batch.inputs)
+    outputs = distribution.masked(jnp, unmasked, batch.masks)
     policy_loss, metrics = algo.loss(NewPolicy(distribution, batch, outputs), algo_state)
     entropy = batch.mean(distribution.entropy(jnp, outputs))
     penalty, method_metrics = model.method.penalty(model, parameters, batch, outputs)
@@ -25,6 +34,8 @@ def actor_loss(model: Model, algo_state: Any, parameters: Any, batch: Samples) -
         loss -= algo.entropy_bonus * entropy
     if algo.bound_penalty and any(distribution.bounded):
         loss += algo.bound_penalty * batch.mean(distribution.overshoot(jnp, outputs))
+    if batch.masks is not None:
+        loss -= MASK_WEIGHT * batch.mean(distribution.log_allowed(jnp, unmasked, batch.masks))
     return loss, {"policy_loss": policy_loss, "entropy": entropy, **metrics, **method_metrics}
 
 

@@ -23,19 +23,20 @@ def estimate(
         """From (samples,) to (steps, envs)."""
         return columns.reshape(num_envs, steps).T
 
-    flat = jax.tree.map(_by_sample, rollout)
+    stored = jax.tree.map(_by_sample, rollout)
+    flat = stored.expanded(jnp)
     bonus = model.method.bonus(model, parameters, flat)
     if bonus is not None:
         rollout = rollout._replace(rewards=rollout.rewards + by_step(bonus))
     values = next_values = jnp.zeros_like(flat.rewards)
     if critic:
-        values = critic.values(model, flat.inputs, flat.points)
-        next_values = critic.values(model, flat.next_inputs, flat.points)
+        values = critic.values(model, flat.inputs, flat.points, flat.extras)
+        next_values = critic.values(model, flat.next_inputs, flat.points, flat.next_extras)
     estimates = _by_sample(
         advantages(rollout, by_step(values), by_step(next_values), algo.gamma, algo.gae_lambda)
     )
     samples = Samples(
-        inputs=flat.inputs,
+        inputs=stored.inputs,
         points=flat.points,
         outputs=flat.outputs,
         actions=flat.actions,
@@ -43,6 +44,9 @@ def estimate(
         advantages=estimates,
         targets=estimates + values,
         valid=flat.valid.astype(estimates.dtype),
+        masks=flat.masks,
+        extras=flat.extras,
+        continues=_by_sample(_continues(rollout)) if model.step.memory else None,
     )
 
     def variance(x: Array) -> Array:
@@ -56,6 +60,12 @@ def estimate(
         standardised = (estimates - samples.mean(estimates)) / variance(estimates) ** 0.5
         samples = samples._replace(advantages=standardised)
     return Dataset.of(samples), metrics
+
+
+def _continues(rollout: Transitions) -> Array:
+    """Which steps follow directly on the one before, in the same episode."""
+    goes_on = rollout.valid & ~rollout.ended
+    return jnp.concatenate([jnp.zeros_like(goes_on[:1]), goes_on[:-1]])
 
 
 def _by_sample(array: Array) -> Array:

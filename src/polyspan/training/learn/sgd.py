@@ -32,11 +32,23 @@ class Trainable(NamedTuple):
 def shuffle(model: Model, rng: np.random.Generator, samples: int) -> Array | None:
     """The indices (epochs × minibatches, size) of each minibatch, or None if there is only one.
 
-    A minibatch takes equally many samples from every group.
+    A minibatch takes equally many samples from every group. For a policy with memory, it takes
+    whole sequences, and a group's indices go step by step and within that sequence by sequence.
     """
+    if not model.step.memory:
+        return None if model.algo.minibatches == 1 else _shuffled(model, rng, samples)
+    length, num_envs = model.sequence_length, model.algo.num_envs
+    steps = samples // num_envs
+    # If the length does not divide the steps, the last sequence overlaps the one before.
+    offsets = np.minimum(np.arange(0, steps, length), steps - length)
+    firsts = (steps * np.arange(num_envs)[:, None] + offsets).ravel()
+    chosen = firsts[_shuffled(model, rng, len(firsts))]
+    indices = chosen.reshape(len(chosen), model.groups or 1, 1, -1) + np.arange(length)[:, None]
+    return indices.reshape(len(chosen), -1).astype(np.int32)
+
+
+def _shuffled(model: Model, rng: np.random.Generator, samples: int) -> Array:
     groups, epochs, minibatches = model.groups or 1, model.algo.epochs, model.algo.minibatches
-    if minibatches == 1:
-        return None
     # NumPy shuffles whole machine words fastest.
     ordered = np.arange(samples, dtype=np.intp).reshape(1, groups, -1).repeat(epochs, axis=0)
     indices: Array = rng.permuted(ordered, axis=2, out=ordered).astype(np.int32)

@@ -19,13 +19,13 @@ from polyspan.training.transitions import Samples
 def cosine_penalty(actor: Actor) -> Array:
     """Σ cos²(θᵢ, θⱼ) over the ordered pairs i ≠ j, averaged over the weight matrices."""
     total = 0.0
-    for weight, _ in actor.layers:
+    for weight, _ in actor.all_layers:
         flat = weight.reshape(len(weight), -1)
         products = flat @ flat.T
         norms = jnp.diagonal(products) + 1e-12
         others = 1 - np.eye(len(weight), dtype=np.float32)
         total += (others * products**2 / jnp.outer(norms, norms)).sum()
-    return total / len(actor.layers)
+    return total / len(actor.all_layers)
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -36,13 +36,14 @@ class Skilled(Method):
     beta: Weight = 0.1
 
     def init(self, builder: Builder) -> Parts:
-        (first, *rest), log_std = builder.actor(1)
+        actor = builder.actor(1)
+        first, *rest = actor.layers
         shape = (self.domain.anchors, first.bias.shape[1])
         biases = first.bias + SKILL_STD * builder.rng.standard_normal(shape, "float32")
         discriminator = builder.layers(
             (self.discriminator_inputs(builder), *DISCRIMINATOR, self.domain.size), last_gain=0.1
         )
-        return Parts(Actor((first._replace(bias=biases), *rest), log_std), discriminator)
+        return Parts(actor._replace(layers=(first._replace(bias=biases), *rest)), discriminator)
 
     def discriminator_inputs(self, builder: Builder) -> int:
         """How many numbers the discriminator sees."""

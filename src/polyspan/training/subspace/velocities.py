@@ -13,20 +13,18 @@ import numpy as np
 from polyspan.arrays import Array
 from polyspan.policy.domains import Simplex
 from polyspan.policy.policy import Policy
+from polyspan.training.finetuning import with_input_gains
 from polyspan.training.transitions import Transitions
 
 
 def with_velocity_anchors(policy: Policy, sample: Transitions, tempo: float) -> Policy:
     """A line whose middle is exactly the single `policy`, and which stands there."""
-    step, actor = policy.step, jax.tree.map(lambda x: x.repeat(2, axis=0), policy.actor)
-    scores = _velocity_scores(policy, sample)
-    past_step = np.concatenate([scores, np.zeros(step.distribution.size)])
-    gains = 1 + tempo * np.concatenate([scores, np.tile(past_step, step.history)])
-    first, *rest = actor.layers
-    weight = policy.actor.layers[0].weight
-    higher = (weight * gains).astype(np.float32)
-    lower = weight - (higher - weight)  # neither subtraction rounds
-    actor = actor._replace(layers=(first._replace(weight=np.concatenate([lower, higher])), *rest))
+    faster = with_input_gains(policy, 1 + tempo * _velocity_scores(policy, sample))
+
+    def ends(middle: Array, higher: Array) -> Array:
+        return np.concatenate([middle - (higher - middle), higher])  # neither subtraction rounds
+
+    actor = jax.tree.map(ends, policy.actor, faster)
     return replace(policy, actor=actor, domain=Simplex(2), point=np.full(2, 0.5))
 
 
