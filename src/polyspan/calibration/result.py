@@ -31,7 +31,30 @@ NOT_STORED = ("sensors", "traces", "unknowns", "stepwise")
 
 @dataclass(frozen=True, kw_only=True, repr=False)
 class Calibration(Findings):
-    """A simulator that was fitted to logs. `task` is the fitted system; see `Findings` too."""
+    """A simulator that was fitted to logs, as `calibrate` returns it. Print it for a summary.
+
+    Attributes:
+        verdict: `good`, `partial` or `unexplained`.
+        notes: All that needs attention, in sentences.
+        values: The fitted value of each parameter, by name.
+        intervals: The 95% interval of each.
+        stock: The value of each before the fit. For a constructor's argument that is its default,
+            or else the middle of its range.
+        moved: The parameters that differ from their stock values.
+        undetermined: Those whose interval is wide, or that act only together with others.
+        at_bound: Those at an end of their range.
+        needs_excitation: Those that a log with excitation would narrow down.
+        error_before: The stock simulator's root-mean-square error on held-out segments, as a share
+            of each signal's standard deviation.
+        error_after: The same for the fitted simulator, from the same states.
+        noise_error: The part of `error_after` that is sensor noise.
+        horizon: The steps in those segments.
+        reward_error: How far off the mean reward is, as a share of its size. None without rewards.
+        noise: The standard deviation of each sensor's noise, in its own units.
+        dropout: The probability that a reading is lost.
+        dead_sensors: The positions of the sensors that read only zero.
+        mistake: A likely mistake in the logs, such as swapped columns or a wrong unit, or None.
+    """
 
     dropping_sensors: tuple[int, ...]  # those that lose readings
     margins: Mapping[str, float]  # the half-widths of `randomised`, in coordinates
@@ -103,6 +126,7 @@ class Calibration(Findings):
         return cls.from_json(record, simulator)
 
     def to_json(self) -> dict[str, Any]:
+        """What `save` writes to calibration.json."""
         stored = {f.name: getattr(self, f.name) for f in fields(self) if f.name not in NOT_STORED}
         record: dict[str, Any] = json.loads(json.dumps({"version": VERSION} | stored))
         return record

@@ -56,7 +56,12 @@ def _ends(value: float | Range) -> tuple[float, ...]:
 
 @dataclass(frozen=True)
 class Variant:
-    """A named change to a task: multipliers on its factors, and faults."""
+    """A named change to a task, for the `variants` of `Equations` or a `Robot`.
+
+    Attributes:
+        factors: Multipliers on the task's physics, by name.
+        faults: Faults of its sensors and actuators.
+    """
 
     factors: Mapping[str, float] = field(default_factory=dict)
     faults: tuple[Fault, ...] = ()

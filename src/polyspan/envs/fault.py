@@ -22,9 +22,11 @@ PerPosition = float | Range | tuple[float, ...]  # one value for all positions, 
 
 @dataclass(frozen=True)
 class Fault:
-    """Each method maps columns to columns and, unless overridden, changes nothing.
+    """The base class of the faults, which stand between a policy and an environment.
 
-    Settings are checked against their annotations, and a number may be given as a `Range`.
+    Its methods take and return arrays with a column for each environment, and change nothing unless
+    they are overridden. A subclass's fields are checked against their annotations, and a number may
+    be given as a `Range`.
     """
 
     noisy: ClassVar[bool] = False  # whether `sense` needs its noise

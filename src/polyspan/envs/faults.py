@@ -29,7 +29,11 @@ class SensorFault(Fault):
 
 @dataclass(frozen=True)
 class DeadSensors(SensorFault):
-    """The sensors read zero."""
+    """The sensors read zero.
+
+    Attributes:
+        sensors: Their positions in the flat observation. None means all.
+    """
 
     sensors: Positions = None
 
@@ -39,7 +43,13 @@ class DeadSensors(SensorFault):
 
 @dataclass(frozen=True)
 class NoisySensors(SensorFault):
-    """Normal noise of standard deviation `std`, in the sensors' units, is added at each step."""
+    """Normal noise is added to the sensors at each step.
+
+    Attributes:
+        std: Its standard deviation, in the sensors' units. One number, or a list with one for each
+            position.
+        sensors: Their positions in the flat observation. None means all.
+    """
 
     noisy = True
     range_names, harmless = {"std": "noise"}, {"std": 0}
@@ -52,7 +62,12 @@ class NoisySensors(SensorFault):
 
 @dataclass(frozen=True)
 class BiasedSensors(SensorFault):
-    """The sensors read `offset` too much."""
+    """The sensors have a constant error.
+
+    Attributes:
+        offset: What is added to each reading. One number, or a list with one for each position.
+        sensors: Their positions in the flat observation. None means all.
+    """
 
     range_names, harmless = {"offset": "bias"}, {"offset": 0}
     offset: PerPosition
@@ -64,7 +79,12 @@ class BiasedSensors(SensorFault):
 
 @dataclass(frozen=True)
 class DroppedSensors(SensorFault):
-    """At each step, each of the sensors reads zero with this `probability`."""
+    """The sensors lose readings at random, and then read zero.
+
+    Attributes:
+        probability: That a reading is lost. One number, or a list with one for each position.
+        sensors: Their positions in the flat observation. None means all.
+    """
 
     noisy = True
     range_names, harmless = {"probability": "dropout"}, {"probability": 0}
@@ -80,9 +100,12 @@ class DroppedSensors(SensorFault):
 
 @dataclass(frozen=True)
 class WeakActuators(Fault):
-    """The actuators deliver `gain` times what is asked, within their bounds.
+    """The actuators deliver a multiple of what is asked, within their bounds.
 
-    A negative gain is a reversed motor.
+    Attributes:
+        gain: That multiple. A negative one is a reversed motor. One number, or a list with one for
+            each position.
+        actuators: Their positions in the flat action. None means all.
     """
 
     range_names, harmless = {"gain": "gain"}, {"gain": 1}
@@ -98,9 +121,15 @@ class WeakActuators(Fault):
 
 @dataclass(frozen=True)
 class BentActuators(Fault):
-    """Of what is asked above `knot`, or `below` it, the actuators deliver `slope` times as much.
+    """The actuators respond with another slope on one side of a knot.
 
     Several of these make any piecewise-linear response, such as a dead band or a saturation.
+
+    Attributes:
+        slope: The share of the command beyond the knot that is delivered.
+        knot: The command at which the response bends.
+        below: Change the slope below the knot, and not above it.
+        actuators: Their positions in the flat action. None means all.
     """
 
     range_names, harmless = {"slope": "slope"}, {"slope": 1}
@@ -120,7 +149,11 @@ class BentActuators(Fault):
 
 @dataclass(frozen=True)
 class DeadActuators(Fault):
-    """The actuators deliver zero, or the nearest value within their bounds."""
+    """The actuators deliver zero, or the nearest value within their bounds.
+
+    Attributes:
+        actuators: Their positions in the flat action. None means all.
+    """
 
     actuators: Positions = None
 
@@ -133,7 +166,11 @@ class DeadActuators(Fault):
 
 @dataclass(frozen=True)
 class DelayedActuators(Fault):
-    """Actions arrive `steps` late. Until the first arrives, every actuator is at zero."""
+    """Actions arrive late. Until the first arrives, every actuator is at zero.
+
+    Attributes:
+        steps: How late.
+    """
 
     range_names, harmless = {"steps": "delay"}, {"steps": 0}
     steps: Annotated[int | Range, Bounds(0, 1000)] = 1
@@ -145,16 +182,21 @@ class DelayedActuators(Fault):
 
 @dataclass(frozen=True)
 class Distractors(Fault):
-    """`count` added features that are fixed random mixes of the state, or, once `broken`, noise.
+    """Added features that are fixed random mixes of the observation, until they break.
 
-    Train with them working and test with them broken.
+    Train with them working, and test with them broken.
+
+    Attributes:
+        count: How many features are added.
+        broken: Replace them with noise.
+        std: The standard deviation of that noise.
     """
 
     noisy = True
     range_names = {"std": "distractor_noise"}
     count: Annotated[int, Bounds(1, 10_000)] = 4
     broken: bool = False
-    std: Annotated[float | Range, Bounds(0)] = 1.0  # of the noise that replaces them
+    std: Annotated[float | Range, Bounds(0)] = 1.0
 
     def __post_init__(self) -> None:
         super().__post_init__()

@@ -14,9 +14,14 @@ from polyspan.settings import Checked, checked
 
 @dataclass(frozen=True)
 class Range(Checked):
-    """From `low` to `high`, both included: log-uniform if `low` is above zero, else uniform.
+    """An unknown number: `train` varies it, and `calibrate` fits it.
 
-    With `whole`, every whole number in it is equally likely.
+    It is drawn log-uniformly if `low` is above zero, and uniformly otherwise.
+
+    Attributes:
+        low: The lowest value.
+        high: The highest value, which is included.
+        whole: Take only whole numbers, each equally often.
     """
 
     low: float

@@ -36,7 +36,7 @@ Factor: TypeAlias = float | Range | tuple[float, float]
 
 
 class Task(Description):
-    """Make one with `polyspan.task`."""
+    """An environment with its changes. Make one with `task`, and pass it wherever `env` is."""
 
     def open(
         self,

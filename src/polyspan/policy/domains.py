@@ -26,6 +26,7 @@ class Domain(Checked, ABC):
 
     @property
     def centre(self) -> Array:
+        """The point in the middle."""
         return np.full(self.size, 1 / self.anchors)
 
     def mix(self, xp: Namespace, points: Array) -> Array:
@@ -59,6 +60,7 @@ class Domain(Checked, ABC):
         return np.hstack([point[:, None], np.delete(grid, nearest, axis=1)])
 
     def corners(self) -> Array:
+        """The extreme points, as columns."""
         return np.eye(self.anchors)
 
     def landmarks(self) -> Array:

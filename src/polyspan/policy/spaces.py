@@ -21,7 +21,16 @@ FLOAT32_MAX = float(np.finfo(np.float32).max)
 class Space:
     """A Gymnasium space of fixed size, described without Gymnasium.
 
-    `low` and `high` hold the inclusive bounds of each number in a flat value.
+    Make one with `Space.box` or `Space.discrete`.
+
+    Attributes:
+        kind: The name of Gymnasium's class, such as `Box`.
+        low: The lowest value of each number in a flat value.
+        high: The highest value of each.
+        shape: The shape of a value.
+        dtype: The name of its number type.
+        keys: The keys of a `Dict` or a `Tuple`.
+        parts: The spaces at those keys.
     """
 
     kind: str
@@ -40,10 +49,12 @@ class Space:
 
     @classmethod
     def box(cls, low: Any, high: Any, dtype: Any = np.float32) -> Self:
+        """A `Box` between the arrays `low` and `high`."""
         return cls.leaf("Box", np.asarray(low, dtype), np.asarray(high, dtype), dtype)
 
     @classmethod
     def discrete(cls, count: int) -> Self:
+        """A choice among the numbers 0 to `count` - 1."""
         return cls.leaf("Discrete", 0, count - 1, np.int64)
 
     @classmethod

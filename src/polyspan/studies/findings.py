@@ -38,13 +38,21 @@ State = Literal["stored", "ran", "failed", "missing"]  # stored: by an earlier r
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Study:
-    """The result of `polyspan.study`. Print it for the verdicts and the tables."""
+    """The result of `polyspan.study`. Print it for the verdicts and the tables.
+
+    Attributes:
+        tables: For each task, its rows of scores and its verdict.
+        complete: Whether every job has a result.
+        failures: The jobs that failed, with their errors.
+        states: For each job: `stored` by an earlier run, `ran`, `failed` or `missing`.
+        changes: Why earlier results could not be used.
+    """
 
     plan: Plan
     jobs: Mapping[Name, Job]
     stored: Mapping[str, Result | None]  # by each job's key, like the outcomes of this run
     outcomes: Mapping[str, Outcome]
-    changes: Sequence[str]  # why earlier results could not be used
+    changes: Sequence[str]
 
     @cached_property
     def results(self) -> dict[Name, Result]:
@@ -88,9 +96,11 @@ class Study:
             write_atomically(Path(folder, name).expanduser(), text.encode())
 
     def to_html(self) -> str:
+        """The report, as one page that needs no other file."""
         return render(self.plan.name, self.tables, self.failures, self.versions)
 
     def to_json(self) -> dict[str, Any]:
+        """The tables, with the settings and the versions."""
         tasks, gaps = mean_gaps(self.tables.values())
         return {
             "format": FORMAT,
@@ -103,6 +113,7 @@ class Study:
         }
 
     def to_markdown(self) -> str:
+        """The verdicts and the tables."""
         parts = []
         for task, table in self.tables.items():
             title, *lines = map(formatting.escaped, (task, table.verdict.text, *table.notes()))

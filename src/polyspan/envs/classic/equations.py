@@ -12,19 +12,29 @@ from polyspan.policy.spaces import Space
 
 
 class Equations(Family):
-    """Training compiles these equations; adapting and evaluating run them as they are.
+    """The base class of a task that is written as equations, and is compiled with the policy.
 
-    So they are pure functions over `xp`, which is `jax.numpy` or `numpy`. A state, an action or an
-    observation has a row for each of its numbers, and a column for each env.
+    Its methods are pure functions over `xp`, which is `jax.numpy` in training and `numpy`
+    elsewhere. A state, an action or an observation has a row for each of its numbers, and a column
+    for each env.
+
+    Attributes:
+        factors: The name of each multiplier on the physics, and a text on what it multiplies.
+        variants: Named changes.
+        observation_space: A box.
+        action_space: The space of the actions.
+        limit: The steps after which an episode is cut.
+        start_spread: Each number of the state starts uniformly within ± this.
+        dt: Optional: the seconds in a step, so that `calibrate` can resample a log.
     """
 
     factors: Mapping[str, str] = {}
     variants: Mapping[str, Variant] = {}
     observation_space: Space
     action_space: Space
-    limit: int  # the steps after which an episode is cut
-    start_spread: tuple[float, ...]  # each state variable starts uniformly within ± this
-    dt: float  # optional: the seconds in a step, so that `calibrate` can resample a log
+    limit: int
+    start_spread: tuple[float, ...]
+    dt: float
 
     def __init_subclass__(cls) -> None:
         super().__init_subclass__()
@@ -37,6 +47,7 @@ class Equations(Family):
         """Return the next state, the reward and whether the episode terminated."""
 
     def observe(self, xp: Namespace, state: Array) -> Array:
+        """The observation of a state. By default, the state itself."""
         return state
 
     def starts(self, uniform: Array) -> Array:

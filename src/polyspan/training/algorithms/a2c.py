@@ -9,7 +9,12 @@ from polyspan.training.algorithms.base import Algorithm, Loss, NewPolicy, Rate, 
 
 @dataclass(frozen=True, kw_only=True)
 class A2C(Algorithm):
-    """One step on each rollout along Âₜ ∇log π(aₜ|sₜ), with GAE's Â."""
+    """Advantage actor-critic: one gradient step on each rollout, along Âₜ ∇log π(aₜ|sₜ).
+
+    Attributes:
+        rollout_steps: The steps in each environment between two updates.
+        gae_lambda: λ of the advantages: 0 trusts the critic, and 1 trusts the rewards.
+    """
 
     learning_rate: Rate = 2e-3
     rollout_steps: Steps = 16

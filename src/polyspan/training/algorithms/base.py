@@ -45,14 +45,31 @@ class NewPolicy:
 
 @dataclass(frozen=True, kw_only=True)
 class Algorithm(Checked, ABC):
+    """The base class of the algorithms, with the settings that all of them have.
+
+    `train` takes an object exactly as it is. A name such as `"ppo"`, or a dictionary, starts from
+    the defaults for the task instead, which may differ from those of the class.
+
+    Attributes:
+        num_envs: How many instances of the environment are stepped together.
+        learning_rate: Adam's learning rate.
+        anneal: Let the learning rate fall linearly to zero.
+        gamma: The discount. A task with a short horizon learns faster with a smaller one.
+        normalise_advantages: Standardise the advantages over each rollout.
+        entropy_bonus: The weight of the entropy in the loss, which keeps the policy exploring.
+        bound_penalty: The weight of a penalty on mean actions that lie outside the action bounds.
+        max_grad_norm: The norm to which the actor's and the critic's gradients are each clipped.
+            With 0, nothing is clipped.
+    """
+
     num_envs: Envs = 16
     learning_rate: Rate = 1e-3
-    anneal: bool = True  # let the learning rate fall linearly to zero
+    anneal: bool = True
     gamma: Fraction = 0.997
     normalise_advantages: bool = True
     entropy_bonus: Weight = 0.0
-    bound_penalty: Weight = 0.01  # on means outside the action bounds
-    max_grad_norm: Weight = 0.5  # 0 clips nothing
+    bound_penalty: Weight = 0.01
+    max_grad_norm: Weight = 0.5
 
     # An algorithm turns any of these into a setting by annotating it.
     rollout_steps = 0  # which stands for one whole episode in each environment

@@ -21,7 +21,18 @@ class Proximal(Algorithm):
 
 @dataclass(frozen=True, kw_only=True)
 class PPO(Proximal):
-    """Ascend min(ρ·Â, clip(ρ, 1-ε, 1+ε)·Â), where ρ = π(a|s) / π_old(a|s)."""
+    """Proximal policy optimisation, the default algorithm.
+
+    It maximises min(ρ·Â, clip(ρ, 1-ε, 1+ε)·Â), where ρ = π(a|s) / π_old(a|s).
+
+    Attributes:
+        rollout_steps: The steps in each environment between two updates.
+        epochs: The passes over each rollout.
+        minibatches: The gradient steps in a pass. If they do not divide the rollout, a few samples
+            serve twice.
+        gae_lambda: λ of the advantages: 0 trusts the critic, and 1 trusts the rewards.
+        clip: ε, how far the ratio ρ may move from 1.
+    """
 
     clip: Positive = 0.2
 

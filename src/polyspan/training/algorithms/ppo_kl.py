@@ -13,10 +13,17 @@ from polyspan.training.algorithms.ppo import Proximal
 
 @dataclass(frozen=True, kw_only=True)
 class PPOKL(Proximal):
-    """Ascend ρ·Â - c·KL(π_old ‖ π), where ρ = π(a|s) / π_old(a|s)."""
+    """PPO with a penalty in place of clipping. Its other settings are those of `PPO`.
+
+    It maximises ρ·Â - c·KL(π_old ‖ π), where ρ = π(a|s) / π_old(a|s).
+
+    Attributes:
+        target_kl: The KL divergence of one update, towards which c is adjusted.
+        kl_weight: The first value of c.
+    """
 
     target_kl: Positive = 0.01
-    kl_weight: Positive = 1.0  # c at first
+    kl_weight: Positive = 1.0
 
     def init(self) -> Array:
         return np.float32(self.kl_weight)

@@ -8,11 +8,17 @@ from polyspan.training.algorithms.base import Algorithm, Loss, NewPolicy, Rate
 
 @dataclass(frozen=True, kw_only=True)
 class Reinforce(Algorithm):
-    """Ascend Σₜ ψₜ ∇log π(aₜ|sₜ) over whole episodes, with ψₜ = Σₖ γᵏ rₜ₊ₖ."""
+    """REINFORCE: ascend Σₜ ψₜ ∇log π(aₜ|sₜ) over whole episodes, with ψₜ = Σₖ γᵏ rₜ₊ₖ.
+
+    Attributes:
+        baseline: Subtract a learned V(sₜ) from ψₜ. It also stands in for the rewards beyond a time
+            limit; without it, ψₜ stops at the limit.
+        summed: Sum the loss over the steps, as textbooks do, instead of averaging it.
+    """
 
     learning_rate: Rate = 5e-3
-    baseline: bool = True  # subtract a learned V(sₜ) from ψₜ
-    summed: bool = False  # sum over the steps, as textbooks do, and do not average
+    baseline: bool = True
+    summed: bool = False
 
     @property
     def has_critic(self) -> bool:

@@ -20,7 +20,11 @@ Anchors = Annotated[int, Bounds(2, MOST_ANCHORS)]
 
 @dataclass(frozen=True, kw_only=True)
 class Method(Checked, ABC):
-    """Unless it overrides more, a method trains independent anchors at uniform points."""
+    """The base class of the methods, which say what subspace is trained, and at which points.
+
+    A subclass must define `domain`. Unless it overrides more, it trains independent anchors, at a
+    uniformly random point in each episode.
+    """
 
     separate_critics: ClassVar[bool] = False  # whether the critic has anchors too
 

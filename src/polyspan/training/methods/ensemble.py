@@ -12,7 +12,11 @@ from polyspan.training.methods.base import Anchors, Method
 
 @dataclass(frozen=True, kw_only=True)
 class Ensemble(Method):
-    """Each member has its own actor, critic and episodes."""
+    """Independent policies, each with its own actor, critic and episodes.
+
+    Attributes:
+        anchors: How many, from 2 to 64. Training is fastest if this divides `num_envs`.
+    """
 
     separate_critics = True
     anchors: Anchors = 4

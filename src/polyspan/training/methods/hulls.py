@@ -41,6 +41,12 @@ class Hull(Method):
 
 @dataclass(frozen=True, kw_only=True)
 class LoP(Hull):
+    """The Line of Policies: two anchors, trained together at random points between them.
+
+    Attributes:
+        beta: The weight of the penalty on the anchors' cosine similarity.
+    """
+
     @cached_property
     def domain(self) -> Domain:
         return Simplex(2)
@@ -48,6 +54,13 @@ class LoP(Hull):
 
 @dataclass(frozen=True, kw_only=True)
 class CoP(Hull):
+    """The convex hull of policies: `LoP` with more anchors.
+
+    Attributes:
+        anchors: How many, from 2 to 64.
+        beta: The weight of the penalty on the anchors' cosine similarity.
+    """
+
     anchors: Anchors = 3
 
     @cached_property
@@ -57,6 +70,12 @@ class CoP(Hull):
 
 @dataclass(frozen=True, kw_only=True)
 class BoP(Hull):
+    """A Bézier curve of policies, with three anchors as its control points.
+
+    Attributes:
+        beta: The weight of the penalty on the anchors' cosine similarity.
+    """
+
     @cached_property
     def domain(self) -> Domain:
         return Curve(3)

@@ -9,6 +9,8 @@ from polyspan.training.methods.base import Method
 
 @dataclass(frozen=True, kw_only=True)
 class Single(Method):
+    """One policy, which is a subspace with one anchor."""
+
     @cached_property
     def domain(self) -> Domain:
         return Simplex(1)

@@ -83,7 +83,12 @@ class Rewarded(Skilled):
 
 @dataclass(frozen=True, kw_only=True)
 class DIAYN(Rewarded):
-    """DIAYN+R: the reward plus β·log(q(skill | state) / p(skill)) (Eysenbach et al., 2019)."""
+    """DIAYN+R: the reward plus β·log(q(skill | state) / p(skill)) (Eysenbach et al., 2019).
+
+    Attributes:
+        skills: How many discrete skills there are, from 2 to 64.
+        beta: β, the weight of the bonus, in the units of the reward.
+    """
 
     skills: Anchors = 5
 
@@ -110,7 +115,12 @@ class Continuous(Skilled):
 
 @dataclass(frozen=True, kw_only=True)
 class DIAYNL2(Continuous, Rewarded):
-    """DIAYN+R with a continuous skill and a regressor's squared error."""
+    """DIAYN+R with a continuous skill and a regressor's squared error.
+
+    Attributes:
+        dimensions: How many numbers the skill z has.
+        beta: β, the weight of the bonus, in the units of the reward.
+    """
 
     @property
     def blind_error(self) -> float:
@@ -119,7 +129,15 @@ class DIAYNL2(Continuous, Rewarded):
 
 @dataclass(frozen=True, kw_only=True)
 class LatentConditioned(Continuous):
-    """The error of q(z | state, action) is descended through the action (Osa et al., 2022)."""
+    """A policy whose actions are trained to reveal a latent input z (Osa et al., 2022).
+
+    The error of a regressor q(z | state, action) is descended through the action, so the actions
+    must be continuous.
+
+    Attributes:
+        dimensions: How many numbers the skill z has.
+        beta: The weight of that error, beside a loss whose advantages are standardised.
+    """
 
     def refusal(self, distribution: Distribution) -> str | None:
         return "needs continuous actions" if distribution.discrete_sizes else None
