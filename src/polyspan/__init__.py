@@ -67,6 +67,8 @@ if TYPE_CHECKING:
     )
     from polyspan.training.networks import MLP
     from polyspan.training.train import train
+    from polyspan.tuning.result import Tuning, TuningTrial
+    from polyspan.tuning.tune import tune
     from polyspan.video.watching import watch
 
 _NAMES = {
@@ -100,6 +102,8 @@ _NAMES = {
     "training.networks": "MLP",
     "training.grow": "grow",
     "training.train": "train",
+    "tuning.result": "Tuning TuningTrial",
+    "tuning.tune": "tune",
     "video.watching": "watch",
 }
 _MODULE_OF = {name: module for module, names in _NAMES.items() for name in names.split()}

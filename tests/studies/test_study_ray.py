@@ -98,6 +98,19 @@ def test_ray_gives_the_same_numbers_though_a_worker_is_killed(cluster, tmp_path)
         assert (tmp_path / "on-ray" / name).read_bytes() == (tmp_path / "here" / name).read_bytes()
 
 
+@pytest.mark.slow
+@pytest.mark.skipif(sys.platform != "linux", reason="Ray's clusters are for Linux")
+def test_tune_runs_its_trials_on_ray(cluster, tmp_path):
+    address, env = cluster
+    shutil.copy(lab.__file__, tmp_path)
+    line = [sys.executable, "-m", "polyspan", "tune", "lab:Dial", "--ray", address]
+    line += ["--kwargs", f"log={tmp_path / 'log'}", "--method", "single", "--steps", "1024"]
+    line += ["--trials", "3", "--seeds", "2", "--workers", "2"]
+    assert subprocess.run(line, cwd=tmp_path, env=env).returncode == 0
+    assert {each["node"] for each in lab.resets(tmp_path / "log")} <= {"head", "other"}
+    assert (tmp_path / "tuning/lab-Dial/trials.csv").read_text().count(",complete,") == 3
+
+
 def test_an_address_where_nothing_listens_is_refused(tmp_path):
     with socket.socket() as unused:
         unused.bind(("127.0.0.1", 0))

@@ -33,6 +33,7 @@ COMMANDS = {
     "calibrate": "calibrate",
     "grow": "grow",
     "study": "study",
+    "tune": "tune",
     "watch": "watch",
     "export": "export",
     "tasks": "tasks",

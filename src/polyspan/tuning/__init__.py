@@ -1,0 +1,1 @@
+"""A search over training settings. Its trials run as the jobs of a study do."""
