@@ -4,7 +4,11 @@ strict: true
 use_directory_urls: false  # so that the pages also open straight from the disk
 exclude_docs: /site/*.py
 watch: [README.md, CHANGELOG.md, src]
-hooks: [docs/site/repository.py, docs/site/reference.py, docs/site/equations.py]
+hooks:
+  - docs/site/repository.py
+  - docs/site/reference.py
+  - docs/site/commands.py
+  - docs/site/equations.py
 
 validation:
   links:
@@ -37,8 +41,9 @@ plugins:
           paths: [src]
           options:
             docstring_section_style: list
-            filters: ["!^_"]
-            inherited_members: false
+            filters:  # the second hides methods that only polyspan itself calls
+              - "!^_"
+              - "!^(flat_step|members?|to_record|note|compilable|max_lag|candidates|from_episode|transitions|for_spaces)$"
             members_order: source
             merge_init_into_class: true
             separate_signature: true
@@ -48,27 +53,38 @@ plugins:
             show_source: false
 
 nav:
-  - index.md
-  - Guides:
-      - with-a-simulator.md
-      - recordings.md
-      - calibrating.md
+  - polyspan: index.md
+  - Tutorial: tutorial.md
+  - Your system:
       - own-environment.md
       - robots.md
+      - recordings.md
+  - Training:
       - training.md
       - varying.md
       - growing.md
+      - tuning.md
+      - evaluating.md
+  - Adapting:
+      - with-a-simulator.md
+      - calibrating.md
       - adapting.md
       - real-system.md
       - deploying.md
-      - video.md
+  - Research:
       - studies.md
       - extending.md
-  - Measurements:
       - results.md
       - performance.md
+  - Algorithms and methods:
+      - algorithms/reinforce.md
+      - algorithms/a2c.md
+      - algorithms/ppo.md
+      - methods.md
+      - methods/span.md
   - Reference:
       - api.md
+      - commands.md
       - tasks.md
       - formats.md
       - architecture.md

@@ -1,4 +1,4 @@
-"""The table in docs/calibrating.md.
+"""The tables on calibrating in docs/results.md.
 
     python benchmarks/calibration.py [ROW ...] [--policies DIR] [--seeds N]
 

@@ -25,7 +25,7 @@ CLEAR_LEAD = 2  # in standard deviations of an episode's return
 
 
 class Tank(gym.Env):
-    """The tank of docs/own-environment.md."""
+    """The tank of examples/tank.py."""
 
     observation_space = gym.spaces.Box(0, 4, (2,), np.float64)
     action_space = gym.spaces.Box(0, 100, (1,), np.float64)

@@ -36,6 +36,11 @@ def test_the_site_builds_strictly_with_every_public_name_and_needs_no_network(py
         assert not re.search(r'<(script|link|img)[^>]*(src|href)="(https?:)?//', text), path
 
 
+def test_the_results_page_opens_with_the_table_of_the_stored_results(python):
+    table = python(ROOT / "benchmarks/gaps.py").stdout
+    assert table.count("\n") > 9 and table in (ROOT / "docs/results.md").read_text("utf-8")
+
+
 def snippets(page):
     """`console` blocks are left out: they install, or run for a long time."""
     return re.findall(
@@ -47,10 +52,12 @@ def snippets(page):
 @pytest.mark.parametrize("page", [*filter(snippets, PAGES)], ids=lambda page: page.stem)
 def test_snippets_run(page, tmp_path):
     """A block that starts with a file's name is that file. The others run in order."""
-    steps = ["import subprocess"]
+    steps = ["import os, subprocess, sys"]
     for language, text in snippets(page):
         if name := re.match(r"# (\S+\.(py|toml))\n", text):
             (tmp_path / name[1]).write_text(text, "utf-8")
+        elif folder := re.fullmatch(r"cd (\w+)\n", text):
+            steps.append(f"os.chdir({folder[1]!r}); sys.path.insert(0, os.getcwd())")
         elif language == "sh":
             steps.append(f"subprocess.run(['sh', '-ec', {text!r}], check=True)")
         elif language == "python":

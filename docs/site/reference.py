@@ -20,6 +20,15 @@ TOPICS = {
     "Studies": ("studies",),
     "Errors": ("",),
 }
+# For these classes, the reference shows just these members, whether they are inherited or not.
+MEMBERS = {
+    "Task": "make ranges at nominal drawn scaled",
+    "Space": "box discrete width",
+    "Range": "middle",
+    "Equations": "step observe starts state_of",
+    "Robot": "reward observe terminated start",
+    "Simplex": "size centre corners spread",
+}
 
 
 def on_config(config):
@@ -30,7 +39,7 @@ def on_config(config):
 
 def on_files(files, config):
     for topic in TOPICS:
-        entries = "".join(f"\n::: polyspan.{name}\n" for name in _names(topic))
+        entries = "".join(map(_entry, _names(topic)))
         files.append(File.generated(config, _path(topic), content=f"# {topic}\n{entries}"))
     return files
 
@@ -44,6 +53,12 @@ def on_page_markdown(markdown, page, **_):
         for topic in TOPICS
     ]
     return "\n".join([markdown, "## Index\n", "| Topic | Names |", "| --- | --- |", *rows])
+
+
+def _entry(name: str) -> str:
+    members = MEMBERS.get(name, "").split()
+    options = f"    options: {{members: {members}, inherited_members: true}}\n" if members else ""
+    return f"\n::: polyspan.{name}\n{options}"
 
 
 def _names(topic: str) -> list[str]:
