@@ -48,12 +48,13 @@ plugins:
             merge_init_into_class: true
             separate_signature: true
             show_bases: false
+            show_labels: false
             show_root_full_path: false
             show_root_heading: true
             show_source: false
 
 nav:
-  - polyspan: index.md
+  - Overview: index.md
   - Tutorial: tutorial.md
   - Your system:
       - own-environment.md

@@ -3,6 +3,8 @@
 mkdocstrings fills the pages from the source, which it reads without importing JAX.
 """
 
+import json
+
 from mkdocs.structure.files import File
 
 import polyspan
@@ -20,6 +22,8 @@ TOPICS = {
     "Studies": ("studies",),
     "Errors": ("",),
 }
+# Functions return these, so their constructors are not shown.
+RESULTS = "Adaptation Calibration Controller History Policy Score Space Study Task Trial"
 # For these classes, the reference shows just these members, whether they are inherited or not.
 MEMBERS = {
     "Task": "make ranges at nominal drawn scaled",
@@ -56,15 +60,16 @@ def on_page_markdown(markdown, page, **_):
 
 
 def _entry(name: str) -> str:
-    members = MEMBERS.get(name, "").split()
-    options = f"    options: {{members: {members}, inherited_members: true}}\n" if members else ""
-    return f"\n::: polyspan.{name}\n{options}"
+    options = {"merge_init_into_class": name not in RESULTS.split()}
+    if name in MEMBERS:
+        options |= {"members": MEMBERS[name].split(), "inherited_members": True}
+    return f"\n::: polyspan.{name}\n    options: {json.dumps(options)}\n"
 
 
 def _names(topic: str) -> list[str]:
-    """The topic's functions, and then its classes."""
+    """The topic's functions, then a base class with the topic's own name, then other classes."""
     names = [name for name, module in polyspan._MODULE_OF.items() if _topic(module) == topic]
-    return sorted(names, key=lambda name: name[0].isupper())
+    return sorted(names, key=lambda name: (name[0].isupper(), f"{name}s" != topic, name))
 
 
 def _topic(module: str) -> str:
