@@ -10,8 +10,9 @@ import onnxruntime
 import pytest
 from gymnasium import spaces
 from gymnasium.vector.utils import batch_space
+from networks import NETWORKS, acted, further_inputs, screen
 from policies import SPACES as FLOAT32_SPACES
-from policies import acted, assert_same_actions, built, episodes
+from policies import assert_same_actions, built, episodes
 from probes import normaliser_of, random_policy
 from test_user_envs import LEAVES, Anything
 
@@ -156,7 +157,7 @@ def test_the_sample_action_is_not_saturated(tmp_path):
     assert abs(ps.export(eager, tmp_path / "m.onnx").sample_outputs["action"].item()) < 2
 
 
-def run_episodes(model, contract, observations):
+def run_episodes(model, contract, observations, mask=None):
     """Flat observations (steps, width, count) to flat actions, as the contract says to."""
     parts, count, actions = (
         ps.Space.container("Dict", contract.observations),
@@ -165,11 +166,13 @@ def run_episodes(model, contract, observations):
     )
     state = {"state": np.zeros((count, contract.state_size), "f")} if contract.state_size else {}
     point = {"point": np.float32(contract.point)} if contract.subspace else {}
-    for columns in observations:
+    for step, columns in enumerate(observations):
         inputs = {
             name: value.astype(contract.dtype(contract.observations[name]))
             for name, value in parts.unflatten(columns).items()
         }
+        if mask is not None:
+            inputs["mask"] = mask[step].T.astype(contract.mask_dtype)
         outputs = model.run(None, inputs | state | point)
         if state:
             state = {"state": outputs.pop()}
@@ -197,16 +200,50 @@ def test_a_fixed_batch_and_float32_throughout(tmp_path, name):
     space = FLOAT32_SPACES[name]
     policy, observations = built(space, space, history=len(name) % 2), episodes(space)
     contract = ps.export(policy, tmp_path / "m.onnx", batch=3, float32=True)
-    graph = onnx.shape_inference.infer_shapes(onnx.load(tmp_path / "m.onnx")).graph
-    for value in (*graph.input, *graph.value_info, *graph.output):
-        tensor = value.type.tensor_type
-        assert tensor.elem_type == onnx.TensorProto.FLOAT
-        assert all(axis.HasField("dim_value") for axis in tensor.shape.dim)
+    assert_fixed_and_float32(tmp_path / "m.onnx")
     model = opened(tmp_path / "m.onnx")
     found = run_episodes(model, contract, observations)
     rounded = np.array([space.columns(space.unflatten(each))[0] for each in found])  # to float16
     assert_same_actions(policy, rounded, acted(policy, observations))
     assert len(model.run(None, contract.sample_inputs)) == len(contract.sample_outputs)
+
+
+def assert_fixed_and_float32(path):
+    graph = onnx.shape_inference.infer_shapes(onnx.load(path)).graph
+    for value in (*graph.input, *graph.value_info, *graph.output):
+        tensor = value.type.tensor_type
+        assert tensor.elem_type == onnx.TensorProto.FLOAT
+        assert all(axis.HasField("dim_value") for axis in tensor.shape.dim)
+
+
+@pytest.mark.parametrize("name", NETWORKS)
+@pytest.mark.parametrize("options", [{}, {"subspace": True, "batch": 3, "float32": True}], ids=len)
+def test_every_kind_of_network(tmp_path, name, options):
+    policy = NETWORKS[name].at(NETWORKS[name].domain.spread(4)[:, 3])
+    observations, further = episodes(policy.observation_space), further_inputs(policy, 40, 3)
+    contract = ps.export(policy, tmp_path / "m.onnx", **options)
+    model, stored = opened(tmp_path / "m.onnx"), contract.to_json()
+    found = run_episodes(model, contract, observations, **further)
+    assert_same_actions(policy, found, acted(policy, observations, **further))
+    assert_alike(model.run(None, contract.sample_inputs), contract.sample_outputs)
+    shapes = {name: port["shape"] for name, port in stored["inputs"].items()}
+    assert {port.name: port.shape for port in model.get_inputs()} == shapes
+    operators = [node.op_type for node in onnx.load(tmp_path / "m.onnx").graph.node]
+    assert operators.count("Conv") == len(policy.convolutions)
+    if options:
+        assert_fixed_and_float32(tmp_path / "m.onnx")
+
+
+def test_the_sample_mask_changes_the_action(tmp_path):
+    contract = ps.export(NETWORKS["masked"], tmp_path / "m.onnx")
+    unmasked = NETWORKS["masked"].act(contract.sample_inputs["observation"])
+    assert contract.sample_outputs["action"] != unmasked
+
+
+def test_a_batch_of_pictures_too_large_for_the_sample_is_refused(tmp_path):
+    policy = built(screen(64, 64, 3), FLOAT32_SPACES["uneven"], convolutions=((1, 8, 8),))
+    with pytest.raises(ps.InputError, match="batch must be at most 325"):
+        ps.export(policy, tmp_path / "m.onnx", batch=4096)
 
 
 def format_in(path):

@@ -11,7 +11,8 @@ import numpy as np
 import pytest
 from hypothesis import example, given
 from hypothesis import strategies as st
-from policies import SPACES, acted, assert_same_actions, box, built, episodes, leaf, parts
+from networks import MOTORS, NETWORKS, SENSORS, acted, further_inputs
+from policies import SPACES, assert_same_actions, box, built, episodes, leaf, parts
 
 import polyspan as ps
 from polyspan.policy.export import check_ending
@@ -23,7 +24,6 @@ pytestmark = pytest.mark.skipif(not shutil.which("gcc"), reason="needs gcc")
 
 STRICT = ["-std=c99", "-pedantic", "-Wall", "-Wextra", "-Wdouble-promotion", "-Werror"]
 CORTEX_M4 = ["-mcpu=cortex-m4", "-mthumb", "-mfloat-abi=hard", "-mfpu=fpv4-sp-d16"]
-SENSORS, MOTORS = box([-5] * 5, 5), box([-2, 0], [2, 100])
 DOMAINS = [ps.Simplex(1), ps.Simplex(4), ps.Curve(4), ps.Vertices(3), ps.Cube(1), ps.Cube(3)]
 
 
@@ -51,11 +51,13 @@ AT_ONE_POINT = {
     "nested_steps": built(SPACES["nested"], SPACES["nested"], history=2),
     "far_sensor": built(box([1e6], 1e6 + 1), MOTORS),
     "tanh": only_tanh(),
+    **NETWORKS,
 }
 AT_ANY_POINT = {
     **{f"domain{i}": built(SENSORS, MOTORS, domain) for i, domain in enumerate(DOMAINS)},
     "shared": with_shared_weights(built(SENSORS, MOTORS)),
     "steps_anywhere": built(SENSORS, MOTORS, ps.Curve(3), history=2, activation="relu"),
+    **{f"{name}_anywhere": NETWORKS[name] for name in ("everything", "squashed", "channels_last")},
 }
 POLICIES = AT_ONE_POINT | AT_ANY_POINT
 
@@ -63,20 +65,23 @@ POLICIES = AT_ONE_POINT | AT_ANY_POINT
 def episode_function(name):
     """C that runs one episode of the header `name`.h, or its sample if there are no steps."""
     policy, macro = POLICIES[name], name.upper()
-    state = "&state, " * bool(policy.history_length)
+    state = "&state, " * bool(policy.step.carry_size)
     point = "point, " * (name in AT_ANY_POINT)
+    mask = f"masks + t * {macro}_MASK_SIZE, " * policy.masked
     return f"""
     #include "{name}.h"
     #include "{name}.h"
-    void run_{name}(int steps, const float *seen, const float *point, float *actions) {{
+    void run_{name}(int steps, const float *seen, const unsigned char *masks,
+                    const float *point, float *actions) {{
         {f"{name}_state state; {name}_reset(&state);" if state else ""}
-        (void)point;
+        (void)masks, (void)point;
         for (int t = 0; t < steps; t++)
-            {name}_act({state}seen + t * {macro}_OBSERVATION_SIZE, {point}
+            {name}_act({state}seen + t * {macro}_OBSERVATION_SIZE, {mask}{point}
                        actions + t * {macro}_ACTION_SIZE);
     }}
     const float sample_{name}[] = {macro}_SAMPLE_OBSERVATION;
     const float answer_{name}[] = {macro}_SAMPLE_ACTION;
+    {f"const float mask_{name}[] = {macro}_SAMPLE_MASK;" if mask else ""}
     """
 
 
@@ -97,41 +102,61 @@ def library(tmp_path_factory):
     return ctypes.CDLL(str(folder / "all.so"))
 
 
-def run(library, name, observations, point=()):
+def run(library, name, observations, point=(), mask=None):
     """Flat observations (steps, width, count) to flat actions."""
+
+    def by_episode(values, dtype):
+        values = observations if values is None else values  # which is then never read
+        return np.ascontiguousarray(values.transpose(2, 0, 1), dtype)
+
     steps, _, count = observations.shape
-    seen = np.ascontiguousarray(observations.transpose(2, 0, 1), np.float32)
     actions = np.zeros((count, steps, POLICIES[name].action_space.width), np.float32)
     point = np.array(point, np.float32)
-    for one, out in zip(seen, actions, strict=True):
-        library[f"run_{name}"](steps, one.ctypes, point.ctypes, out.ctypes)
+    inputs = by_episode(observations, np.float32), by_episode(mask, bool)
+    for *arrays, out in zip(*inputs, actions, strict=True):
+        library[f"run_{name}"](steps, *(each.ctypes for each in (*arrays, point, out)))
     return actions.transpose(1, 2, 0).astype(float)
 
 
 @pytest.mark.parametrize("name", AT_ONE_POINT)
 def test_every_kind_of_space_and_network_over_whole_episodes(library, name):
     policy = POLICIES[name]
-    observations = episodes(policy.observation_space)
-    assert_same_actions(policy, run(library, name, observations), acted(policy, observations))
+    observations, further = episodes(policy.observation_space), further_inputs(policy, 40, 3)
+    expected = acted(policy, observations, **further)
+    assert_same_actions(policy, run(library, name, observations, **further), expected)
 
 
 @pytest.mark.parametrize("name", AT_ANY_POINT)
 def test_every_domain_at_any_point(library, name):
-    policy, observations = POLICIES[name], episodes(SENSORS)
+    policy = POLICIES[name]
+    observations, further = episodes(policy.observation_space), further_inputs(policy, 40, 3)
     points = policy.domain.spread(3).T
     for point in [*points, 1.2 * points[0] - 0.2 * points[1]]:
-        expected = acted(policy.at(point), observations)
-        assert_same_actions(policy, run(library, name, observations, point), expected)
+        expected = acted(policy.at(point), observations, **further)
+        assert_same_actions(policy, run(library, name, observations, point, **further), expected)
 
 
-@pytest.mark.parametrize("name", ["nested", "four_steps", "steps_anywhere"])
+@pytest.mark.parametrize("name", ["nested", "four_steps", "steps_anywhere", "everything"])
 def test_the_sample_observation_gives_the_sample_action(library, name):
+    def stored(array, width):
+        return np.array((ctypes.c_float * width).in_dll(library, f"{array}_{name}"))[None, :, None]
+
     policy = POLICIES[name]
-    sample, answer = (
-        np.array((ctypes.c_float * space.width).in_dll(library, f"{array}_{name}"))[None, :, None]
-        for array, space in (("sample", policy.observation_space), ("answer", policy.action_space))
-    )
-    assert_same_actions(policy, run(library, name, sample, policy.point), answer)
+    sample = stored("sample", policy.observation_space.width)
+    answer = stored("answer", policy.action_space.width)
+    further = {key: stored(key, x.shape[1]) for key, x in further_inputs(policy, 1, 1).items()}
+    assert_same_actions(policy, run(library, name, sample, policy.point, **further), answer)
+
+
+@pytest.mark.parametrize(("wrong", "rows"), [("observations", 20), ("mask", slice(2, 7))])
+def test_a_nan_pixel_or_an_empty_mask_gives_nans_and_leaves_the_memory(library, wrong, rows):
+    inputs = further_inputs(POLICIES["everything"], 5, 1)
+    inputs["observations"] = episodes(POLICIES["everything"].observation_space, 5, 1).astype(float)
+    expected = run(library, "everything", **{k: np.delete(x, 2, axis=0) for k, x in inputs.items()})
+    inputs[wrong][2, rows] = False if wrong == "mask" else np.nan
+    found = run(library, "everything", **inputs)
+    assert np.isnan(found[2]).all()
+    np.testing.assert_array_equal(np.delete(found, 2, axis=0), expected)
 
 
 def test_tanh_is_accurate_everywhere(library):
@@ -234,7 +259,7 @@ def test_the_command_writes_the_header_that_it_describes(python, tmp_path):
 @pytest.mark.slow
 @pytest.mark.skipif(not shutil.which("arm-none-eabi-gcc"), reason="needs gcc-arm-none-eabi")
 @pytest.mark.parametrize("level", ["-Os", "-O2"])
-@pytest.mark.parametrize("name", ["matrix", "wide", "nested_steps", "domain2", "steps_anywhere"])
+@pytest.mark.parametrize("name", POLICIES)
 def test_a_cortex_m4_build_fits_the_stated_memory_and_uses_no_double(tmp_path, name, level):
     contract = ps.export(POLICIES[name], tmp_path / "p.h", subspace=name in AT_ANY_POINT)
     pointer = contract.function.replace("p_act", "(*const act)")
@@ -247,4 +272,4 @@ def test_a_cortex_m4_build_fits_the_stated_memory_and_uses_no_double(tmp_path, n
     assert contract.flash_bytes / 3 < int(flash) <= contract.flash_bytes
     assert stack <= contract.stack_bytes and (data, zeroed) == ("0", "0")
     needed = set(compile_in(tmp_path, "arm-none-eabi-nm", "-uj", "p.o").split())
-    assert needed <= {"memcpy", "memmove", "memset", "powf", "rintf", "frexpf", "ldexpf"}
+    assert needed <= {"memcpy", "memmove", "memset", "powf", "tanhf", "rintf", "frexpf", "ldexpf"}

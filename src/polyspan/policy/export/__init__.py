@@ -14,6 +14,7 @@ from polyspan.settings import Bounds, Positive, checked
 from polyspan.storage import PathLike, write_atomically
 
 BatchSize: Any = Annotated[int, Bounds(1, 4096)] | None  # the contract holds a sample batch
+MOST_SAMPLE_NUMBERS = 4_000_000
 
 
 def export(
@@ -45,6 +46,12 @@ def export(
     if float32 and ending == POLICY:
         raise InputError(f"float32 is for ONNX models, and {path} is a policy file")
     policy = as_policy(policy)
+    width = policy.observation_space.width + policy.step.carry_size
+    if batch and batch > (most := max(1, MOST_SAMPLE_NUMBERS // width)):
+        raise InputError(
+            f"batch must be at most {most} for inputs of {width:,} numbers, since the model holds "
+            "a sample batch; without batch, it takes any size"
+        )
     if float32:
         check_float32(policy, subspace, tolerance)
     if ending == HEADER:

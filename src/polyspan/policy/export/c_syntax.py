@@ -54,6 +54,24 @@ def table(name: str, values: Array) -> str:
     return "\n".join([f"static const float {name}[{len(flat)}] = {{", *rows, "};"])
 
 
+class Storage:
+    """The constant tables and the local arrays that a function's statements ask for."""
+
+    def __init__(self, prefix: str) -> None:
+        self.prefix = prefix
+        self.tables: dict[str, Array] = {}
+        self.arrays: dict[str, int] = {}  # their lengths
+
+    def table(self, name: str, values: Array) -> str:
+        self.tables[f"{self.prefix}_{name}"] = values
+        return f"{self.prefix}_{name}"
+
+    def array(self, name: str, length: int) -> str:
+        """An array that is asked for again is used again, and is long enough for each use."""
+        self.arrays[name] = max(length, self.arrays.get(name, 0))
+        return name
+
+
 def block(head: str, *statements: str) -> str:
     return "\n".join([f"{head} {{", textwrap.indent("\n".join(statements), INDENT), "}"])
 

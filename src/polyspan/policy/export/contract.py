@@ -14,7 +14,8 @@ from polyspan.policy.spaces import LEAVES, Space
 from polyspan.redaction import scrubbed
 
 FORMAT = 1
-POINT, STATE, NEXT_STATE = "point", "state", "next_state"
+POINT, MASK, STATE, NEXT_STATE = "point", "mask", "state", "next_state"
+MASK_MEANING = "for each option of each discrete action in turn, 1 if it is allowed and else 0"
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -27,7 +28,9 @@ class Contract:
     batch: int | None  # its size, if that is fixed
     float32: bool  # whether every tensor is float32, whatever its space
     history_length: int
-    state_size: int  # how many numbers the history of one environment has
+    memory_size: int  # of the GRU, or 0
+    state_size: int  # how many numbers one environment's history and memory have together
+    mask_size: int  # how many options the discrete actions have, or 0 if there is no mask
     domain: Domain
     point: Array
     env: str
@@ -49,7 +52,9 @@ class Contract:
             batch=batch,
             float32=float32,
             history_length=policy.history_length,
+            memory_size=policy.step.memory,
             state_size=policy.step.carry_size,
+            mask_size=policy.masked * sum(policy.decoder.distribution.discrete_sizes),
             domain=policy.domain,
             point=policy.point,
             env=env.get("name", "an unknown environment"),
@@ -61,6 +66,16 @@ class Contract:
 
     def dtype(self, leaf: Space) -> str:
         return "float32" if self.float32 else leaf.dtype
+
+    @property
+    def mask_dtype(self) -> str:
+        return "float32" if self.float32 else "bool"
+
+    @property
+    def state_meaning(self) -> str:
+        history = [f"a history of length {self.history_length}"] * bool(self.history_length)
+        memory = [f"a GRU's memory of {self.memory_size} numbers"] * bool(self.memory_size)
+        return ", then ".join(history + memory)
 
     def shape(self, *axes: int) -> list[int | str]:
         return [self.batch or "batch", *axes]
@@ -75,12 +90,16 @@ class Contract:
                 tensors[state] = {"shape": self.shape(self.state_size), "dtype": "float32"}
             return tensors
 
+        mask = {"shape": self.shape(self.mask_size), "dtype": self.mask_dtype}
         point = {POINT: {"shape": [self.domain.size], "dtype": "float32"}} if self.subspace else {}
         return {
             "format": FORMAT,
-            "inputs": ports(self.observations, STATE) | point,
+            "inputs": ports(self.observations, STATE)
+            | ({MASK: mask} if self.mask_size else {})
+            | point,
             "outputs": ports(self.actions, NEXT_STATE),
             "history_length": self.history_length,
+            "memory_size": self.memory_size,
             "domain": DOMAINS.table(self.domain),
             "point": self.point.tolist(),
             "env": self.env,
@@ -117,8 +136,9 @@ class Contract:
         if self.state_size:
             meaning = f"zeros when an episode starts, and then the last step's {NEXT_STATE}"
             inputs.append(port(STATE, "float32", (self.state_size,), meaning))
-            meaning = f"a history of length {self.history_length}"
-            outputs.append(port(NEXT_STATE, "float32", (self.state_size,), meaning))
+            outputs.append(port(NEXT_STATE, "float32", (self.state_size,), self.state_meaning))
+        if self.mask_size:
+            inputs.append(port(MASK, self.mask_dtype, (self.mask_size,), MASK_MEANING))
         if self.subspace:
             meaning = f"in {self.domain}, for the whole batch"
             inputs.append(f"  {POINT}: float32[{self.domain.size}], {meaning}")
@@ -151,13 +171,29 @@ def _sample(policy: Policy, rows: int, float32: bool) -> tuple[dict[str, Array],
 
     column = _sample_observation(policy)
     observation = policy.observation_space.unflatten(column.astype("f") if float32 else column)
-    action, state = policy.predict(observation)
+    mask = _sample_mask(policy, observation) if policy.masked else None
+    action, state = policy.predict(observation, action_masks=mask)
     inputs = tensors(policy.observation_space, observation, "observation")
     outputs = tensors(policy.action_space, action, "action")
-    if policy.history_length:
+    if policy.step.carry_size:
         outputs[NEXT_STATE] = state.repeat(rows, axis=0)
         inputs[STATE] = np.zeros_like(outputs[NEXT_STATE])
+    if mask is not None:
+        inputs[MASK] = np.tile(mask.astype(np.float32 if float32 else bool), (rows, 1))
     return inputs, outputs
+
+
+def _sample_mask(policy: Policy, observation: Any) -> Array:
+    """It forbids what the policy would choose without it, so that a mask that is lost shows."""
+    space, sizes = policy.action_space, policy.decoder.distribution.discrete_sizes
+    action = space.columns(policy.predict(observation)[0])[0]
+    chosen = (action - space.bounds[0])[~space.continuous, 0]
+    return np.concatenate(
+        [
+            (np.arange(size) != index) | (size == 1)
+            for size, index in zip(sizes, chosen, strict=True)
+        ]
+    )
 
 
 def _sample_observation(policy: Policy) -> Array:

@@ -97,7 +97,8 @@ def _observation_error(policy: Policy, points: Array) -> tuple[float, str]:
     probes = policy.probes if policy.probes.size else rng.normal(size=(step.input_size, 128))
     shifts = np.pad(errors, (0, step.features - count))
     past = np.tile(np.pad(shifts, (0, step.distribution.size)), step.history)
-    shifts = np.concatenate([shifts, past])[:, None] * rng.choice([-1, 1], probes.shape)
+    shifts = np.concatenate([shifts, past, np.zeros(step.memory)])[:, None]
+    shifts = shifts * rng.choice([-1, 1], probes.shape)
     before, after = (
         replace(policy, probes=inputs.astype(float)).behaviours(points)
         for inputs in (probes, probes + shifts)

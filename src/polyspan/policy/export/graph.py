@@ -37,6 +37,10 @@ class Tensor:
     def take(self, indices: Any, axis: int) -> "Tensor":
         return self.apply("Gather", self.graph.tensor(indices, np.int64), axis=axis)
 
+    def reshape(self, *shape: int) -> "Tensor":
+        """An axis of 0 keeps the size that it has."""
+        return self.apply("Reshape", self.graph.tensor(shape, np.int64))
+
     def clip(self, low: Any, high: Any) -> "Tensor":
         return self.apply("Max", low).apply("Min", high)
 

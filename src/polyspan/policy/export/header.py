@@ -10,10 +10,9 @@ from typing import Any
 import numpy as np
 
 from polyspan import __version__
-from polyspan.arrays import Array
 from polyspan.policy.export.c_function import Function
 from polyspan.policy.export.c_syntax import block, comment, identifier, loop, numbers, table
-from polyspan.policy.export.contract import FORMAT, NEXT_STATE, POINT, STATE, Contract
+from polyspan.policy.export.contract import FORMAT, MASK, MASK_MEANING, Contract
 from polyspan.policy.policy import Policy
 from polyspan.policy.spaces import Space
 
@@ -36,7 +35,9 @@ class HeaderContract(Contract):
     def function(self) -> str:
         state = [f"{self.prefix}_state *state"] if self.state_size else []
         point = ["const float *point"] if self.subspace else []
-        parameters = ", ".join([*state, "const float *observation", *point, "float *action"])
+        mask = ["const unsigned char *mask"] if self.mask_size else []
+        inputs = ["const float *observation", *mask, *point]
+        parameters = ", ".join([*state, *inputs, "float *action"])
         return f"void {self.prefix}_act({parameters})"
 
     @property
@@ -49,11 +50,13 @@ class HeaderContract(Contract):
 
     def _interface(self) -> list[str]:
         lines = [self.function, "Inputs", *_layout("observation", self.observations)]
+        if self.mask_size:
+            lines += [f"  {MASK}[{self.mask_size}]: {MASK_MEANING}"]
         if self.subspace:
             lines += [f"  point[{self.domain.size}]: in {self.domain}"]
         if self.state_size:
             lines += [
-                f"  state: a history of length {self.history_length}, which each call updates. "
+                f"  state: {self.state_meaning}, which each call updates. "
                 f"Call {self.prefix}_reset(state) before each episode"
             ]
         state = f", and {FLOAT_BYTES * self.state_size:,} for each state" * bool(self.state_size)
@@ -61,8 +64,8 @@ class HeaderContract(Contract):
             *lines,
             "Outputs (the likeliest action)",
             *_layout("action", self.actions),
-            "A NaN, an infinity or an unknown discrete value in the observation gives an action "
-            "of NaNs",
+            "A NaN, an infinity or an unknown discrete value in the inputs gives an action of NaNs"
+            + ", as does a mask that allows no option" * bool(self.mask_size),
             f"Flash: up to {self.flash_bytes:,} bytes",
             f"RAM: up to {self.stack_bytes:,} bytes of stack{state}",
         ]
@@ -76,16 +79,16 @@ def build(policy: Policy, name: str, subspace: bool) -> tuple[str, HeaderContrac
     contract = HeaderContract(
         **vars(Contract.of(policy, subspace, batch=1, float32=True)),
         prefix=prefix,
-        flash_bytes=FLOAT_BYTES * sum(values.size for values in function.tables.values())
+        flash_bytes=FLOAT_BYTES * sum(values.size for values in function.storage.tables.values())
         + CODE_BYTES_PER_LINE * code.count("\n"),
-        stack_bytes=FLOAT_BYTES * sum(function.arrays.values()) + FRAME_BYTES,
+        stack_bytes=FLOAT_BYTES * sum(function.storage.arrays.values()) + FRAME_BYTES,
     )
     definitions = "\n\n".join(
         [
             "#include <math.h>",
             _macros(policy, contract),
             *(_state(contract) if contract.state_size else ()),
-            *(table(name, values) for name, values in function.tables.items()),
+            *(table(name, values) for name, values in function.storage.tables.items()),
             block(f"static inline {contract.function}", code),
         ]
     )
@@ -104,18 +107,21 @@ def stored_trial(path: Path) -> int | None:
 
 
 def _macros(policy: Policy, contract: HeaderContract) -> str:
-    def initialiser(tensors: Mapping[str, Array]) -> str:
-        parts = [x.ravel() for name, x in tensors.items() if name not in (POINT, STATE, NEXT_STATE)]
-        return f"{{{numbers(np.concatenate(parts))}}}"
+    def initialiser(leaves: Mapping[str, Space]) -> str:
+        return f"{{{numbers(np.concatenate([sample[name].ravel() for name in leaves]))}}}"
 
+    sample = {**contract.sample_inputs, **contract.sample_outputs}
     values: dict[str, object] = {
         "OBSERVATION_SIZE": policy.observation_space.width,
         "ACTION_SIZE": policy.action_space.width,
         "FLASH_BYTES": contract.flash_bytes,
         "RAM_BYTES": contract.ram_bytes,
-        "SAMPLE_OBSERVATION": initialiser(contract.sample_inputs),
-        "SAMPLE_ACTION": initialiser(contract.sample_outputs),
+        "SAMPLE_OBSERVATION": initialiser(contract.observations),
+        "SAMPLE_ACTION": initialiser(contract.actions),
     }
+    if contract.mask_size:
+        flags = ", ".join(str(int(flag)) for flag in sample[MASK].ravel())
+        values |= {"MASK_SIZE": contract.mask_size, "SAMPLE_MASK": f"{{{flags}}}"}
     if contract.subspace:
         values |= {"POINT_SIZE": policy.domain.size, "POINT": f"{{{numbers(policy.point)}}}"}
     if contract.trial is not None:
@@ -125,11 +131,15 @@ def _macros(policy: Policy, contract: HeaderContract) -> str:
 
 
 def _state(contract: HeaderContract) -> list[str]:
-    prefix, size = contract.prefix, contract.state_size
-    clear = loop("i", 0, size, "state->history[i] = 0.0f;")
+    prefix, memory = contract.prefix, contract.memory_size
+    sizes = {"history": contract.state_size - memory, "memory": memory}
+    fields = [f"float {name}[{size}];" for name, size in sizes.items() if size]
+    clear = [
+        loop("i", 0, size, f"state->{name}[i] = 0.0f;") for name, size in sizes.items() if size
+    ]
     return [
-        f"{block('typedef struct', f'float history[{size}];')} {prefix}_state;",
-        block(f"static inline void {prefix}_reset({prefix}_state *state)", clear),
+        f"{block('typedef struct', *fields)} {prefix}_state;",
+        block(f"static inline void {prefix}_reset({prefix}_state *state)", *clear),
     ]
 
 

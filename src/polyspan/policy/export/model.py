@@ -8,36 +8,47 @@ from typing import Any
 import numpy as np
 
 from polyspan.arrays import Array
-from polyspan.policy.distribution import Distribution
-from polyspan.policy.domains import Domain
-from polyspan.policy.export.contract import NEXT_STATE, POINT, STATE, Contract
+from polyspan.policy.distribution import EXCLUDED, Distribution
+from polyspan.policy.export.contract import MASK, NEXT_STATE, STATE, Contract
 from polyspan.policy.export.float32 import HUGE, inner_bounds, two_parts
-from polyspan.policy.export.formulas import anchor_weights
+from polyspan.policy.export.formulas import pixel_moments
 from polyspan.policy.export.graph import Graph, Tensor, require_onnx
+from polyspan.policy.export.onnx_network import Network
 from polyspan.policy.policy import Policy
 from polyspan.policy.spaces import Space
 
 KEY = "polyspan.contract"
-OPERATORS = {"tanh": "Tanh", "relu": "Relu"}
 
 
 def build(policy: Policy, contract: Contract) -> bytes:
-    graph, distribution = Graph(), policy.decoder.distribution
-    x = features = graph.concatenate(list(_features(graph, policy, contract)), axis=1)
-    if contract.state_size:
-        state = graph.input(STATE, np.float32, contract.shape(contract.state_size))
-        x = graph.concatenate([features, state], axis=1)
-    mix = _mix(graph, policy.domain) if contract.subspace else None
-    for depth, layer in enumerate((policy.actor if contract.subspace else policy.member).layers):
-        if depth:
-            x = x.apply(OPERATORS[policy.activation])
-        x = x.apply("Gemm", *(_mixed(part, mix) for part in layer), transB=1)
-    indices = _indices(x, distribution, contract.float32) if distribution.discrete_sizes else None
+    graph, step = Graph(), policy.step
+    observed = [
+        (leaf, graph.input(name, contract.dtype(leaf), contract.shape(*leaf.shape)))
+        for name, leaf in contract.observations.items()
+    ]
+    planes, features = _features(observed, policy, contract)
+    history, memory = _state(graph, contract)
+    mask = None
+    if contract.mask_size:
+        mask = graph.input(MASK, contract.mask_dtype, contract.shape(contract.mask_size))
+
+    network = Network(graph, policy, contract.subspace)
+    x = graph.concatenate([*map(network.convolve, planes), *features, *history], axis=1)
+    memory = [network.gru(x, each) for each in memory]
+    x = network.perceptron(graph.concatenate([*memory, x], axis=1))
+
+    distribution = step.distribution
+    indices = (
+        _indices(x, mask, distribution, contract.float32) if distribution.discrete_sizes else None
+    )
+    x = _squashed(x, distribution)
     for name, action in _actions(x, indices, policy, contract):
         graph.output(name, action, contract.shape(*contract.actions[name].shape))
+    if history:
+        longer = graph.concatenate([*features, *_as_inputs(x, indices, distribution), *history], 1)
+        history = [longer.take(np.arange(step.history_size), axis=1)]
     if contract.state_size:
-        longer = graph.concatenate([features, *_as_inputs(x, indices, distribution), state], axis=1)
-        next_state = longer.take(np.arange(contract.state_size), axis=1)
+        next_state = graph.concatenate([*history, *memory], axis=1)
         graph.output(NEXT_STATE, next_state, contract.shape(contract.state_size))
     return graph.model({KEY: json.dumps(contract.to_json())})
 
@@ -54,47 +65,72 @@ def stored_contract(path: Path) -> dict[str, Any]:
         return {}
 
 
-def _features(graph: Graph, policy: Policy, contract: Contract) -> Iterator[Tensor]:
-    """The encoder and the normaliser, leaf by leaf."""
+def _features(
+    observed: list[tuple[Space, Tensor]], policy: Policy, contract: Contract
+) -> tuple[list[Tensor], list[Tensor]]:
+    """The encoder and the normaliser, leaf by leaf: any picture's planes, and the other inputs."""
     continuous, discrete = [], []
-    for name, leaf in contract.observations.items():
-        flat = graph.input(name, contract.dtype(leaf), contract.shape(*leaf.shape)).apply("Flatten")
+    for leaf, x in observed:
         if leaf.kind == "Box":
-            continuous.append((flat.astype(_precision(leaf, contract)), leaf.width))
+            continuous.append((x.astype(_precision(leaf, contract)), leaf.width))
         elif leaf.width:
             values = [np.arange(int(low), int(high) + 1) for low, high in leaf.bounds[..., 0].T]
             owners = np.repeat(np.arange(leaf.width), list(map(len, values)))
-            repeated = (flat if contract.float32 else flat.astype(np.int64)).take(owners, axis=1)
-            discrete.append((repeated.equals(np.concatenate(values)), len(owners)))
-    (mean, scale, clip), first = policy.normaliser, 0
+            flat = (x if contract.float32 else x.astype(np.int64)).apply("Flatten")
+            discrete.append((flat.take(owners, axis=1).equals(np.concatenate(values)), len(owners)))
+    (mean, scale, clip), picture, first = policy.normaliser, policy.step.picture, 0
+    planes, others = [], []
     for x, width in continuous + discrete:
         rows, first = slice(first, first + width), first + width
-        if (np.abs(mean[rows]) > HUGE).any():
-            x = x.astype(np.float64)
-        rough, rest = two_parts(mean[rows, 0], x.dtype)
-        yield ((x - rough - rest) * scale[rows, 0]).clip(-clip, clip).astype(np.float32)
+        if picture and rows == picture.rows:
+            x = x.apply("Transpose", perm=[0, *(axis + 1 for axis in picture.axes)])
+            moments = pixel_moments(policy.normaliser, picture)
+            planes.append(_standardised(x.reshape(0, *picture.sizes[0]), *moments, clip))
+        else:
+            others.append(_standardised(x.apply("Flatten"), mean[rows, 0], scale[rows, 0], clip))
+    return planes, others
 
 
-def _mix(graph: Graph, domain: Domain) -> Tensor:
-    point = graph.input(POINT, np.float32, (domain.size,))
-    weights = anchor_weights(domain, [point.take([index], axis=0) for index in range(domain.size)])
-    return graph.concatenate([graph.tensor(weight, np.float32) for weight in weights], axis=0)
+def _standardised(x: Tensor, mean: Array, scale: Array, clip: Array) -> Tensor:
+    if (np.abs(mean) > HUGE).any():
+        x = x.astype(np.float64)
+    rough, rest = two_parts(mean, x.dtype)
+    return ((x - rough - rest) * scale).clip(-clip, clip).astype(np.float32)
 
 
-def _mixed(anchors: Array, mix: Tensor | None) -> Any:
-    if mix is None or len(anchors) == 1:
-        return anchors[0]
-    flat = mix.apply("MatMul", anchors.reshape(len(anchors), -1))
-    return flat.apply("Reshape", mix.graph.tensor(anchors.shape[1:], np.int64))
+def _state(graph: Graph, contract: Contract) -> tuple[list[Tensor], list[Tensor]]:
+    """The history and the memory, each in a list that is empty if the policy has none."""
+    if not contract.state_size:
+        return [], []
+    state = graph.input(STATE, np.float32, contract.shape(contract.state_size))
+    if not (contract.history_length and contract.memory_size):
+        return ([], [state]) if contract.memory_size else ([state], [])
+    history, memory = np.split(np.arange(contract.state_size), [-contract.memory_size])
+    return [state.take(history, axis=1)], [state.take(memory, axis=1)]
 
 
-def _indices(outputs: Tensor, distribution: Distribution, float32: bool) -> Tensor:
+def _squashed(outputs: Tensor, distribution: Distribution) -> Tensor:
+    """`Distribution.squash` of the means."""
+    if not distribution.squashed:
+        return outputs
+    bounded = np.pad(distribution.bounded, (0, distribution.size - distribution.num_continuous))
+    squashed = outputs.apply("Tanh")
+    return squashed if bounded.all() else squashed * bounded + outputs * (1 - bounded)
+
+
+def _indices(
+    outputs: Tensor, mask: Tensor | None, distribution: Distribution, float32: bool
+) -> Tensor:
     """The likeliest index of each discrete action: (batch, discrete actions)."""
     sizes = np.array(distribution.discrete_sizes)[:, None]
     widest = sizes.max()
     starts = distribution.num_continuous + widest * np.arange(len(sizes))[:, None]
     # An action with fewer values repeats its last logit, and the first of equal logits wins.
-    logits = outputs.take(starts + np.minimum(np.arange(widest), sizes - 1), axis=1)
+    options = np.minimum(np.arange(widest), sizes - 1)
+    logits = outputs.take(starts + options, axis=1)
+    if mask is not None:
+        allowed = mask.astype(np.float32).take(sizes.cumsum(axis=0) - sizes + options, axis=1)
+        logits = logits * allowed + (1 - allowed) * EXCLUDED
     if not float32:
         return logits.apply("ArgMax", result=np.int64, axis=2, keepdims=0)
     is_largest = (logits - logits.apply("ReduceMax", axes=[2])).apply("Sign") + 1
