@@ -40,6 +40,7 @@ if TYPE_CHECKING:
         MissingExtraError,
         PolyspanError,
         SimulationError,
+        TrainingWarning,
     )
     from polyspan.policy.controller import Controller
     from polyspan.policy.domains import Cube, Curve, Simplex, Vertices
@@ -86,7 +87,8 @@ _NAMES = {
     "envs.mujoco.robot": "Robot",
     "envs.ranges": "Range",
     "envs.tasks": "Task task",
-    "errors": "InputError Interrupted MissingExtraError PolyspanError SimulationError",
+    "errors": "InputError Interrupted MissingExtraError PolyspanError SimulationError "
+    "TrainingWarning",
     "policy.controller": "Controller",
     "policy.domains": "Cube Curve Simplex Vertices",
     "policy.export": "export",

@@ -25,6 +25,10 @@ class MissingExtraError(PolyspanError, ImportError):
     """An optional dependency is not installed."""
 
 
+class TrainingWarning(UserWarning):
+    """A run shows a sign of failing. The message says which, and what to change."""
+
+
 class Interrupted(KeyboardInterrupt):
     """Training was interrupted. `policy` is the `Policy` so far, with its history."""
 

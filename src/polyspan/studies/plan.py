@@ -24,7 +24,7 @@ from polyspan.studies.work.adapters import NONE, Adapter, Unadapted
 from polyspan.studies.work.plug_ins import shared_settings
 from polyspan.studies.work.ranges import with_ranges
 from polyspan.studies.work.simulated import MoreSteps, Simulating
-from polyspan.training.config import Settings, resolve
+from polyspan.training.config import Settings, resolve_for
 from polyspan.training.methods import Span
 
 FORMAT = 1
@@ -176,7 +176,7 @@ def _task_plan(trained: Task, layers: list[Section], overrides: Section) -> Task
         if refusal := entry.method.refusal(distribution):
             left_out[label] = refusal
             continue
-        methods[label] = resolve(trained, *shared, {"method": entry.method, **entry.training})
+        methods[label] = resolve_for(trained, *shared, {"method": entry.method, **entry.training})
         with inside(f"method {label!r}"):
             training_tasks[label] = with_ranges(trained, entry.ranges)
             if entry.ranges:
@@ -194,7 +194,7 @@ def _task_plan(trained: Task, layers: list[Section], overrides: Section) -> Task
         adaptations,
         adapters,
         controls,
-        resolve(trained, *shared, {"method": "single"}),
+        resolve_for(trained, *shared, {"method": "single"}),
         protocol_of(trained, table),
     )
 

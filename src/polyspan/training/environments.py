@@ -17,7 +17,8 @@ from polyspan.policy.policy import Policy
 from polyspan.settings import Bounds, choose
 from polyspan.training.collect.dynamics import can_compile
 from polyspan.training.config.memory import check_memory
-from polyspan.training.config.settings import Settings, shape_of
+from polyspan.training.config.profile import Profile
+from polyspan.training.config.settings import Settings, random_play, shape_of, tuned_for
 from polyspan.training.methods import METHODS
 
 Workers = Annotated[int, Bounds(0, 1024)] | None
@@ -29,18 +30,24 @@ class Environments:
         self.workers, self.closing = workers, ExitStack()
         self.policy = start  # the one whose spaces and wrappers they must suit
         self.training: tuple[Task, VecEnv] | None = None
+        self.profile: Profile | None = None  # of a task that is not built in
 
     def open_first(
-        self, task: Task, settings_for: Callable[..., Settings]
+        self, task: Task, settings_for: Callable[..., Settings], resuming: bool = False
     ) -> tuple[Settings, VecEnv]:
-        """Return the settings too, since an environment object brings its own `num_envs`."""
+        """Return the settings too, since their defaults follow the environment.
+
+        An environment object also brings its own `num_envs`.
+        """
         settings = settings_for()
         if can_compile(task):
             check_float32(task)
+        has_settings = tuned_for(task) or self.policy or resuming
+        play = None if has_settings else random_play(task, settings)
         envs = self.for_training(task, settings, settings.budget)
-        if envs.num_envs != settings.algo.num_envs:
-            settings = settings_for(num_envs=envs.num_envs)
-        return settings, envs
+        self.profile = None if tuned_for(task) else Profile.of(task, envs, play)
+        num_envs = envs.num_envs if envs.num_envs != settings.algo.num_envs else None
+        return settings_for(num_envs=num_envs, profile=self.profile), envs
 
     def for_training(self, task: Task, settings: Settings, budget: int) -> VecEnv:
         if not self.training or self.training[0] is not task:

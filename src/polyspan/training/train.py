@@ -115,7 +115,8 @@ def train(
 
         environments = closing.enter_context(Environments(workers, start))
         first = target.nominal() if isinstance(settings.method, Span) else target
-        settings, envs = environments.open_first(first, settings_for)
+        resumed = folder.checkpoint if folder else None
+        settings, envs = environments.open_first(first, settings_for, bool(resumed))
         if folder and not identity:
             identity = identify(target, envs=envs)[0]
         origin = _origin(target, envs.wrappers, settings, start)
@@ -130,8 +131,8 @@ def train(
         if not start:  # whose extras are inherited, and may be left out
             check_extras(target, envs, settings.network.critic_extras)
 
-        resumed = folder.checkpoint if folder else None
-        logger = Logger(settings, callback, resumed.history if resumed else None)
+        past = resumed.history if resumed else None
+        logger = Logger(settings, callback, past, environments.profile)
         if folder:
             folder.begin(origin, identity, start)
             files = MetricFiles(folder.path, logger.mark().seconds)

@@ -1,6 +1,6 @@
 """Settings that are tuned for the built-in tasks, and the named presets.
 
-All were chosen on the stock tasks. Other environments get the defaults of the settings classes.
+All were chosen on the stock tasks. Other environments get those of `rules.py`.
 """
 
 from typing import Any
@@ -8,6 +8,15 @@ from typing import Any
 Table = dict[str, Any]
 
 STEPS = 1_000_000
+
+# Algorithms that need a budget and a network of their own, on any environment. A task's general
+# "steps" and "network" do not hold for them, but those in its table for the algorithm do.
+OFF_POLICY: dict[str, Table] = {
+    "sac": {
+        "steps": 100_000,
+        "network": {"actor": (256, 256), "critic": (256, 256), "activation": "relu", "log_std": 0},
+    },
+}
 
 _USUAL: Table = {"gamma": 0.99, "gae_lambda": 0.95}
 _LOCOMOTION: Table = {
@@ -24,8 +33,9 @@ TASKS: dict[str, Table] = {
     "Acrobot-v1": {"steps": 500_000, "all": _USUAL},
     "Pendulum-v1": {
         "steps": 600_000,
-        "all": _USUAL | {"gamma": 0.95},
-        "reinforce": {"num_envs": 8, "learning_rate": 0.01, "steps": 2_000_000},
+        "all": {"gamma": 0.98, "gae_lambda": 0.9},
+        "a2c": {"gamma": 0.95, "gae_lambda": 0.95},
+        "reinforce": {"gamma": 0.95, "num_envs": 8, "learning_rate": 0.01, "steps": 2_000_000},
     },
     "HalfCheetah-v5": {
         **_LOCOMOTION,

@@ -14,7 +14,8 @@ from polyspan.settings import Bounds, Checked, Seed, build, choose, fields_of, w
 from polyspan.training.algorithms import ALGORITHMS
 from polyspan.training.algorithms.base import Algorithm
 from polyspan.training.algorithms.ppo import Proximal
-from polyspan.training.config import defaults
+from polyspan.training.config import defaults, rules
+from polyspan.training.config.profile import Profile, RandomPlay
 from polyspan.training.methods import METHODS
 from polyspan.training.methods.base import Method
 from polyspan.training.networks import MLP
@@ -90,11 +91,13 @@ def resolve(
     num_envs: int | None = None,
     stored: Mapping[str, Any] | None = None,
     start: Policy | None = None,
+    profile: Profile | None = None,
 ) -> Settings:
     """Lay a resumed run's `stored` settings, the `preset` and each layer over the task's defaults.
 
     The settings of a policy to `start` from take the place of those defaults. `num_envs` is for an
-    environment object, which brings its own number of environments.
+    environment object, which brings its own number of environments. A task that is not built in
+    needs its `profile`, or it gets the plain defaults of the settings classes.
     """
     if preset is not None:
         layers = (defaults.PRESETS[choose(preset, defaults.PRESETS, "preset")], *layers)
@@ -106,20 +109,46 @@ def resolve(
     for key, name in (("algo", algo.get("name", "ppo")), ("method", "single" if start else "span")):
         if isinstance(table[key], dict):
             table[key].setdefault("name", name)
-    built_in = isinstance(task.source, str) and not task.registered
-    tuned = defaults.TASKS.get(task.source, {}) if built_in else {}
-    own = _tuned_for(table["algo"], tuned)
+    name = ALGORITHMS.table(table["algo"])["name"]
+    tuned = _of_algorithm(name, tuned_for(task) or _by_rules(profile, table))
+    own = _algorithm_defaults(table["algo"], tuned)
     if isinstance(table["algo"], Mapping) and table["algo"]["name"] in ALGORITHMS.kinds:
         same = table["algo"]["name"] == algo.get("name")
         own |= {key: value for key, value in algo.items() if same or key == "gamma"}
-    steps = own.pop("steps", tuned.get("steps", defaults.STEPS))
     if "episodes" not in table:
-        table.setdefault("steps", steps)
+        table.setdefault("steps", tuned["steps"])
+    if start and (name in defaults.OFF_POLICY) != (algo.get("name") in defaults.OFF_POLICY):
+        inherited["network"].pop("critic", None)  # the two kinds of critic have little in common
     network = tuned.get("network", {}) | inherited.pop("network")
     table["network"] = build(MLP, network | table["network"], "network")
     table["algo"] = _algorithm(table["algo"], own, num_envs)
     table["method"] = METHODS.make(table["method"])
     return Settings(**inherited | table)
+
+
+def resolve_for(task: Task, *layers: Mapping[str, Any], preset: str | None = None) -> Settings:
+    """The settings that `train` would use. It opens an environment that is not built in."""
+    settings = resolve(task, *layers, preset=preset)
+    if tuned_for(task):
+        return settings
+    play = random_play(task, settings)
+    with task.nominal().open(1, randomise=True) as envs:
+        return resolve(task, *layers, preset=preset, profile=Profile.of(task, envs, play))
+
+
+def random_play(task: Task, settings: Settings) -> RandomPlay | None:
+    """It is also played where no default needs it, so that a settings file repeats its run.
+
+    Some simulators allow only one instance, so no spare one is made for a run of one.
+    """
+    may_play = settings.steps and (task.family or settings.algo.num_envs > 1)
+    return RandomPlay.of(task, settings.budget) if may_play else None
+
+
+def tuned_for(task: Task) -> dict[str, Any]:
+    """The defaults of a built-in task. They are empty for any other."""
+    built_in = isinstance(task.source, str) and not task.registered
+    return defaults.TASKS.get(task.source, {}) if built_in else {}
 
 
 def without_plugins(stored: Mapping[str, Any]) -> dict[str, Any]:
@@ -174,7 +203,26 @@ def _overlaid(table: dict[str, Any], layer: Mapping[str, Any]) -> dict[str, Any]
     return table | given
 
 
-def _tuned_for(algo: Any, tuned: Mapping[str, Any]) -> dict[str, Any]:
+def _by_rules(profile: Profile | None, given: Mapping[str, Any]) -> dict[str, Any]:
+    """Defaults in the form of a built-in task's. They leave a rollout that the user has shaped."""
+    tuned: dict[str, Any] = {}
+    steps = None if "episodes" in given else given.get("steps", defaults.STEPS)
+    if ALGORITHMS.table(given["algo"]).keys() & {"num_envs", "minibatches"}:
+        steps = None
+    for choice in rules.choices(profile, steps, Proximal.num_envs) if profile else ():
+        tuned.setdefault(choice.table, {})[choice.name] = choice.value
+    return tuned
+
+
+def _of_algorithm(name: str, tuned: Mapping[str, Any]) -> dict[str, Any]:
+    """`tuned`, with the "steps" and the "network" that hold for the algorithm `name`."""
+    general, own = defaults.OFF_POLICY.get(name, tuned), dict(tuned.get(name, {}))
+    steps = own.pop("steps", general.get("steps", defaults.STEPS))
+    network = general.get("network", {}) | own.pop("network", {})
+    return {**tuned, name: own, "steps": steps, "network": network}
+
+
+def _algorithm_defaults(algo: Any, tuned: Mapping[str, Any]) -> dict[str, Any]:
     """The task's settings for a built-in algorithm that was given by name."""
     kind = ALGORITHMS.kinds.get(algo["name"]) if isinstance(algo, Mapping) else None
     if kind is None:

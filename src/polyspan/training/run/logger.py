@@ -11,8 +11,10 @@ import numpy as np
 from polyspan.arrays import Array
 from polyspan.policy.history import History
 from polyspan.training.config import Settings
+from polyspan.training.config.profile import Profile
 from polyspan.training.iteration import Outcomes
 from polyspan.training.methods import Span
+from polyspan.training.run.diagnostics import Diagnostics
 from polyspan.training.run.episodes import EpisodeStatistics, Tally
 
 ROWS = 100  # one for each such share of the budget, beside the first and the last
@@ -31,10 +33,19 @@ class Mark(NamedTuple):
 
 
 class Logger:
-    def __init__(self, settings: Settings, callback: Callback | None, past: History | None) -> None:
-        """`past` is the history of a run that is resumed."""
+    def __init__(
+        self,
+        settings: Settings,
+        callback: Callback | None,
+        past: History | None,
+        profile: Profile | None = None,
+    ) -> None:
+        """`past` is the history of a run that is resumed. Its defaults followed the `profile`."""
         self.settings, self.callback, self.stopped = settings, callback, False
         self.steps, self.episodes = past.steps if past else 0, EpisodeStatistics(past)
+        self.profile, self.resumed = profile, past is not None
+        self.steps += profile.steps if profile else 0
+        self.diagnostics = Diagnostics(settings.algo.gamma, settings.algo.num_envs)
         self.began = time.perf_counter() - (past.seconds if past else 0)
         columns = past.metrics if past else {}
         values = zip(*(column.tolist() for column in columns.values()), strict=True)
@@ -68,11 +79,15 @@ class Logger:
     def show_progress(self, name: str, closing: ExitStack) -> None:
         from polyspan.training.run.progress import Display  # here, since importing rich is slow
 
-        self.writers.append(Display(name, self.settings, self.spent, closing).write)
+        resumed_at = self.spent if self.resumed else 0
+        self.writers.append(Display(name, self.settings, self.profile, resumed_at, closing).write)
 
     def count(self, tally: Tally, outcomes: Outcomes, new_anchor: bool) -> Tally:
         tally = self.episodes.add(tally, outcomes, self.steps, new_anchor)
         self.steps += int(np.count_nonzero(outcomes.valid))
+        if not new_anchor:  # whose system is another, and may be one that no policy can master
+            lengths, progress = self.episodes.columns["lengths"], self.spent / self.settings.budget
+            self.diagnostics.check_episodes(outcomes, lengths, progress)
         return tally
 
     def log(self, metrics: Mapping[str, Array], due: bool) -> None:

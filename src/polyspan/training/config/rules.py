@@ -1,0 +1,76 @@
+"""Defaults that follow an environment that is not built in, each with its reason."""
+
+import math
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+from polyspan.policy.coding import Decoder
+from polyspan.training.config.profile import Profile
+
+USUAL_GAMMA, SMALLEST_GAMMA, LARGEST_GAMMA = 0.99, 0.95, 0.998
+USUAL_LAMBDA, SMALLEST_LAMBDA, LARGEST_LAMBDA = 0.95, 0.8, 0.97
+SHORTEST_HORIZON_OF_COSTS = 10  # a horizon is 1 / (1 - γ): about how many later steps count
+FEWEST_ROLLOUTS, SMALLEST_ROLLOUT, LARGEST_ROLLOUT = 100, 512, 2048
+FEW_ACTIONS, USUAL_LOG_STD, SMALLEST_LOG_STD = 3, -0.5, -1.2
+ENTROPY_BONUS = 0.01
+
+
+class Choice(NamedTuple):
+    """The `table` is "network", or says which algorithms it is for, as in `defaults.TASKS`."""
+
+    table: str
+    name: str
+    value: Any
+    reason: str
+
+
+def choices(profile: Profile, steps: int | None, num_envs: int) -> Iterator[Choice]:
+    """`steps` is the budget, unless that is in episodes."""
+    yield from _horizons(profile)
+    yield from _exploration(profile)
+    if steps and steps < FEWEST_ROLLOUTS * LARGEST_ROLLOUT:
+        size = max(SMALLEST_ROLLOUT, 2 ** int(math.log2(max(steps / FEWEST_ROLLOUTS, 1))))
+        reason = f"the budget is small, so it updates every {size:,} steps"
+        yield Choice("proximal", "rollout_steps", max(1, size // num_envs), reason)
+
+
+def gamma_for_ending_cost(cost: float) -> float | None:
+    """The γ at which failing does not pay, where it costs as much as `cost` ordinary steps.
+
+    A policy gains by failing if the steps within its horizon cost more than that, so they may cost
+    half as much. It is None if the horizon would be too short to control anything.
+    """
+    if cost < SHORTEST_HORIZON_OF_COSTS:
+        return None
+    return round(1 - 1 / max(cost / 2, SHORTEST_HORIZON_OF_COSTS), 2 if cost < 200 else 3)
+
+
+def _horizons(profile: Profile) -> Iterator[Choice]:
+    """γ looks half an episode ahead, and λ trusts the critic beyond a tenth of one."""
+    gamma, gae_lambda, reason = USUAL_GAMMA, USUAL_LAMBDA, "no time limit is known"
+    if length := profile.episode_length:
+        gamma = round(min(max(1 - 2 / length, SMALLEST_GAMMA), LARGEST_GAMMA), 3)
+        gae_lambda = round(min(max(1 - 10 / length, SMALLEST_LAMBDA), LARGEST_LAMBDA), 2)
+        reason = f"episodes last up to {length:,} steps"
+    cost = profile.play.ending_cost if profile.play else None
+    if cost and (safe := gamma_for_ending_cost(cost)) and safe < gamma:
+        gamma, gae_lambda = safe, min(gae_lambda, round(2 * safe - 1, 2))
+        reason = (
+            f"all rewards are costs, and a failure costs as much as {cost:.0f} steps; a policy "
+            "that looked further ahead would gain by failing early"
+        )
+    yield Choice("all", "gamma", gamma, reason)
+    yield Choice("proximal", "gae_lambda", gae_lambda, reason)
+
+
+def _exploration(profile: Profile) -> Iterator[Choice]:
+    count = Decoder(profile.action_space).distribution.num_continuous
+    if count == 0:
+        reason = "the actions are discrete, and an option that is given up is not tried again"
+        yield Choice("proximal", "entropy_bonus", ENTROPY_BONUS, reason)
+    elif count > FEW_ACTIONS:
+        # The variances of all actions add up to that of `FEW_ACTIONS` usual ones.
+        log_std = max(USUAL_LOG_STD - math.log(count / FEW_ACTIONS) / 2, SMALLEST_LOG_STD)
+        yield Choice(
+            "network", "log_std", round(log_std, 1), f"the noise of {count} actions adds up"
+        )
