@@ -12,7 +12,6 @@ from probes import SMALL, Steady
 
 import polyspan as ps
 from polyspan.policy.distribution import Distribution
-from polyspan.policy.spaces import Space
 from polyspan.training.config import resolve, resolve_for
 from polyspan.training.config.profile import Profile
 from polyspan.training.config.rules import gamma_for_ending_cost
@@ -36,6 +35,16 @@ class Ledge(gym.Env):
     def step(self, action):
         fell = bool(action[0] > 0.8)
         return np.zeros(2, np.float32), -self.penalty if fell else -1.0, fell, False, {}
+
+
+class Screen(Ledge):
+    observation_space = gym.spaces.Box(0, 255, (8, 8, 3), np.uint8)
+
+    def reset(self, *, seed=None, options=None):
+        return np.zeros((8, 8, 3), np.uint8), {}
+
+    def step(self, action):
+        return np.zeros((8, 8, 3), np.uint8), 0.0, True, False, {}
 
 
 def limited(steps):
@@ -79,14 +88,32 @@ def test_exploration_follows_the_actions_and_rollouts_the_budget():
     assert lengths == [32, 64, 128]
 
 
+@pytest.mark.parametrize(
+    ("given", "has_convolutions"),
+    [
+        ({}, True),
+        ({"network": {"memory": "gru"}}, True),
+        ({"network": {"history": 2}}, False),
+        ({"network": {"convolutions": []}}, False),
+        ({"network": ps.MLP()}, False),
+    ],
+)
+def test_a_picture_gets_convolutions_unless_the_network_rules_them_out(given, has_convolutions):
+    settings = settings_of(Screen, **given)
+    assert bool(settings.network.convolutions) == has_convolutions == (settings.algo.epochs == 4)
+
+
 def test_what_is_given_or_stored_wins():
     env = partial(Steady, 100)
     algo = settings_of(env, steps=50_000, algo={"gamma": 0.5, "minibatches": 2048}).algo
     assert (algo.gamma, algo.gae_lambda, algo.rollout_steps) == (0.5, 0.9, 128)
     assert settings_of(env, algo=ps.PPO()).algo == ps.PPO()
     stored = resolve(ps.task(env), {"steps": 1000})
-    profile = Profile(Space.box([-1] * 9, [1] * 9), limit=50)
-    assert resolve(ps.task(env), stored=stored.to_table(), profile=profile) == stored
+    with ps.task(partial(Screen, actions=9)).open(1) as envs:
+        profile = Profile(envs.observation_space, envs.action_space, limit=50)
+    table = stored.to_table()
+    del table["network"]["convolutions"]  # as in a run of 0.3.0
+    assert resolve(ps.task(env), stored=table, profile=profile) == stored
     assert settings_of("Pendulum-v1", steps=1000) == resolve(
         ps.task("Pendulum-v1"), {"steps": 1000}
     )

@@ -58,6 +58,7 @@ class RandomPlay:
 
 @dataclass(frozen=True)
 class Profile:
+    observation_space: Space
     action_space: Space
     limit: int | None = None  # the time limit that the environment declares
     play: RandomPlay | None = None
@@ -67,7 +68,7 @@ class Profile:
     def of(cls, task: Task, envs: VecEnv, play: RandomPlay | None) -> "Profile":
         """A simulator of ours keeps no count of its steps, so playing it is free."""
         steps = len(play.rewards) if play and not task.family else 0
-        return cls(envs.action_space, envs.limit, play, steps)
+        return cls(envs.observation_space, envs.action_space, envs.limit, play, steps)
 
     @property
     def episode_length(self) -> int | None:

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 from polyspan.policy.coding import Decoder
+from polyspan.policy.picture import default_convolutions
 from polyspan.training.config.profile import Profile
 
 USUAL_GAMMA, SMALLEST_GAMMA, LARGEST_GAMMA = 0.99, 0.95, 0.998
@@ -13,6 +14,7 @@ SHORTEST_HORIZON_OF_COSTS = 10  # a horizon is 1 / (1 - γ): about how many late
 FEWEST_ROLLOUTS, SMALLEST_ROLLOUT, LARGEST_ROLLOUT = 100, 512, 2048
 FEW_ACTIONS, USUAL_LOG_STD, SMALLEST_LOG_STD = 3, -0.5, -1.2
 ENTROPY_BONUS = 0.01
+EPOCHS_WITH_CONVOLUTIONS = 4  # each costs far more than a perceptron's
 
 
 class Choice(NamedTuple):
@@ -25,9 +27,21 @@ class Choice(NamedTuple):
 
 
 def choices(profile: Profile, steps: int | None, num_envs: int) -> Iterator[Choice]:
-    """`steps` is the budget, unless that is in episodes."""
-    yield from _horizons(profile)
-    yield from _exploration(profile)
+    """Those of every rule. `steps` is the budget, unless that is in episodes."""
+    yield from for_episodes(profile)
+    yield from for_actions(profile)
+    yield from for_pictures(profile)
+    yield from for_budget(steps, num_envs)
+
+
+def for_pictures(profile: Profile) -> Iterator[Choice]:
+    if convolutions := default_convolutions(profile.observation_space):
+        reason = "the observation holds a picture"
+        yield Choice("network", "convolutions", [list(each) for each in convolutions], reason)
+        yield Choice("proximal", "epochs", EPOCHS_WITH_CONVOLUTIONS, reason)
+
+
+def for_budget(steps: int | None, num_envs: int) -> Iterator[Choice]:
     if steps and steps < FEWEST_ROLLOUTS * LARGEST_ROLLOUT:
         size = max(SMALLEST_ROLLOUT, 2 ** int(math.log2(max(steps / FEWEST_ROLLOUTS, 1))))
         reason = f"the budget is small, so it updates every {size:,} steps"
@@ -45,7 +59,7 @@ def gamma_for_ending_cost(cost: float) -> float | None:
     return round(1 - 1 / max(cost / 2, SHORTEST_HORIZON_OF_COSTS), 2 if cost < 200 else 3)
 
 
-def _horizons(profile: Profile) -> Iterator[Choice]:
+def for_episodes(profile: Profile) -> Iterator[Choice]:
     """γ looks half an episode ahead, and λ trusts the critic beyond a tenth of one."""
     gamma, gae_lambda, reason = USUAL_GAMMA, USUAL_LAMBDA, "no time limit is known"
     if length := profile.episode_length:
@@ -63,7 +77,7 @@ def _horizons(profile: Profile) -> Iterator[Choice]:
     yield Choice("proximal", "gae_lambda", gae_lambda, reason)
 
 
-def _exploration(profile: Profile) -> Iterator[Choice]:
+def for_actions(profile: Profile) -> Iterator[Choice]:
     count = Decoder(profile.action_space).distribution.num_continuous
     if count == 0:
         reason = "the actions are discrete, and an option that is given up is not tried again"

@@ -110,7 +110,9 @@ def resolve(
         if isinstance(table[key], dict):
             table[key].setdefault("name", name)
     name = ALGORITHMS.table(table["algo"])["name"]
-    tuned = _of_algorithm(name, tuned_for(task) or _by_rules(profile, table))
+    # A run that an older release began must not gain what that release did not have.
+    tuned = _by_rules(profile, table) if profile and not stored else tuned_for(task)
+    tuned = _of_algorithm(name, tuned)
     own = _algorithm_defaults(table["algo"], tuned)
     if isinstance(table["algo"], Mapping) and table["algo"]["name"] in ALGORITHMS.kinds:
         same = table["algo"]["name"] == algo.get("name")
@@ -203,13 +205,16 @@ def _overlaid(table: dict[str, Any], layer: Mapping[str, Any]) -> dict[str, Any]
     return table | given
 
 
-def _by_rules(profile: Profile | None, given: Mapping[str, Any]) -> dict[str, Any]:
-    """Defaults in the form of a built-in task's. They leave a rollout that the user has shaped."""
+def _by_rules(profile: Profile, given: Mapping[str, Any]) -> dict[str, Any]:
+    """Defaults in the form of a built-in task's, from the rules that suit what is `given`."""
+    choices = [*rules.for_episodes(profile), *rules.for_actions(profile)]
+    network = given["network"]
+    if not network.get("history") and network.get("convolutions", True):
+        choices += rules.for_pictures(profile)
+    if not ALGORITHMS.table(given["algo"]).keys() & {"num_envs", "minibatches"}:
+        choices += rules.for_budget(given.get("steps"), Proximal.num_envs)
     tuned: dict[str, Any] = {}
-    steps = None if "episodes" in given else given.get("steps", defaults.STEPS)
-    if ALGORITHMS.table(given["algo"]).keys() & {"num_envs", "minibatches"}:
-        steps = None
-    for choice in rules.choices(profile, steps, Proximal.num_envs) if profile else ():
+    for choice in choices:
         tuned.setdefault(choice.table, {})[choice.name] = choice.value
     return tuned
 
