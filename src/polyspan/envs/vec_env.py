@@ -5,6 +5,7 @@ No environment is reset unasked, so `step` always returns the true next observat
 Observations are float64, except that a picture is uint8.
 """
 
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple, Self
@@ -40,6 +41,14 @@ class Step(NamedTuple):
         if self.observations.dtype != np.uint8:
             finite &= np.isfinite(self.observations).all(axis=0)
         return self.valid & ~finite
+
+    def any_broken(self) -> bool:
+        """A faster `broken().any()`: a sum of squares is finite only if every number is."""
+        squares = float(np.vdot(self.rewards, self.rewards))
+        if self.observations.dtype != np.uint8:
+            numbers = self.observations.ravel("K")
+            squares += float(np.vdot(numbers, numbers))
+        return not math.isfinite(squares) and bool(self.broken().any())
 
 
 # The episodes under way: arrays and generator states, under the names that checkpoints use.

@@ -49,7 +49,7 @@ class Encoder:
 
     def __call__(self, observations: Array) -> Array:
         """(width, samples) → (size, samples)"""
-        if len(self.whole_rows):
+        if len(self.whole_rows) and observations.dtype.kind == "f":
             self._check_whole(observations[self.whole_rows])
         if not self.counts.size:
             return observations
