@@ -15,7 +15,7 @@ from hypothesis import strategies as st
 from probes import SMALL, Cue, Kept, Steady, random_policy, weights
 
 import polyspan as ps
-from polyspan.envs.users import placement, probing, process
+from polyspan.envs.users import placement, process
 from polyspan.envs.users.spaces import from_gymnasium, to_gymnasium
 from polyspan.envs.users.spin_wait import SpinWait
 
@@ -219,7 +219,7 @@ def test_every_autoreset_mode_gives_the_same_transitions(mode, updates):
         updates.clear()
         history = ps.train(env, steps=400, normalise_observations=False, **SINGLE).history
         rows = [
-            np.concatenate([r.inputs, r.next_inputs, np.stack(r[5:], axis=1)], axis=1)[:, :, 1]
+            np.concatenate([r.inputs, r.next_inputs, np.stack(r[5:9], axis=1)], axis=1)[:, :, 1]
             for r in (update[1] for update in updates)
         ]
         rows = np.concatenate(rows)
@@ -254,13 +254,13 @@ def test_workers_give_the_same_result_as_this_process():
 
 @pytest.mark.parametrize(
     ("seconds", "cores", "here", "away"),
-    [(1e-5, 2, 16, 0), (5e-5, 2, 8, 1), (4e-5, 64, 8, 1), (1e-3, 2, 0, 2)],
+    [(5e-6, 2, 16, 0), (5e-5, 2, 8, 1), (2e-5, 64, 8, 1), (1e-3, 2, 0, 2)],
 )
 def test_the_slower_an_environment_the_more_of_it_moves_to_workers(
     seconds, cores, here, away, monkeypatch
 ):
     monkeypatch.setattr(placement, "usable_cores", lambda: cores)
-    monkeypatch.setattr(placement, "probe", lambda *a: probing.probe(*a)._replace(seconds=seconds))
+    monkeypatch.setattr(placement._Spares, "seconds", seconds)
     made, indices = [], np.arange(16)
 
     def make():

@@ -14,8 +14,9 @@ from typing import Any
 import numpy as np
 from numpy.random.mtrand import get_bit_generator, set_bit_generator
 
-# Swapping the state of `random` takes 15 µs, as long as a light environment's step. So it goes on
-# after this many steps only if the environment has drawn from it, or if its code could.
+SWAP_SECONDS = 15e-6  # for the state of `random`, which is as long as a light environment's step
+# So swapping goes on after this many steps only if the environment has drawn from it, or if its
+# code could.
 TRIAL_STEPS = 256
 MOST_FUNCTIONS = 500  # that are searched for a use of `random`
 NOT_SEARCHED = {"gymnasium", "numpy", "polyspan", *sys.stdlib_module_names}

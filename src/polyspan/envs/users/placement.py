@@ -6,11 +6,14 @@ remember the steps. As many steps are taken whatever is decided, so a run does n
 
 import logging
 import math
+import statistics
+import time
 from collections.abc import Callable, Sequence
 from functools import partial
-from typing import Any
+from typing import Any, cast
 
 from polyspan.cores import usable_cores
+from polyspan.envs.users.generators import SWAP_SECONDS
 from polyspan.envs.users.interface import ONE_INSTANCE, Factory, made_again
 from polyspan.envs.users.probing import Trace, differ, distance, probe
 from polyspan.envs.users.serial import SerialVecEnv
@@ -20,8 +23,8 @@ from polyspan.errors import InputError, PolyspanError
 
 STEPS = 6  # of a spare instance
 CONFIRMATIONS = 4  # a random environment seldom passes for a shared simulator this many more times
-ROUND_TRIP_SECONDS = 100e-6  # what each further process adds to a step of all environments
-START_SECONDS = 0.6  # what workers must save over the whole run
+ROUND_TRIP_SECONDS = 60e-6  # what each further process adds to a step of all environments
+START_SECONDS = 0.5  # what workers must save over the whole run
 # If a step of all environments takes less than this, this process steps a share of them, so that
 # no core falls asleep. Slower ones all go to workers, where a hang or a crash can be caught.
 LIGHT_SECONDS = 1.5e-3
@@ -60,13 +63,39 @@ def open_placed(sources: list[Factory], num_envs: int, steps: int, workers: int 
     return envs
 
 
+class _Timed:
+    """Stands for an environment, and keeps the seconds that each of its steps took."""
+
+    def __init__(self, env: Any) -> None:
+        self.env = env
+        self.times: list[float] = []
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self.env, name)
+
+    def step(self, action: Any) -> Any:
+        start = time.perf_counter()
+        result = self.env.step(action)
+        self.times.append(time.perf_counter() - start)
+        return result
+
+
 class _Spares:
     """Runs spare instances, and counts their steps. The first runs alone, and is timed."""
 
     def __init__(self, factories: Sequence[Factory]) -> None:
         self.factories = factories
         with SerialVecEnv(factories[:1]) as self.model:
-            self.alone, self.steps, self.seconds = probe(self.model, STEPS)
+            # Only the environment is timed: our checks make its first steps several times slower.
+            self.timed = _Timed(self.model.envs[0])
+            self.model.envs[0] = cast(Any, self.timed)
+            self.alone, self.steps = probe(self.model, STEPS)
+
+    @property
+    def seconds(self) -> float:
+        """Those of one step. The first few are left out, since the caches are cold."""
+        later = self.timed.times[len(self.timed.times) // 2 :]
+        return statistics.median_low(later) + SWAP_SECONDS * self.model.generators.uses_python
 
     def trace_beside(self, steps: int, apart: bool) -> Trace:
         """The trace of one instance while a second one runs too, if `apart` in another process."""
@@ -88,7 +117,7 @@ class _Spares:
         """If the environment `repeats`, it must do in a worker what it did here."""
         envs = self._workers(self.factories, processes, joining)
         try:
-            theirs, steps, _ = envs.open(STEPS)
+            theirs, steps = envs.open(STEPS)
             self.steps += steps
             if repeats and any(differ(self.alone[name], theirs[name]) for name in theirs):
                 raise InputError(
@@ -117,7 +146,7 @@ class _Spares:
     def _trace(self, envs: VecEnv, steps: int, start: Callable[[], None] = lambda: None) -> Trace:
         with envs:
             start()
-            trace, taken, _ = probe(envs, steps)
+            trace, taken = probe(envs, steps)
         self.steps += taken
         return trace
 

@@ -3,7 +3,6 @@
 import itertools
 import math
 import time
-import timeit
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -25,7 +24,6 @@ JUMP = 1000  # rounding errors grow by less than this factor in one step
 class Probed(NamedTuple):
     trace: Trace  # of the first environment
     steps: int  # of all environments
-    seconds: float  # the median for one step of one environment
 
 
 def probe(envs: VecEnv, steps: int, if_fast: int = 0) -> Probed:
@@ -57,13 +55,7 @@ def probe(envs: VecEnv, steps: int, if_fast: int = 0) -> Probed:
         if not math.isfinite(step.rewards[index] + observations[-1][0]):
             break
     trace = trace_of(np.concatenate(observations), *np.array(outcomes).T)
-    return Probed(trace, len(times), float(np.median(times)) - _overhead(envs, actions[:, 0]))
-
-
-def _overhead(envs: VecEnv, actions: Array) -> float:
-    """The seconds that a step takes with no environment active."""
-    idle = np.zeros(envs.num_envs, bool)
-    return min(timeit.repeat(lambda: envs.step(actions, idle), number=1, repeat=3))
+    return Probed(trace, len(times))
 
 
 def random_actions(space: Space, count: int, seed: int = 0) -> Array:

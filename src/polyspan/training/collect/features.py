@@ -23,7 +23,8 @@ class Features:
         self.mean, self.scale = (np.asarray(x, self.dtype) for x in normaliser[:2])
         self.clip = self.dtype(normaliser.clip)
         self.waiting: list[Array] = []
-        self.waiting_numbers, self.totals = 0, None
+        self.waiting_numbers = 0
+        self.totals: Sums | None = None
 
     def normalised(self, raw: Array) -> Array:
         """What the `Normaliser` gives, with fewer passes over memory."""

@@ -23,6 +23,7 @@ from polyspan.training.pixels import compacted
 from polyspan.training.transitions import Transitions
 
 SHORTEST_PADDING = 64  # steps, for rollouts of whole episodes
+ALIGNMENT = 64  # bytes
 
 
 class Draws(NamedTuple):
@@ -188,6 +189,15 @@ class HostCollector(Collector):
         longest = max(SHORTEST_PADDING, 1 << (len(records) - 1).bit_length())
         missing = (self.model.algo.rollout_steps or longest) - len(records)
         padding = [records[-1]._replace(valid=np.zeros(self.num_envs, bool))] * missing
-        rollout = jax.tree.map(lambda *steps: np.array(steps), *records, *padding)
+        rollout = jax.tree.map(_stack, *records, *padding)
         rewards = np.where(rollout.valid, rollout.rewards, 0).astype(np.float32)
         return rollout._replace(rewards=rewards)
+
+
+def _stack(*steps: Array) -> Array:
+    """`np.stack`, at an address where JAX can use the array as it is, and need not copy it."""
+    first, size = steps[0], len(steps) * steps[0].nbytes
+    memory = np.empty(size + ALIGNMENT, np.uint8)
+    aligned = memory[-memory.ctypes.data % ALIGNMENT :][:size].view(first.dtype)
+    np.concatenate(steps, out=aligned.reshape(len(steps) * len(first), *first.shape[1:]))
+    return aligned.reshape(len(steps), *first.shape)

@@ -74,15 +74,15 @@ class Stepper:
             raise self._broken(index, f"at step {self.ages[index]} of an episode")
         if self.any_cuts:
             truncated = truncated | (self.ages == self.cut_at)
-        if (count := np.count_nonzero(valid)) == len(valid):
+        if (count := int(np.count_nonzero(valid))) == len(valid):
             self.observations, self.carry, self.ended = observations, carry, terminated | truncated
-            ends = ended = np.count_nonzero(self.ended)
+            ends = ended = int(np.count_nonzero(self.ended))
         else:
             terminated, truncated = terminated & valid, truncated & valid
             self.observations = np.where(active, observations, self.observations)
             self.carry = np.where(valid, carry, self.carry)
             self.ended = np.where(active, terminated | truncated, self.ended)
-            ends, ended = np.count_nonzero(self.ended & valid), np.count_nonzero(self.ended)
+            ends, ended = int((self.ended & valid).sum()), int(self.ended.sum())
         self.steps, self.ends, self.any_ended = self.steps + count, self.ends + ends, ended > 0
         return Step(observations, step.rewards, terminated, truncated, valid, step.infos)
 
