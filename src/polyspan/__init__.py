@@ -35,6 +35,7 @@ if TYPE_CHECKING:
     from polyspan.envs.ranges import Range
     from polyspan.envs.tasks import Task, task
     from polyspan.errors import (
+        ImitationWarning,
         InputError,
         Interrupted,
         MissingExtraError,
@@ -42,9 +43,11 @@ if TYPE_CHECKING:
         SimulationError,
         TrainingWarning,
     )
+    from polyspan.policy.attaching import with_controller
     from polyspan.policy.controller import Controller
     from polyspan.policy.domains import Cube, Curve, Simplex, Vertices
     from polyspan.policy.export import export
+    from polyspan.policy.fidelity import Fidelity
     from polyspan.policy.history import History
     from polyspan.policy.policy import Policy, load
     from polyspan.policy.spaces import Space
@@ -54,6 +57,7 @@ if TYPE_CHECKING:
     from polyspan.studies.running import study
     from polyspan.training.algorithms import A2C, PPO, PPOKL, Algorithm, Reinforce
     from polyspan.training.grow import grow
+    from polyspan.training.imitation.imitate import imitate
     from polyspan.training.methods import (
         DIAYN,
         DIAYNL2,
@@ -87,11 +91,13 @@ _NAMES = {
     "envs.mujoco.robot": "Robot",
     "envs.ranges": "Range",
     "envs.tasks": "Task task",
-    "errors": "InputError Interrupted MissingExtraError PolyspanError SimulationError "
-    "TrainingWarning",
+    "errors": "ImitationWarning InputError Interrupted MissingExtraError PolyspanError "
+    "SimulationError TrainingWarning",
+    "policy.attaching": "with_controller",
     "policy.controller": "Controller",
     "policy.domains": "Cube Curve Simplex Vertices",
     "policy.export": "export",
+    "policy.fidelity": "Fidelity",
     "policy.history": "History",
     "policy.policy": "Policy load",
     "policy.spaces": "Space",
@@ -103,6 +109,7 @@ _NAMES = {
     "training.methods": "DIAYN DIAYNL2 BoP CoP Ensemble LatentConditioned LoP Method Single Span",
     "training.networks": "MLP",
     "training.grow": "grow",
+    "training.imitation.imitate": "imitate",
     "training.train": "train",
     "tuning.result": "Tuning TuningTrial",
     "tuning.tune": "tune",

@@ -29,6 +29,10 @@ class TrainingWarning(UserWarning):
     """A run shows a sign of failing. The message says which, and what to change."""
 
 
+class ImitationWarning(UserWarning):
+    """The copy of a controller does not act or score as the controller does."""
+
+
 class Interrupted(KeyboardInterrupt):
     """Training was interrupted. `policy` is the `Policy` so far, with its history."""
 

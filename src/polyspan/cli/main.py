@@ -32,6 +32,7 @@ COMMANDS = {
     "record": "record",
     "calibrate": "calibrate",
     "grow": "grow",
+    "imitate": "imitate",
     "study": "study",
     "tune": "tune",
     "watch": "watch",

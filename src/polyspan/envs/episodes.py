@@ -12,6 +12,7 @@ from polyspan.envs.compatibility import check_compatible
 from polyspan.envs.excitation import Excitation
 from polyspan.envs.vec_env import VecEnv, check_episode_length
 from polyspan.policy.agent import NOISE_BLOCK, Agent, PolicyAgent
+from polyspan.policy.loading import runs_side_by_side
 from polyspan.policy.policy import Policy
 from polyspan.policy.spaces import Space
 
@@ -86,7 +87,7 @@ def run_episodes(
     options = _Options(sample, cut_at, record, stop_if, excitation)
     # If only the first environment uses its seed, episodes that share a seed must all run in it.
     size = envs.num_envs if envs.seeds_each_env or len(set(seeds)) == len(seeds) else 1
-    size = size if isinstance(policy, Policy) or policy.side_by_side else 1
+    size = size if runs_side_by_side(policy) else 1
     episodes: list[Episode] = []
     try:
         envs = check_compatible(policy, envs)

@@ -41,11 +41,11 @@ class Agent(ABC):
 class PolicyAgent(Agent):
     """A policy at its point, or with each column of `points` in an equal block of the episodes."""
 
-    side_by_side = True
     policy: Policy
 
     def __init__(self, policy: Policy, points: Array | None = None) -> None:
         self.policy, self.points = policy, points
+        self.side_by_side = not policy.residual or policy.residual.batched is not None
 
     def start_episodes(
         self,
@@ -59,13 +59,17 @@ class PolicyAgent(Agent):
         rngs = [stream(seed, "actions") for seed in seeds] if sample else []
         carry = policy.step.start(len(seeds))
         noises: list[Array] = []
+        controller = policy.residual and policy.residual.needed_controller()
+        base = controller and controller.start_episodes(observation_space, action_space, seeds)
 
         def act(observations: Array, running: Array, masks: Array | None) -> Array:
             nonlocal carry
             if rngs and not noises:
                 draws = [policy.decoder.distribution.noise(rng, NOISE_BLOCK, 1) for rng in rngs]
                 noises.extend(np.concatenate(draws, axis=2)[::-1])
-            seen = np.where(running, observations, resting)  # an ended episode may hold a NaN
+            seen: Array = np.where(running, observations, resting)  # an ended one may hold a NaN
+            if base:
+                seen = np.concatenate([seen, base(seen, running, None)])
             noise = noises.pop() if rngs else None
             carry, actions = policy.flat_step(members, carry, seen, noise, masks)
             return actions

@@ -9,8 +9,11 @@ from polyspan.arrays import Array
 from polyspan.errors import InputError
 from polyspan.formats import reading
 
-# (carry, observation, sample, rng, mask) → (carry, action). A carry of None starts an episode.
-Advance = Callable[[Array | None, Any, bool, np.random.Generator | None, Any], tuple[Array, Any]]
+# (carry, observation, sample, rng, mask, controller action) → (carry, action). A carry of None
+# starts an episode.
+Advance = Callable[
+    [Array | None, Any, bool, np.random.Generator | None, Any, Any], tuple[Array, Any]
+]
 
 
 class Controller:
@@ -27,9 +30,12 @@ class Controller:
         sample: bool = False,
         rng: np.random.Generator | None = None,
         mask: Any = None,
+        controller_action: Any = None,
     ) -> Any:
         """The next action, as `Policy.act` gives it. A refused observation is not remembered."""
-        self._carry, action = self._advance(self._carry, observation, sample, rng, mask)
+        self._carry, action = self._advance(
+            self._carry, observation, sample, rng, mask, controller_action
+        )
         return action
 
     __call__ = act

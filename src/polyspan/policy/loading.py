@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any, TypeAlias
 
 from polyspan.errors import InputError
-from polyspan.policy.agent import Agent
+from polyspan.policy.agent import Agent, PolicyAgent
 from polyspan.policy.endings import ONNX
 from polyspan.policy.policy import Policy, load
 from polyspan.settings import import_object
@@ -47,7 +47,7 @@ def is_object_name(given: object) -> bool:
 
 
 def runs_side_by_side(agent: Policy | Agent) -> bool:
-    return isinstance(agent, Policy) or agent.side_by_side
+    return (PolicyAgent(agent) if isinstance(agent, Policy) else agent).side_by_side
 
 
 def _is_factory(given: Any) -> bool:

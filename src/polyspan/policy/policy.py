@@ -18,11 +18,13 @@ from polyspan.policy.coding import Decoder, Encoder
 from polyspan.policy.controller import Controller, carry_of
 from polyspan.policy.domains import DOMAINS, Domain
 from polyspan.policy.endings import FORMATS, POLICY
+from polyspan.policy.fidelity import Fidelity
 from polyspan.policy.history import History
 from polyspan.policy.masks import flat_masks
 from polyspan.policy.network import ACTIVATIONS, Actor, Layer
 from polyspan.policy.normaliser import Normaliser
 from polyspan.policy.picture import Convolution, Picture
+from polyspan.policy.residual import Residual, inside
 from polyspan.policy.spaces import Space
 from polyspan.policy.step import PolicyStep
 from polyspan.redaction import scrubbed
@@ -54,6 +56,7 @@ class Policy:
     convolutions: tuple[Convolution, ...] = ()
     squashed: bool = False  # whether bounded actions pass through tanh, as SAC's do
     masked: bool = False  # whether it was trained with action masks; exports then take one
+    residual: Residual | None = None  # if it adds a correction to the action of a user's controller
 
     def at(self, point: object) -> "Policy":
         """The same subspace, acting at `point`."""
@@ -66,12 +69,14 @@ class Policy:
         sample: bool = False,
         rng: np.random.Generator | None = None,
         mask: Any = None,
+        controller_action: Any = None,
     ) -> Any:
         """The action for one observation, or the actions for a batch.
 
         The action is the likeliest one, unless `sample` asks for a draw (from `rng`, if given).
         A `mask` has a flag for each option of the discrete actions, and only an option whose flag
-        is true can be chosen.
+        is true can be chosen. A residual policy adds its correction to `controller_action`, or
+        else asks its controller for that action.
         """
         if self.step.carry_size:
             length = self.history_length
@@ -80,7 +85,12 @@ class Policy:
                 "which `act` does not keep; use `controller = policy.start()` for each episode, "
                 "then `controller.act`"
             )
-        return self._advance(None, observation, sample, rng, mask)[1]
+        if self._has_stateful_controller and controller_action is None:
+            raise InputError(
+                "the controller of this residual policy has state, which `act` does not reset; "
+                "pass its action as controller_action, or use `policy.start()` for each episode"
+            )
+        return self._advance(None, observation, sample, rng, mask, controller_action)[1]
 
     def start(self) -> Controller:
         """A controller for one episode, whose `act` keeps any history or memory."""
@@ -99,9 +109,11 @@ class Policy:
         The state of a policy with a history or a memory has a row for each environment. None
         starts all their episodes, and `episode_start` has a flag for each that starts now.
         """
-        if not self.step.carry_size:
+        if not (self.step.carry_size or self._has_stateful_controller):
             return self.act(observation, sample=not deterministic, mask=action_masks), state
         carry = None if state is None else carry_of(state, episode_start, self.step.carry_size)
+        if self._has_stateful_controller and np.any(episode_start):
+            carry = None
         carry, action = self._advance(carry, observation, not deterministic, None, action_masks)
         return action, np.ascontiguousarray(carry.T, np.float32)
 
@@ -115,7 +127,8 @@ class Policy:
     ) -> tuple[Array, Array]:
         """The next carry and the flat actions, for flat observations (width, envs).
 
-        Each of the `members` acts in an equal block of the environments.
+        Each of the `members` acts in an equal block of the environments. For a residual policy,
+        the controller's actions follow the observations, and the result is their corrected form.
         """
         # A call of `dot` costs less than one of `matmul`, but it takes no stack of matrices.
         product: Any = np.ndarray.dot if observations.shape[1] == 1 else np.matmul
@@ -124,7 +137,10 @@ class Policy:
         network = partial(members.run, np, self.activation, self.step.picture, product=product)
         features = self.normaliser(np, self.encoder(observations))
         carry, decision = self.step(np, network, carry, features, noise, masks)
-        return carry, self.decoder(np, decision.samples)
+        actions = self.decoder(np, decision.samples)
+        if self.residual:
+            actions = inside(self.action_space, observations[-len(actions) :] + actions)
+        return carry, actions
 
     def _advance(
         self,
@@ -133,12 +149,18 @@ class Policy:
         sample: bool,
         rng: np.random.Generator | None,
         mask: Any,
+        controller_action: Any = None,
     ) -> tuple[Array, Any]:
         """`flat_step` on a user's observation or batch. A carry of None starts the episodes."""
         columns, batched = self.observation_space.columns(observation)
         if np.count_nonzero(np.isfinite(columns)) < columns.size:  # quicker than `all`
             raise InputError("the observation holds a NaN or an infinity")
-        if self.step.carry_size:
+        if self.residual:
+            spaces, first = (self.observation_space, self.action_space), carry is None
+            columns = self.residual.inputs(*spaces, columns, controller_action, first)
+        elif controller_action is not None:
+            raise InputError("only a residual policy takes a controller_action")
+        if self.step.carry_size or self.residual:
             carry = self.step.start(columns.shape[1]) if carry is None else carry
             if carry.shape[1] != columns.shape[1]:
                 raise InputError(
@@ -224,6 +246,9 @@ class Policy:
         # The lowest version that can hold it is written, so that older releases open the file.
         version_3 = {"convolutions": self.convolutions, "gru": bool(self.actor.gru)}
         version_3 |= {"squashed": self.squashed, "masked": self.masked}
+        if self.residual:
+            version_3 |= {"residual": {"stateful": self.residual.stateful}}
+            tensors |= self.residual.tensors()
         if self.history_length or self.decoder.stretches_large_bounds or any(version_3.values()):
             description |= {"format": 2, "history_length": self.history_length}
             description |= {"large_bounds": self.large_bounds}
@@ -231,17 +256,39 @@ class Policy:
             description |= {"format": 3, **version_3}
         file.write(path, description, tensors)
 
+    @property
+    def fidelity(self) -> Fidelity | None:
+        """How faithful the copy of a controller was that this policy is, or was trained from."""
+        record = self.origin.get("imitation") or self.origin.get("start", {}).get("imitation", {})
+        return Fidelity.from_json(record) if "action_error" in record else None
+
+    @property
+    def correction(self) -> "Policy":
+        """The policy that gives a residual policy's correction. Any other policy is its own.
+
+        It observes a `Tuple` of the observation and the controller's action.
+        """
+        if not self.residual:
+            return self
+        inputs = self.residual.input_space(self.observation_space, self.action_space)
+        outputs = self.residual.correction_space
+        return replace(self, observation_space=inputs, action_space=outputs, residual=None)
+
+    @property
+    def _has_stateful_controller(self) -> bool:
+        return bool(self.residual and self.residual.stateful)
+
     @cached_property
     def encoder(self) -> Encoder:
-        return Encoder(self.observation_space, fractions=True)
+        return Encoder(self.correction.observation_space, fractions=True)
 
     @cached_property
     def decoder(self) -> Decoder:
-        return Decoder(self.action_space, self.large_bounds, self.squashed)
+        return Decoder(self.correction.action_space, self.large_bounds, self.squashed)
 
     @cached_property
     def step(self) -> PolicyStep:
-        picture = Picture.of(self.observation_space, self.convolutions)
+        picture = Picture.of(self.correction.observation_space, self.convolutions)
         features, distribution = self.encoder.size, self.decoder.distribution
         return PolicyStep(
             features, distribution, self.history_length, self.actor.memory_size, picture
@@ -299,6 +346,10 @@ def load(path: PathLike) -> Policy:
             policy = replace(
                 policy, actor=actor, convolutions=shapes, squashed=squashed, masked=masked
             )
+            if "residual" in description:
+                stateful = checked("stateful", description["residual"]["stateful"], bool)
+                spaces = policy.observation_space, policy.action_space
+                policy = replace(policy, residual=Residual.from_tensors(tensors, stateful, *spaces))
         check_shapes(policy.actor, domain.anchors, policy.step, policy.normaliser, policy.probes)
         check_numbers(tensors)
     return policy

@@ -8,6 +8,7 @@ from threadpoolctl import threadpool_limits
 
 from polyspan.envs.compatibility import check_compatible
 from polyspan.envs.precision import check_float32
+from polyspan.envs.residual import ResidualVecEnv
 from polyspan.envs.tasks import Task
 from polyspan.envs.vec_env import VecEnv
 from polyspan.errors import InputError
@@ -53,7 +54,10 @@ class Environments:
         if not self.training or self.training[0] is not task:
             steps = budget if settings.steps else TYPICAL_LENGTH * budget
             options: dict[str, Any] = dict(steps=steps, workers=self.workers, randomise=True)
-            self.training = task, self._open(task, settings.algo.num_envs, **options)
+            envs = self._open(task, settings.algo.num_envs, **options)
+            if self.policy and self.policy.residual:
+                envs = ResidualVecEnv(envs, self.policy.residual)
+            self.training = task, envs
             if settings.log_info:
                 self.training[1].watch(settings.log_info)
         return self.training[1]

@@ -10,13 +10,15 @@ import numpy as np
 
 from polyspan.envs.tasks import Environment, Task, task
 from polyspan.errors import InputError
+from polyspan.policy.attaching import as_start
 from polyspan.policy.domains import MOST_ANCHORS, distinct
-from polyspan.policy.policy import Policy, as_policy
+from polyspan.policy.loading import AnyController
+from polyspan.policy.policy import Policy
 from polyspan.settings import Fraction, Seed, checked
-from polyspan.storage import PathLike
 from polyspan.training.algorithms.base import Algorithm
 from polyspan.training.config.settings import resolve
 from polyspan.training.environments import Environments, Workers, check_trainable
+from polyspan.training.imitation.start import starting_policy
 from polyspan.training.job import Role
 from polyspan.training.networks import MLP
 from polyspan.training.run.checkpointer import Checkpointer
@@ -32,13 +34,15 @@ SCORING_SHARE, MOST_EPISODES = 0.04, 64  # before the training, and again after 
 
 
 def grow(
-    policy: Policy | PathLike,
+    policy: AnyController,
     env: Environment | Sequence[Environment],
     *,
     steps: int | None = None,
     seed: int = 0,
     reuse: float | None = None,
     fresh: bool = False,
+    residual: float | Sequence[float] | None = None,
+    controller: AnyController = None,
     algo: str | Algorithm | Table | None = None,
     network: MLP | Table | None = None,
     callback: Callback | None = None,
@@ -51,26 +55,32 @@ def grow(
     `env`, and it is a copy of that member if fine-tuning did not improve on it.
 
     Args:
-        policy: A policy, a policy file or a run folder.
+        policy: A policy, a policy file or a run folder, or your own controller, whose copy
+            becomes the first anchor.
         env: Any environment, with or without ranges, or a list of them to grow over in turn.
         steps: The budget for each environment. The default is a quarter of the policy's training.
         seed: The same seed gives the same anchor.
         reuse: Add no anchor if an old member's return is within this share of the new one's; the
             result then stands at that member. The default is 0.05 for a list, and else to add it.
         fresh: Train the anchor from new weights. It then does not mix well with the others.
+        residual: As for `train`. The first anchor is then exactly your controller.
+        controller: The controller of a residual policy from a file.
         algo: As for `train`. What is left out comes from the policy's own settings.
         network: Likewise. `{"history": N}` gives the subspace a history, or a longer one.
         callback: Called with each iteration's metrics. It ends the training by returning True.
         workers: As for `train`.
         progress: Show the settings in force and a progress bar, on standard error.
     """
-    policy, several = as_policy(policy), isinstance(env, list | tuple)
+    policy, several = as_start(policy, controller, residual), isinstance(env, list | tuple)
     tasks = [task(each) for each in env] if isinstance(env, list | tuple) else [task(env)]  # type: ignore[arg-type]
     if not tasks:
         raise InputError("there is no environment to grow an anchor on")
     reuse = checked("reuse", REUSE if several and reuse is None else reuse, Fraction | None)
     workers = checked("workers", workers, Workers)
     seed, fresh = checked("seed", seed, Seed), checked("fresh", fresh, bool)
+    how: dict[str, Any] = dict(residual=residual, progress=progress)
+    first = dict(algo=algo, network=network, seed=seed)
+    policy = starting_policy(policy, tasks[0], settings=first, **how)
     for number, target in enumerate(tasks):
         if policy.domain.anchors == MOST_ANCHORS:
             raise InputError(f"a subspace has at most {MOST_ANCHORS} anchors")

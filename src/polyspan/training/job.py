@@ -8,6 +8,7 @@ import jax
 import numpy as np
 
 from polyspan.arrays import Array
+from polyspan.envs.residual import ResidualVecEnv
 from polyspan.envs.tasks import Task
 from polyspan.envs.vec_env import Snapshot, VecEnv
 from polyspan.policy.coding import Decoder
@@ -80,8 +81,10 @@ class Job:
     ) -> None:
         self.task, self.envs, self.settings = task, envs, settings
         self.began, self.until, self.role, start = began, until, role, role.start
+        # A user's controller cannot be compiled, so a residual policy is trained on the host.
+        compiles = can_compile(task) and not (start and start.residual)
         self.cut_age = None  # at which episodes are cut short; see `short_episodes`
-        if role.new_anchor and not (role.fresh or can_compile(task)):
+        if role.new_anchor and not (role.fresh or compiles):
             self.cut_age = short_episodes(settings, envs)
         self.decoder = Decoder(envs.action_space, start.large_bounds if start else large_bounds)
         network, distribution = settings.network, self.decoder.distribution
@@ -101,7 +104,7 @@ class Job:
         )
         self.collector: Collector = (
             CompiledCollector(self.model, task, self.decoder.large_bounds, self.extras > 0)
-            if can_compile(task)
+            if compiles
             else HostCollector(
                 self.model, envs, self.decoder, str(task), self.cut_age, self.extras > 0
             )
@@ -180,7 +183,7 @@ class Job:
 
     def policy(self, trained: Trained) -> Policy:
         domain = self.model.method.domain
-        return Policy(
+        policy = Policy(
             actor=trained.actor,
             activation=self.model.activation,
             normaliser=trained.normaliser,
@@ -196,6 +199,7 @@ class Job:
             # A resumed run may never reset its environments, but its samples show the masks.
             masked=self.envs.has_masks or bool((trained.sample.outputs <= EXCLUDED).any()),
         )
+        return self.envs.joined(policy) if isinstance(self.envs, ResidualVecEnv) else policy
 
     def distances(self, state: LoopState) -> dict[str, float]:
         """The metrics that say how far apart the anchors are."""

@@ -3,6 +3,7 @@
 import warnings
 from collections.abc import Mapping, Sequence
 from contextlib import ExitStack
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -14,13 +15,17 @@ from polyspan.envs.identity import differences, identify
 from polyspan.envs.tasks import Environment, Task, task
 from polyspan.envs.vec_env import check_spaces
 from polyspan.errors import InputError
-from polyspan.policy.policy import Policy, as_policy
+from polyspan.policy.attaching import as_start, with_controller
+from polyspan.policy.loading import AnyController
+from polyspan.policy.policy import Policy
 from polyspan.settings import Weight, checked, read_toml
 from polyspan.storage import PathLike
 from polyspan.training.algorithms.base import Algorithm
 from polyspan.training.config.settings import Settings, resolve, without_plugins
 from polyspan.training.environments import Environments, Workers, check_trainable
 from polyspan.training.extras import check_extras
+from polyspan.training.imitation.resuming import stored_start
+from polyspan.training.imitation.start import starting_policy
 from polyspan.training.methods import Method, Span
 from polyspan.training.networks import MLP
 from polyspan.training.run.checkpointer import Checkpointer
@@ -49,7 +54,9 @@ def train(
     log_info: Sequence[str] | None = None,
     preset: str | None = None,
     config: PathLike | None = None,
-    start: Policy | PathLike | None = None,
+    start: AnyController = None,
+    residual: float | Sequence[float] | None = None,
+    controller: AnyController = None,
     out: PathLike | None = None,
     resume: bool = False,
     checkpoint_seconds: float = 60,
@@ -79,7 +86,11 @@ def train(
         preset: Named settings: `textbook`.
         config: A TOML file of settings, such as a run folder's `settings.toml`.
         start: A policy to fine-tune. Every anchor begins as the member at its point. Its
-            settings and its normaliser carry over, and the default method is `single`.
+            settings and its normaliser carry over, and the default method is `single`. It can also
+            be your own controller, which is first imitated, as by `imitate`.
+        residual: Keep the controller that `start` gives, and train a correction to its action.
+            This is the largest correction in the action's units: a number, or one for each action.
+        controller: The controller of a residual policy from a file, to fine-tune or resume it.
         out: A new folder for the run. With none, nothing is written.
         resume: Go on with the run in `out`, if there is one. Any change is refused.
         checkpoint_seconds: The time between two checkpoints in `out`.
@@ -88,7 +99,10 @@ def train(
             they are used if they pay.
         progress: Show the settings in force and a progress bar, on standard error.
     """
-    target, start = task(env), None if start is None else as_policy(start)
+    target = task(env)
+    if start is None and residual is not None:
+        raise InputError("residual is a correction to your controller, so give that as start")
+    start = None if start is None else as_start(start, controller, residual)
     given: dict[str, Any] = dict(
         algo=algo, method=method, network=network, steps=steps, episodes=episodes, seed=seed
     )
@@ -104,8 +118,14 @@ def train(
 
     with ExitStack() as closing:
         folder = None if out is None else RunFolder(Path(out).expanduser(), resume, closing)
-        start = start or (folder.start if folder else None)
         layers = read_toml(Path(config).expanduser()) if config else {}, given
+        if start is None:
+            start = _start_in(folder, controller)
+        elif folder and folder.start and not isinstance(start, Policy):
+            start = stored_start(folder.start, start, residual, target, folder.path)
+        else:
+            how: dict[str, Any] = dict(residual=residual, preset=preset, progress=progress)
+            start = starting_policy(start, target, settings=layers, **how)
         stored = without_plugins(folder.origin.get("settings", {}) if folder else {})
         settings_for = partial(resolve, target, *layers, preset=preset, stored=stored, start=start)
         settings = settings_for()
@@ -124,9 +144,9 @@ def train(
             changes = differences(folder.identity, identity or {}) if folder.identity else None
             check_unchanged(folder.path, target, folder.origin, origin, changes)
             if folder.policy:
-                check_spaces(folder.policy, envs)
+                check_spaces(folder.policy.correction, envs)
             if folder.finished:
-                return folder.finished
+                return replace(folder.finished, residual=start.residual if start else None)
         check_trainable(settings, envs, start)
         if not start:  # whose extras are inherited, and may be left out
             check_extras(target, envs, settings.network.critic_extras)
@@ -155,6 +175,16 @@ def train(
         if np.isnan([row[f"info/{key}"] for row in logger.rows]).all():
             warnings.warn(f"No logged step had a number in info[{key!r}].", stacklevel=2)
     return policy
+
+
+def _start_in(folder: RunFolder | None, controller: AnyController) -> Policy | None:
+    """What a resumed run began from, if anything."""
+    start = folder.start if folder else None
+    if controller is None:
+        return start
+    if start is None:
+        raise InputError("to start from a controller, give it as start")
+    return with_controller(start, controller)
 
 
 def _origin(
