@@ -268,8 +268,7 @@ def test_a_cortex_m4_build_fits_the_stated_memory_and_uses_no_double(tmp_path, n
     compile_in(tmp_path, "arm-none-eabi-gcc", *options, "-c", "p.c")
     flash, data, zeroed = compile_in(tmp_path, "arm-none-eabi-size", "p.o").split()[6:9]
     stack = sum(int(line.split()[-2]) for line in (tmp_path / "p.su").read_text().splitlines())
-    print(name, flash, contract.flash_bytes, stack, contract.stack_bytes)
-    assert contract.flash_bytes / 3 < int(flash) <= contract.flash_bytes
+    assert contract.flash_bytes - 4000 < int(flash) <= contract.flash_bytes
     assert stack <= contract.stack_bytes and (data, zeroed) == ("0", "0")
     needed = set(compile_in(tmp_path, "arm-none-eabi-nm", "-uj", "p.o").split())
     assert needed <= {"memcpy", "memmove", "memset", "powf", "tanhf", "rintf", "frexpf", "ldexpf"}
