@@ -122,7 +122,7 @@ def acted(policy, observations):
 
 def assert_same_actions(policy, found, expected):
     """Within 1e-5 of each action's range, which counts as 2 where there is none."""
-    ranges = 2 * policy.decoder.scale
+    ranges = 2 * Decoder(policy.action_space).scale
     assert found.shape == expected.shape
     assert (np.abs(found - expected) <= 1e-5 * ranges).all()
     low, high = policy.action_space.bounds

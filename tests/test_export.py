@@ -10,7 +10,7 @@ import onnxruntime
 import pytest
 from gymnasium import spaces
 from gymnasium.vector.utils import batch_space
-from networks import NETWORKS, acted, further_inputs, screen
+from networks import NETWORKS, acted, assert_within_the_bound, further_inputs, screen
 from policies import SPACES as FLOAT32_SPACES
 from policies import assert_same_actions, built, episodes
 from probes import normaliser_of, random_policy
@@ -157,18 +157,20 @@ def test_the_sample_action_is_not_saturated(tmp_path):
     assert abs(ps.export(eager, tmp_path / "m.onnx").sample_outputs["action"].item()) < 2
 
 
-def run_episodes(model, contract, observations, mask=None):
+def run_episodes(model, contract, observations, controller_action=None, mask=None):
     """Flat observations (steps, width, count) to flat actions, as the contract says to."""
     parts, count, actions = (
-        ps.Space.container("Dict", contract.observations),
+        ps.Space.container("Dict", contract.inputs),
         observations.shape[2],
         [],
     )
     state = {"state": np.zeros((count, contract.state_size), "f")} if contract.state_size else {}
     point = {"point": np.float32(contract.point)} if contract.subspace else {}
+    if controller_action is not None:
+        observations = np.concatenate([observations, controller_action], axis=1)
     for step, columns in enumerate(observations):
         inputs = {
-            name: value.astype(contract.dtype(contract.observations[name]))
+            name: value.astype(contract.dtype(contract.inputs[name]))
             for name, value in parts.unflatten(columns).items()
         }
         if mask is not None:
@@ -232,6 +234,15 @@ def test_every_kind_of_network(tmp_path, name, options):
     assert operators.count("Conv") == len(policy.convolutions)
     if options:
         assert_fixed_and_float32(tmp_path / "m.onnx")
+
+
+def test_rounding_never_takes_a_correction_beyond_its_bound(tmp_path):
+    policy = NETWORKS["residual"]
+    contract, further = ps.export(policy, tmp_path / "m.onnx"), further_inputs(policy, 1, 5000)
+    observations = episodes(policy.observation_space, 1, 5000)
+    found = run_episodes(opened(tmp_path / "m.onnx"), contract, observations, **further)
+    assert_within_the_bound(policy, found, **further)
+    assert contract.to_json()["residual_bound"] == [0.3, 7.1]
 
 
 def test_the_sample_mask_changes_the_action(tmp_path):

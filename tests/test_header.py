@@ -11,7 +11,15 @@ import numpy as np
 import pytest
 from hypothesis import example, given
 from hypothesis import strategies as st
-from networks import MOTORS, NETWORKS, SENSORS, acted, further_inputs
+from networks import (
+    MOTORS,
+    NETWORKS,
+    SENSORS,
+    acted,
+    assert_within_the_bound,
+    further_inputs,
+    residual,
+)
 from policies import SPACES, assert_same_actions, box, built, episodes, leaf, parts
 
 import polyspan as ps
@@ -57,7 +65,7 @@ AT_ANY_POINT = {
     **{f"domain{i}": built(SENSORS, MOTORS, domain) for i, domain in enumerate(DOMAINS)},
     "shared": with_shared_weights(built(SENSORS, MOTORS)),
     "steps_anywhere": built(SENSORS, MOTORS, ps.Curve(3), history=2, activation="relu"),
-    **{f"{name}_anywhere": NETWORKS[name] for name in ("everything", "squashed", "channels_last")},
+    **{f"{name}_anywhere": NETWORKS[name] for name in ("everything", "residual", "channels_last")},
 }
 POLICIES = AT_ONE_POINT | AT_ANY_POINT
 
@@ -67,21 +75,23 @@ def episode_function(name):
     policy, macro = POLICIES[name], name.upper()
     state = "&state, " * bool(policy.step.carry_size)
     point = "point, " * (name in AT_ANY_POINT)
+    base = f"bases + t * {macro}_ACTION_SIZE, " * bool(policy.residual)
     mask = f"masks + t * {macro}_MASK_SIZE, " * policy.masked
     return f"""
     #include "{name}.h"
     #include "{name}.h"
-    void run_{name}(int steps, const float *seen, const unsigned char *masks,
-                    const float *point, float *actions) {{
+    void run_{name}(int steps, const float *seen, const float *bases,
+                    const unsigned char *masks, const float *point, float *actions) {{
         {f"{name}_state state; {name}_reset(&state);" if state else ""}
-        (void)masks, (void)point;
+        (void)bases, (void)masks, (void)point;
         for (int t = 0; t < steps; t++)
-            {name}_act({state}seen + t * {macro}_OBSERVATION_SIZE, {mask}{point}
+            {name}_act({state}seen + t * {macro}_OBSERVATION_SIZE, {base}{mask}{point}
                        actions + t * {macro}_ACTION_SIZE);
     }}
     const float sample_{name}[] = {macro}_SAMPLE_OBSERVATION;
     const float answer_{name}[] = {macro}_SAMPLE_ACTION;
     {f"const float mask_{name}[] = {macro}_SAMPLE_MASK;" if mask else ""}
+    {f"const float controller_action_{name}[] = {macro}_SAMPLE_CONTROLLER_ACTION;" if base else ""}
     """
 
 
@@ -102,7 +112,7 @@ def library(tmp_path_factory):
     return ctypes.CDLL(str(folder / "all.so"))
 
 
-def run(library, name, observations, point=(), mask=None):
+def run(library, name, observations, point=(), controller_action=None, mask=None):
     """Flat observations (steps, width, count) to flat actions."""
 
     def by_episode(values, dtype):
@@ -112,7 +122,10 @@ def run(library, name, observations, point=(), mask=None):
     steps, _, count = observations.shape
     actions = np.zeros((count, steps, POLICIES[name].action_space.width), np.float32)
     point = np.array(point, np.float32)
-    inputs = by_episode(observations, np.float32), by_episode(mask, bool)
+    inputs = (
+        *(by_episode(x, np.float32) for x in (observations, controller_action)),
+        by_episode(mask, bool),
+    )
     for *arrays, out in zip(*inputs, actions, strict=True):
         library[f"run_{name}"](steps, *(each.ctypes for each in (*arrays, point, out)))
     return actions.transpose(1, 2, 0).astype(float)
@@ -136,7 +149,9 @@ def test_every_domain_at_any_point(library, name):
         assert_same_actions(policy, run(library, name, observations, point, **further), expected)
 
 
-@pytest.mark.parametrize("name", ["nested", "four_steps", "steps_anywhere", "everything"])
+@pytest.mark.parametrize(
+    "name", ["nested", "four_steps", "steps_anywhere", "everything", "residual_steps"]
+)
 def test_the_sample_observation_gives_the_sample_action(library, name):
     def stored(array, width):
         return np.array((ctypes.c_float * width).in_dll(library, f"{array}_{name}"))[None, :, None]
@@ -148,15 +163,37 @@ def test_the_sample_observation_gives_the_sample_action(library, name):
     assert_same_actions(policy, run(library, name, sample, policy.point, **further), answer)
 
 
-@pytest.mark.parametrize(("wrong", "rows"), [("observations", 20), ("mask", slice(2, 7))])
-def test_a_nan_pixel_or_an_empty_mask_gives_nans_and_leaves_the_memory(library, wrong, rows):
-    inputs = further_inputs(POLICIES["everything"], 5, 1)
-    inputs["observations"] = episodes(POLICIES["everything"].observation_space, 5, 1).astype(float)
-    expected = run(library, "everything", **{k: np.delete(x, 2, axis=0) for k, x in inputs.items()})
-    inputs[wrong][2, rows] = False if wrong == "mask" else np.nan
-    found = run(library, "everything", **inputs)
+@pytest.mark.parametrize(
+    ("name", "wrong", "rows", "value"),
+    [
+        ("everything", "observations", 20, np.nan),  # a pixel
+        ("everything", "mask", slice(2, 7), False),  # all the options of one action
+        ("residual_steps", "controller_action", 0, np.inf),
+    ],
+)
+def test_any_wrong_input_gives_nans_and_leaves_the_state(library, name, wrong, rows, value):
+    inputs = further_inputs(POLICIES[name], 5, 1)
+    inputs["observations"] = episodes(POLICIES[name].observation_space, 5, 1).astype(float)
+    expected = run(library, name, **{key: np.delete(x, 2, axis=0) for key, x in inputs.items()})
+    inputs[wrong][2, rows] = value
+    found = run(library, name, **inputs)
     assert np.isnan(found[2]).all()
     np.testing.assert_array_equal(np.delete(found, 2, axis=0), expected)
+
+
+def test_rounding_never_takes_a_correction_beyond_its_bound(library):
+    further = further_inputs(POLICIES["residual"], 5000, 1)
+    found = run(library, "residual", episodes(SENSORS, 5000, 1), **further)
+    assert_within_the_bound(POLICIES["residual"], found, **further)
+
+
+@pytest.mark.parametrize("ending", [".h", ".onnx"])
+@pytest.mark.parametrize(
+    ("actions", "complaint"), [(box([-1], 1, np.float16), "float16"), (box([1e4], 1e4 + 1), "hold")]
+)
+def test_a_bound_that_cannot_be_held_is_refused(tmp_path, ending, actions, complaint):
+    with pytest.raises(ps.InputError, match=complaint):
+        ps.export(residual(SENSORS, actions, 0.1), tmp_path / f"p{ending}", float32=True)
 
 
 def test_tanh_is_accurate_everywhere(library):

@@ -256,6 +256,17 @@ def test_a_trial_replaces_a_trials_model_and_no_other(trial):
     assert trial("ask", "rig", "--out", "next.onnx") == trial("ask", "rig", "--out", "next.onnx")
 
 
+def test_ask_and_best_hand_out_c_headers(trial):
+    for number in range(2):  # each trial replaces the header of the one before
+        point = trial("ask", "rig", "--out", "next.h", "--json")["point"]
+        ps.export(replace(POLICY.at(point), origin={"trial": number}), "expected/next.h")
+        found, expected = (Path(name).read_text() for name in ("next.h", "expected/next.h"))
+        assert found.partition("#include")[2] == expected.partition("#include")[2]
+        trial("tell", "rig", number)
+    trial("best", "rig", "--out", "best.h")
+    assert "void best_act(" in Path("best.h").read_text()
+
+
 def test_ask_hands_out_an_onnx_model(trial):
     runtime = pytest.importorskip("onnxruntime")
     trial("ask", "rig")

@@ -9,6 +9,7 @@ from polyspan.policy.export import header, model
 from polyspan.policy.export.contract import Contract
 from polyspan.policy.export.float32 import TOLERANCE, check_float32
 from polyspan.policy.export.graph import require_onnx
+from polyspan.policy.export.residual import check_residual
 from polyspan.policy.policy import Policy, as_policy, load
 from polyspan.settings import Bounds, Positive, checked
 from polyspan.storage import PathLike, write_atomically
@@ -52,6 +53,8 @@ def export(
             f"batch must be at most {most} for inputs of {width:,} numbers, since the model holds "
             "a sample batch; without batch, it takes any size"
         )
+    if ending != POLICY:
+        check_residual(policy)
     if float32:
         check_float32(policy, subspace, tolerance)
     if ending == HEADER:
@@ -77,6 +80,8 @@ def write_policy(policy: Policy, path: PathLike) -> None:
 def check_ending(path: PathLike, policy: Policy | None = None) -> None:
     """Refuse now what `write_policy` would refuse later, for any member of `policy`."""
     ending = format_of(Path(path), POLICY)
+    if ending != POLICY and policy is not None:
+        check_residual(policy)
     if ending == ONNX:
         require_onnx()
     elif ending == HEADER and policy is not None:

@@ -6,7 +6,8 @@ import numpy as np
 
 from polyspan.arrays import Array
 from polyspan.policy.export.c_network import Network
-from polyspan.policy.export.c_syntax import Storage, block, loop, number, shifted
+from polyspan.policy.export.c_residual import add_correction, join_inputs
+from polyspan.policy.export.c_syntax import Storage, block, clipped, loop, number, shifted
 from polyspan.policy.export.float32 import inner_bounds, two_parts
 from polyspan.policy.export.formulas import pixel_moments
 from polyspan.policy.policy import Policy
@@ -26,12 +27,15 @@ class Function:
         self.is_pixel[np.flatnonzero(policy.encoder.space.continuous)[self.pixels]] = True
         self.features = step.features - int(self.is_pixel.sum())
         self.storage.array("inputs", step.perceptron_size)
+        self.observed = "joined" if policy.residual else "observation"
         steps = {
+            "The network also observes the controller's action.": join_inputs(policy, self.storage),
             "Encode the observation.": self._encode(),
             "Refuse what is not valid.": self._refuse(),
             "Normalise the observation.": self._normalise(),
             **Network(policy, self.storage, subspace).steps(self._read_pixel),
             "Decode the likeliest action.": self._decode(),
+            "Add that correction to the controller's action.": add_correction(policy, self.storage),
             "Remember this step, before the older ones.": self._remember(),
         }
         paragraphs = {title: "\n".join(filter(None, step)) for title, step in steps.items()}
@@ -46,9 +50,9 @@ class Function:
         if self.features:
             before = step.perceptron_size - self.features - step.history_size
             yield f"float *const features = {shifted('inputs', before)};"
-        check = "valid &= isfinite(observation[i]) != 0;"
+        check = f"valid &= isfinite({self.observed}[i]) != 0;"
         for first, end, place in _runs(space.continuous & ~self.is_pixel):
-            copy = f"features[{shifted('i', place - first)}] = observation[i];"
+            copy = f"features[{shifted('i', place - first)}] = {self.observed}[i];"
             yield loop("i", first, end, copy, check)
         for first, end, _ in _runs(self.is_pixel):
             yield loop("i", first, end, check)
@@ -60,7 +64,7 @@ class Function:
             at = shifted("i", place - first)
             one_hot = block(
                 f"for (int k = 0; k < (int){counts}[{at}]; k++)",
-                f"const int is_k = observation[i] == {lowest}[{at}] + (float)k;",
+                f"const int is_k = {self.observed}[i] == {lowest}[{at}] + (float)k;",
                 "*hot++ = (float)is_k;",
                 "known |= is_k;",
             )
@@ -96,7 +100,7 @@ class Function:
         mean, scale = pixel_moments(self.policy.normaliser, picture)
         at = f"(channel * {height} + row) * {width} + column" if mean[0].size > 1 else "channel"
         standard = self._standardised("pixel", "pixel_", mean, scale, at)
-        return f"const float pixel = observation[{place}];\n{standard}"
+        return f"const float pixel = {self.observed}[{place}];\n{standard}"
 
     def _standardised(self, value: str, name: str, mean: Array, scale: Array, at: str) -> str:
         """Statements that set `x`, with the moments in tables that start with `name`."""
@@ -104,7 +108,7 @@ class Function:
         centred = f"{value} - {self.storage.table(f'{name}mean', rough)}[{at}]"
         centred += f" - {self.storage.table(f'{name}mean_remainder', rest)}[{at}]"
         standard = f"float x = ({centred}) * {self.storage.table(f'{name}scale', scale)}[{at}];"
-        return f"{standard}\n{_clipped('x', number(-clip), number(clip))}"
+        return f"{standard}\n{clipped('x', number(-clip), number(clip))}"
 
     def _index_counts(self) -> str:
         sizes = self.policy.decoder.distribution.discrete_sizes
@@ -112,7 +116,7 @@ class Function:
 
     def _decode(self) -> Iterator[str]:
         """This leaves `outputs` as the history holds an action: discrete ones are one-hot."""
-        decoder, space = self.policy.decoder, self.policy.action_space
+        decoder, space = self.policy.decoder, self.policy.decoder.space
         if decoder.distribution.squashed:
             for first, end, _ in _runs(np.array(decoder.distribution.bounded, bool)):
                 yield loop("i", first, end, "outputs[i] = tanhf(outputs[i]);")
@@ -123,10 +127,10 @@ class Function:
             value = f" * {self.storage.table('half_range', decoder.scale)}[i]"
             value += f" + {self.storage.table('centre_remainder', rest)}[i]"
             value += f" + {self.storage.table('centre', rough)}[i];"
-            clipped = _clipped("x", f"{lowest}[i]", f"{self.storage.table('high', high)}[i]")
+            inside = clipped("x", f"{lowest}[i]", f"{self.storage.table('high', high)}[i]")
         for first, end, place in _runs(space.continuous):
             mean = f"float x = outputs[{shifted('i', place - first)}]{value}"
-            yield loop("i", first, end, mean, clipped, "action[i] = x;")
+            yield loop("i", first, end, mean, inside, "action[i] = x;")
         dtypes = np.repeat([leaf.dtype for leaf in space.leaves], [x.width for x in space.leaves])
         whole = space.continuous & ~np.char.startswith(dtypes, "float")
         for first, end, _ in _runs(whole):
@@ -160,7 +164,7 @@ class Function:
         features, pair = step.features, step.features + step.distribution.size
         bounded = np.array(step.distribution.bounded, bool)
         for first, end, _ in _runs(bounded):
-            yield loop("i", first, end, _clipped("outputs[i]", "-1.0f", "1.0f"))
+            yield loop("i", first, end, clipped("outputs[i]", "-1.0f", "1.0f"))
         yield loop("i", 0, features, "state->history[i] = features[i];")
         yield loop("i", features, pair, f"state->history[i] = outputs[i - {features}];")
         older = f"state->history[i] = features[i - {step.distribution.size}];"
@@ -182,7 +186,3 @@ def _runs(mask: Array) -> Iterator[tuple[int, int, int]]:
     for first, end in zip(edges[::2], edges[1::2], strict=True):
         yield first, end, before
         before += end - first
-
-
-def _clipped(x: str, low: str, high: str) -> str:
-    return f"{x} = {x} < {low} ? {low} : {x};\n{x} = {x} > {high} ? {high} : {x};"

@@ -82,6 +82,10 @@ def loop(index: str, first: int, end: int, *statements: str) -> str:
     return block(head, *statements) if first < end else ""
 
 
+def clipped(x: str, low: str, high: str) -> str:
+    return f"{x} = {x} < {low} ? {low} : {x};\n{x} = {x} > {high} ? {high} : {x};"
+
+
 def shifted(index: str, offset: int) -> str:
     return f"{index} {'+' if offset > 0 else '-'} {abs(offset)}" if offset else index
 

@@ -9,12 +9,14 @@ import numpy as np
 
 from polyspan.arrays import Array
 from polyspan.policy.domains import DOMAINS, Domain
+from polyspan.policy.export.sample import sample_step
 from polyspan.policy.policy import Policy
 from polyspan.policy.spaces import LEAVES, Space
 from polyspan.redaction import scrubbed
 
 FORMAT = 1
 POINT, MASK, STATE, NEXT_STATE = "point", "mask", "state", "next_state"
+CONTROLLER = "controller_action"
 MASK_MEANING = "for each option of each discrete action in turn, 1 if it is allowed and else 0"
 
 
@@ -24,6 +26,8 @@ class Contract:
 
     observations: Mapping[str, Space]
     actions: Mapping[str, Space]
+    controller_actions: Mapping[str, Space]  # the further inputs of a residual policy
+    residual_bound: Array | None  # the largest correction of each number of the action
     subspace: bool  # whether the point is an input too
     batch: int | None  # its size, if that is fixed
     float32: bool  # whether every tensor is float32, whatever its space
@@ -48,6 +52,8 @@ class Contract:
         return cls(
             observations=_named(policy.observation_space, "observation"),
             actions=_named(policy.action_space, "action"),
+            controller_actions=_named(policy.action_space, CONTROLLER) if policy.residual else {},
+            residual_bound=policy.residual.bound[:, 0] if policy.residual else None,
             subspace=subspace,
             batch=batch,
             float32=float32,
@@ -66,6 +72,11 @@ class Contract:
 
     def dtype(self, leaf: Space) -> str:
         return "float32" if self.float32 else leaf.dtype
+
+    @property
+    def inputs(self) -> dict[str, Space]:
+        """The parts of all that the network observes."""
+        return {**self.observations, **self.controller_actions}
 
     @property
     def mask_dtype(self) -> str:
@@ -90,16 +101,16 @@ class Contract:
                 tensors[state] = {"shape": self.shape(self.state_size), "dtype": "float32"}
             return tensors
 
+        bound = self.residual_bound
         mask = {"shape": self.shape(self.mask_size), "dtype": self.mask_dtype}
         point = {POINT: {"shape": [self.domain.size], "dtype": "float32"}} if self.subspace else {}
         return {
             "format": FORMAT,
-            "inputs": ports(self.observations, STATE)
-            | ({MASK: mask} if self.mask_size else {})
-            | point,
+            "inputs": ports(self.inputs, STATE) | ({MASK: mask} if self.mask_size else {}) | point,
             "outputs": ports(self.actions, NEXT_STATE),
             "history_length": self.history_length,
             "memory_size": self.memory_size,
+            "residual_bound": None if bound is None else bound.tolist(),
             "domain": DOMAINS.table(self.domain),
             "point": self.point.tolist(),
             "env": self.env,
@@ -114,8 +125,14 @@ class Contract:
     def lines(self) -> list[str]:
         """The contract for people."""
         fixed = "" if self.subspace else f", the point {_shown(self.point.round(4))}"
+        lines = self._interface()
+        if self.residual_bound is not None:
+            lines.append(
+                f"The action is {CONTROLLER}, clipped to the action's bounds, plus a correction "
+                f"of at most {_shown(self.residual_bound)} either way"
+            )
         return [
-            *self._interface(),
+            *lines,
             f"Trained on {self.env}",
             f"Inside: the normaliser, the action bounds{fixed}",
             f"Training wrappers that are not inside: {', '.join(self.wrappers) or 'none'}",
@@ -131,7 +148,7 @@ class Contract:
 
         inputs, outputs = (
             [port(name, self.dtype(leaf), leaf.shape, leaf) for name, leaf in leaves.items()]
-            for leaves in (self.observations, self.actions)
+            for leaves in (self.inputs, self.actions)
         )
         if self.state_size:
             meaning = f"zeros when an episode starts, and then the last step's {NEXT_STATE}"
@@ -169,49 +186,17 @@ def _sample(policy: Policy, rows: int, float32: bool) -> tuple[dict[str, Array],
         parts = leaves.unflatten(space.columns(value)[0].repeat(rows, axis=1))
         return {key: part.astype(np.float32) if float32 else part for key, part in parts.items()}
 
-    column = _sample_observation(policy)
-    observation = policy.observation_space.unflatten(column.astype("f") if float32 else column)
-    mask = _sample_mask(policy, observation) if policy.masked else None
-    action, state = policy.predict(observation, action_masks=mask)
-    inputs = tensors(policy.observation_space, observation, "observation")
-    outputs = tensors(policy.action_space, action, "action")
-    if policy.step.carry_size:
-        outputs[NEXT_STATE] = state.repeat(rows, axis=0)
+    step = sample_step(policy, float32)
+    inputs = tensors(policy.observation_space, step.observation, "observation")
+    outputs = tensors(policy.action_space, step.action, "action")
+    if policy.residual:
+        inputs |= tensors(policy.action_space, step.controller_action, CONTROLLER)
+    if step.next_state is not None:
+        outputs[NEXT_STATE] = step.next_state.repeat(rows, axis=0)
         inputs[STATE] = np.zeros_like(outputs[NEXT_STATE])
-    if mask is not None:
-        inputs[MASK] = np.tile(mask.astype(np.float32 if float32 else bool), (rows, 1))
+    if step.mask is not None:
+        inputs[MASK] = np.tile(step.mask.astype(np.float32 if float32 else bool), (rows, 1))
     return inputs, outputs
-
-
-def _sample_mask(policy: Policy, observation: Any) -> Array:
-    """It forbids what the policy would choose without it, so that a mask that is lost shows."""
-    space, sizes = policy.action_space, policy.decoder.distribution.discrete_sizes
-    action = space.columns(policy.predict(observation)[0])[0]
-    chosen = (action - space.bounds[0])[~space.continuous, 0]
-    return np.concatenate(
-        [
-            (np.arange(size) != index) | (size == 1)
-            for size, index in zip(sizes, chosen, strict=True)
-        ]
-    )
-
-
-def _sample_observation(policy: Policy) -> Array:
-    """One whose action lies inside its bounds if any does, since a clipped action hides errors.
-
-    The first candidate differs in each number, so that swapped numbers change the action.
-    """
-    space, count = policy.observation_space, policy.encoder.num_continuous
-    mean, scale = policy.normaliser.mean[:count], policy.normaliser.scale[:count]
-    deviations = np.divide(1, scale, out=np.zeros(scale.shape), where=scale != 0)
-    inputs = np.column_stack([np.sin(np.arange(1, count + 1)), policy.probes[:count]])
-    columns = space.bounds[1].repeat(inputs.shape[1], axis=1)
-    columns[space.continuous] = mean + inputs * deviations
-    columns = columns.clip(*space.bounds)
-    _, actions = policy.flat_step(policy.member, policy.step.start(inputs.shape[1]), columns, None)
-    low, high = policy.action_space.bounds
-    inside = ((low < actions) & (actions < high))[policy.action_space.continuous]
-    return columns[:, [inside.sum(axis=0).argmax()]]
 
 
 def _shown(array: Array) -> str:

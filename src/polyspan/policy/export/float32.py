@@ -6,7 +6,7 @@ import numpy as np
 
 from polyspan.arrays import Array
 from polyspan.errors import InputError
-from polyspan.policy.coding import integer_boxes
+from polyspan.policy.coding import Decoder, integer_boxes
 from polyspan.policy.policy import Policy
 from polyspan.policy.spaces import Space
 
@@ -34,10 +34,10 @@ def inner_bounds(low: Array, high: Array) -> tuple[Array, Array]:
 
 def check_float32(policy: Policy, subspace: bool, tolerance: float = TOLERANCE) -> None:
     """Refuse a policy that would not act as it does, were all its numbers float32."""
-    _check_sizes(policy)
+    _check_sizes(policy.correction)
     points = policy.point[:, None]
     points = np.hstack([points, policy.domain.corners()]) if subspace else points
-    for error, what in (_action_error(policy), _observation_error(policy, points)):
+    for error, what in (_action_error(policy), _observation_error(policy.correction, points)):
         if error > tolerance:
             raise InputError(
                 f"float32 cannot hold {what}: rounding would move the action by {error:.2g} of its "
@@ -72,9 +72,12 @@ def _rounding(space: Space, sizes: Array) -> Array:
 
 def _action_error(policy: Policy) -> tuple[float, str]:
     """The worst rounding of an action as a share of its range, and that action in words."""
-    centre, half_range = policy.decoder.centre[:, 0], policy.decoder.scale[:, 0]
+    decoder = Decoder(policy.action_space, policy.large_bounds)
+    centre, half_range = decoder.centre[:, 0], decoder.scale[:, 0]
     ranges = np.where(half_range > 0, 2 * half_range, np.maximum(np.abs(centre), 1))
     errors = _rounding(policy.action_space, np.abs(centre) + half_range) / ranges
+    if policy.residual:  # the rounding of the sum, and the margin that keeps it inside the bound
+        errors = 2 * float(np.finfo(np.float32).eps) * (np.abs(centre) + half_range) / ranges
     row = errors.argmax()
     return errors[row], f"number {row} of the action, {centre[row]:.12g} ± {half_range[row]:.3g}"
 

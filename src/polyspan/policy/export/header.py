@@ -12,7 +12,7 @@ import numpy as np
 from polyspan import __version__
 from polyspan.policy.export.c_function import Function
 from polyspan.policy.export.c_syntax import block, comment, identifier, loop, numbers, table
-from polyspan.policy.export.contract import FORMAT, MASK, MASK_MEANING, Contract
+from polyspan.policy.export.contract import CONTROLLER, FORMAT, MASK, MASK_MEANING, Contract
 from polyspan.policy.policy import Policy
 from polyspan.policy.spaces import Space
 
@@ -35,8 +35,9 @@ class HeaderContract(Contract):
     def function(self) -> str:
         state = [f"{self.prefix}_state *state"] if self.state_size else []
         point = ["const float *point"] if self.subspace else []
+        controller = [f"const float *{CONTROLLER}"] if self.controller_actions else []
         mask = ["const unsigned char *mask"] if self.mask_size else []
-        inputs = ["const float *observation", *mask, *point]
+        inputs = ["const float *observation", *controller, *mask, *point]
         parameters = ", ".join([*state, *inputs, "float *action"])
         return f"void {self.prefix}_act({parameters})"
 
@@ -50,6 +51,7 @@ class HeaderContract(Contract):
 
     def _interface(self) -> list[str]:
         lines = [self.function, "Inputs", *_layout("observation", self.observations)]
+        lines += _layout(CONTROLLER, self.controller_actions)
         if self.mask_size:
             lines += [f"  {MASK}[{self.mask_size}]: {MASK_MEANING}"]
         if self.subspace:
@@ -119,6 +121,8 @@ def _macros(policy: Policy, contract: HeaderContract) -> str:
         "SAMPLE_OBSERVATION": initialiser(contract.observations),
         "SAMPLE_ACTION": initialiser(contract.actions),
     }
+    if contract.controller_actions:
+        values |= {"SAMPLE_CONTROLLER_ACTION": initialiser(contract.controller_actions)}
     if contract.mask_size:
         flags = ", ".join(str(int(flag)) for flag in sample[MASK].ravel())
         values |= {"MASK_SIZE": contract.mask_size, "SAMPLE_MASK": f"{{{flags}}}"}

@@ -14,6 +14,7 @@ from polyspan.policy.export.float32 import HUGE, inner_bounds, two_parts
 from polyspan.policy.export.formulas import pixel_moments
 from polyspan.policy.export.graph import Graph, Tensor, require_onnx
 from polyspan.policy.export.onnx_network import Network
+from polyspan.policy.export.residual import limit_terms
 from polyspan.policy.policy import Policy
 from polyspan.policy.spaces import Space
 
@@ -22,10 +23,12 @@ KEY = "polyspan.contract"
 
 def build(policy: Policy, contract: Contract) -> bytes:
     graph, step = Graph(), policy.step
-    observed = [
-        (leaf, graph.input(name, contract.dtype(leaf), contract.shape(*leaf.shape)))
-        for name, leaf in contract.observations.items()
-    ]
+    observed = {
+        name: graph.input(name, contract.dtype(leaf), contract.shape(*leaf.shape))
+        for name, leaf in contract.inputs.items()
+    }
+    for name, leaf in contract.controller_actions.items():
+        observed[name] = _inside(observed[name], leaf)
     planes, features = _features(observed, policy, contract)
     history, memory = _state(graph, contract)
     mask = None
@@ -42,7 +45,8 @@ def build(policy: Policy, contract: Contract) -> bytes:
         _indices(x, mask, distribution, contract.float32) if distribution.discrete_sizes else None
     )
     x = _squashed(x, distribution)
-    for name, action in _actions(x, indices, policy, contract):
+    actions = _actions(x, indices, policy, contract)
+    for name, action in _corrected(x, observed, contract) if policy.residual else actions:
         graph.output(name, action, contract.shape(*contract.actions[name].shape))
     if history:
         longer = graph.concatenate([*features, *_as_inputs(x, indices, distribution), *history], 1)
@@ -66,11 +70,11 @@ def stored_contract(path: Path) -> dict[str, Any]:
 
 
 def _features(
-    observed: list[tuple[Space, Tensor]], policy: Policy, contract: Contract
+    observed: dict[str, Tensor], policy: Policy, contract: Contract
 ) -> tuple[list[Tensor], list[Tensor]]:
     """The encoder and the normaliser, leaf by leaf: any picture's planes, and the other inputs."""
     continuous, discrete = [], []
-    for leaf, x in observed:
+    for leaf, x in zip(contract.inputs.values(), observed.values(), strict=True):
         if leaf.kind == "Box":
             continuous.append((x.astype(_precision(leaf, contract)), leaf.width))
         elif leaf.width:
@@ -155,6 +159,28 @@ def _actions(
             action = (means * decoder.scale[rows, 0] + rest + rough).clip(*bounds)
             action = action if leaf.dtype.startswith("float") else action.apply("Round")
         yield name, action.astype(contract.dtype(leaf))
+
+
+def _corrected(
+    outputs: Tensor, observed: dict[str, Tensor], contract: Contract
+) -> Iterator[tuple[str, Tensor]]:
+    """A residual policy's actions, leaf by leaf. See `residual` for the limit."""
+    assert contract.residual_bound is not None
+    first = 0
+    for (name, leaf), given in zip(
+        contract.actions.items(), contract.controller_actions, strict=True
+    ):
+        rows, first = np.arange(first, first + leaf.width).reshape(leaf.shape), first + leaf.width
+        base, bound = observed[given], contract.residual_bound[rows]
+        reach, epsilon = limit_terms(bound, base.dtype)
+        limit = (base.apply("Abs") * -epsilon + reach).apply("Max", 0)
+        correction = outputs.take(rows, axis=1).astype(base.dtype) * bound
+        yield name, _inside(base + correction.clip(limit.apply("Neg"), limit), leaf)
+
+
+def _inside(action: Tensor, leaf: Space) -> Tensor:
+    bounds = leaf.bounds.reshape(2, *leaf.shape)
+    return action.clip(*inner_bounds(*bounds) if action.dtype == np.float32 else bounds)
 
 
 def _as_inputs(
