@@ -3,13 +3,14 @@
 import itertools
 import math
 import time
+import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from statistics import fmean, median
 
 import jax
 
-from polyspan.errors import SimulationError
+from polyspan.errors import SimulationError, TrainingWarning
 from polyspan.seeds import stream
 from polyspan.settings import fields_of
 from polyspan.studies.failures import described
@@ -79,7 +80,10 @@ class Trial(ScoredTraining):
             jax.clear_caches()
         pruner = Pruner(self.medians) if self.prune else None
         try:
-            result = self.train_and_score(self.values or {}, pruner)
+            with warnings.catch_warnings():
+                if self.number:  # a search is meant to try some poor settings
+                    warnings.simplefilter("ignore", TrainingWarning)
+                result = self.train_and_score(self.values or {}, pruner)
         except Exception as error:
             if not self.number:  # then the settings are not to blame, and the search must stop
                 raise
