@@ -45,8 +45,11 @@ def build(policy: Policy, contract: Contract) -> bytes:
         _indices(x, mask, distribution, contract.float32) if distribution.discrete_sizes else None
     )
     x = _squashed(x, distribution)
-    actions = _actions(x, indices, policy, contract)
-    for name, action in _corrected(x, observed, contract) if policy.residual else actions:
+    if policy.residual:
+        actions = _corrected(x, observed, contract)
+    else:
+        actions = _actions(x, indices, policy, contract)
+    for name, action in actions:
         graph.output(name, action, contract.shape(*contract.actions[name].shape))
     if history:
         longer = graph.concatenate([*features, *_as_inputs(x, indices, distribution), *history], 1)
