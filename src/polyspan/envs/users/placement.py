@@ -89,7 +89,7 @@ class _Spares:
             # Only the environment is timed: our checks make its first steps several times slower.
             self.timed = _Timed(self.model.envs[0])
             self.model.envs[0] = cast(Any, self.timed)
-            self.alone, self.steps = probe(self.model, STEPS)
+            self.alone, self.steps, _ = probe(self.model, STEPS)
 
     @property
     def seconds(self) -> float:
@@ -117,7 +117,7 @@ class _Spares:
         """If the environment `repeats`, it must do in a worker what it did here."""
         envs = self._workers(self.factories, processes, joining)
         try:
-            theirs, steps = envs.open(STEPS)
+            theirs, steps, _ = envs.open(STEPS)
             self.steps += steps
             if repeats and any(differ(self.alone[name], theirs[name]) for name in theirs):
                 raise InputError(
@@ -146,7 +146,7 @@ class _Spares:
     def _trace(self, envs: VecEnv, steps: int, start: Callable[[], None] = lambda: None) -> Trace:
         with envs:
             start()
-            trace, taken = probe(envs, steps)
+            trace, taken, _ = probe(envs, steps)
         self.steps += taken
         return trace
 

@@ -24,6 +24,7 @@ JUMP = 1000  # rounding errors grow by less than this factor in one step
 class Probed(NamedTuple):
     trace: Trace  # of the first environment
     steps: int  # of all environments
+    seconds: float  # the median for one step of one environment, with our own work around it
 
 
 def probe(envs: VecEnv, steps: int, if_fast: int = 0) -> Probed:
@@ -55,7 +56,7 @@ def probe(envs: VecEnv, steps: int, if_fast: int = 0) -> Probed:
         if not math.isfinite(step.rewards[index] + observations[-1][0]):
             break
     trace = trace_of(np.concatenate(observations), *np.array(outcomes).T)
-    return Probed(trace, len(times))
+    return Probed(trace, len(times), float(np.median(times)))
 
 
 def random_actions(space: Space, count: int, seed: int = 0) -> Array:
