@@ -35,7 +35,9 @@ def train(
     preset: Name = None,
     config: File = None,
     set: Annotated[Words, shown_as("KEY=VALUE ...")] = (),
-    start: Annotated[Path | None, shown_as("POLICY")] = None,
+    start: Annotated[str | None, shown_as("POLICY|CONTROLLER")] = None,
+    residual: Annotated[tuple[float, ...], shown_as("BOUND ...")] = (),
+    controller: Annotated[str | None, shown_as("CONTROLLER")] = None,
     resume: bool = False,
     checkpoint_seconds: Annotated[float, shown_as("N")] = 60,
     log_info: Annotated[tuple[str, ...], shown_as("KEY ...")] = (),
@@ -58,7 +60,11 @@ def train(
         preset: Named settings: textbook.
         config: A TOML file of settings, such as a run's settings.toml.
         set: Single settings, as in algo.learning_rate=3e-4 network.actor=[128,128].
-        start: A policy file or run folder to fine-tune.
+        start: A policy file or run folder to fine-tune. Or your own controller, as module:object or
+            an ONNX file, which is first imitated.
+        residual: Keep the controller in --start, and train a correction to its action. This is the
+            largest correction in the action's units: one number, or one for each action.
+        controller: The controller of a residual policy from a file, to fine-tune or resume it.
         resume: Go on with the run in --out. Settings that are left out come from that folder.
         checkpoint_seconds: The time between two checkpoints. The default is 60.
         log_info: Keys of your environment's info whose numbers join the metrics.
@@ -75,11 +81,10 @@ def train(
         raise InputError("--resume needs --out, the folder of the run")
     named, out = out, out or _new_folder(target.family.id if target.family else env)
     settings |= dict(out=out, resume=resume, checkpoint_seconds=checkpoint_seconds)
+    settings |= dict(start=start, residual=residual or None, controller=controller)
     signal.signal(signal.SIGTERM, _interrupt)
     try:
-        policy = ps.train(
-            target, preset=preset, config=config, start=start, workers=workers, **settings
-        )
+        policy = ps.train(target, preset=preset, config=config, workers=workers, **settings)
     except KeyboardInterrupt:
         raise KeyboardInterrupt(f"to go on, run it again with --out {out} --resume") from None
     except Exception as error:
