@@ -15,7 +15,8 @@ PAIRS = [
     pytest.param(
         algo, method, continuous, marks=() if (algo, method) in QUICK else pytest.mark.slow
     )
-    for algo in ALGORITHMS.kinds
+    for algo, kind in ALGORITHMS.kinds.items()
+    if not kind.off_policy  # which tests/test_sac.py has
     for method in METHODS.kinds
     for continuous in (False, True)
     if continuous or method != "lc"

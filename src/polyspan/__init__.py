@@ -55,7 +55,7 @@ if TYPE_CHECKING:
     from polyspan.recordings.recording import Recording
     from polyspan.studies.findings import Study
     from polyspan.studies.running import study
-    from polyspan.training.algorithms import A2C, PPO, PPOKL, Algorithm, Reinforce
+    from polyspan.training.algorithms import A2C, PPO, PPOKL, SAC, Algorithm, Reinforce
     from polyspan.training.grow import grow
     from polyspan.training.imitation.imitate import imitate
     from polyspan.training.methods import (
@@ -105,7 +105,7 @@ _NAMES = {
     "recordings.recording": "Recording",
     "studies.findings": "Study",
     "studies.running": "study",
-    "training.algorithms": "A2C PPO PPOKL Algorithm Reinforce",
+    "training.algorithms": "A2C PPO PPOKL SAC Algorithm Reinforce",
     "training.methods": "DIAYN DIAYNL2 BoP CoP Ensemble LatentConditioned LoP Method Single Span",
     "training.networks": "MLP",
     "training.grow": "grow",

@@ -50,7 +50,7 @@ def train(
     Args:
         env: A built-in task, a Gymnasium id, module:Id-v0, or module:Object (a class, a function
             or Equations). A function of a generator `rng` draws many systems to train on.
-        algo: reinforce, a2c, ppo (the default), ppo-kl, or module:Object.
+        algo: reinforce, a2c, ppo (the default), ppo-kl, sac, or module:Object.
         method: span (the default), single, lop, cop, bop, ensemble, diayn, diayn-l2, lc, or
             module:Object.
         steps: The budget in environment steps, such as 500000 or 500k. Each task has a default.

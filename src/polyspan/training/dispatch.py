@@ -5,17 +5,15 @@ anywhere.
 """
 
 from concurrent.futures import Executor
-from functools import partial
 from typing import Any, NamedTuple
 
 import jax
 import numpy as np
 
 from polyspan.seeds import stream
-from polyspan.training.collect.base import Collector
 from polyspan.training.collect.compiled import CompiledCollector
-from polyspan.training.iteration import Inputs, Outcomes, TrainState, iteration, iterations
-from polyspan.training.learn.learner import LearningRates, is_small, learn_on_two_cores
+from polyspan.training.iteration import Inputs, Learner, OnPolicy, Outcomes, TrainState, iterations
+from polyspan.training.learn.learner import LearningRates, is_small
 from polyspan.training.learn.sgd import Metrics, shuffle
 from polyspan.training.schedule import Schedule
 from polyspan.training.transitions import Transitions
@@ -33,11 +31,9 @@ class Report(NamedTuple):
 class OneByOne:
     waits = False  # whether the update has finished by the time that `run` returns
 
-    def __init__(
-        self, collector: Collector, schedule: Schedule, seed: int, thread: Executor
-    ) -> None:
-        self.collector, self.schedule, self.seed = collector, schedule, seed
-        self.learn = partial(learn_on_two_cores, collector.model, thread)
+    def __init__(self, learner: Learner, schedule: Schedule, seed: int, thread: Executor) -> None:
+        self.learner, self.collector = learner, learner.collector
+        self.schedule, self.seed, self.thread = schedule, seed, thread
 
     def run(
         self, state: TrainState, number: int, spent: int, until: float
@@ -45,17 +41,17 @@ class OneByOne:
         """Run iteration `number`, and perhaps further ones while less than `until` is spent."""
         rng = stream(self.seed, "iterations", number)
         inputs = self._inputs(rng, number, spent, minibatches=rng)
-        state, rollout, metrics = iteration(self.collector.collect, self.learn, state, inputs)
+        state, rollout, metrics = self.learner.iterate(self.thread, state, inputs)
         metrics = self._metrics(number, spent, metrics)
         return state, Report(1, Outcomes(*map(np.asarray, Outcomes.of(rollout))), rollout, metrics)
 
     def _inputs(
         self, rng: np.random.Generator, number: int, spent: int, minibatches: Any
     ) -> Inputs:
-        schedule = self.schedule
-        draws = self.collector.draw(rng, schedule.progress(spent))
+        schedule, progress = self.schedule, self.schedule.progress(spent)
+        draws = self.collector.draw(rng, progress)
         rates = LearningRates(*map(np.float32, schedule.rates(number, spent)))
-        return Inputs(draws, schedule.remaining(spent), minibatches, rates)
+        return Inputs(draws, schedule.remaining(spent), minibatches, rates, np.float32(progress))
 
     def _metrics(self, number: int, spent: int, learned: Metrics) -> Metrics:
         rate = self.schedule.rates(number, spent).actor
@@ -102,10 +98,13 @@ class InBlocks(OneByOne):
         return self.blocks[number]
 
 
-def dispatcher(collector: Collector, schedule: Schedule, seed: int, thread: Executor) -> OneByOne:
+def dispatcher(learner: Learner, schedule: Schedule, seed: int, thread: Executor) -> OneByOne:
     """A block needs to know beforehand how much of the budget each iteration spends."""
     size = schedule.rollout_size if schedule.in_steps else 0
     in_blocks = (
-        isinstance(collector, CompiledCollector) and size and is_small(collector.model, size)
+        isinstance(learner, OnPolicy)
+        and isinstance(learner.collector, CompiledCollector)
+        and size
+        and is_small(learner.model, size)
     )
-    return (InBlocks if in_blocks else OneByOne)(collector, schedule, seed, thread)
+    return (InBlocks if in_blocks else OneByOne)(learner, schedule, seed, thread)

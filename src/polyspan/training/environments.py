@@ -16,11 +16,13 @@ from polyspan.policy.coding import Decoder
 from polyspan.policy.domains import DOMAINS
 from polyspan.policy.policy import Policy
 from polyspan.settings import Bounds, choose
+from polyspan.training.algorithms import ALGORITHMS, SAC
 from polyspan.training.collect.dynamics import can_compile
 from polyspan.training.config.memory import check_memory
 from polyspan.training.config.profile import Profile
 from polyspan.training.config.settings import Settings, random_play, shape_of, tuned_for
 from polyspan.training.methods import METHODS
+from polyspan.training.sac.limits import check_supported
 
 Workers = Annotated[int, Bounds(0, 1024)] | None
 TYPICAL_LENGTH = 200  # of an episode; only for judging whether workers pay
@@ -97,7 +99,11 @@ def check_trainable(settings: Settings, envs: VecEnv, start: Policy | None) -> N
                 f"{start.history_length}"
             )
     method = METHODS.name(settings.method)
-    if refusal := settings.method.refusal(Decoder(envs.action_space).distribution):
-        raise InputError(f"{method} {refusal}, but the action space is {envs.action_space}")
+    distribution = Decoder(envs.action_space, not start or start.large_bounds).distribution
+    for name, part in (ALGORITHMS.name(settings.algo), settings.algo), (method, settings.method):
+        if refusal := part.refusal(distribution):
+            raise InputError(f"{name} {refusal}, but the action space is {envs.action_space}")
+    if isinstance(settings.algo, SAC):
+        check_supported(settings.algo, settings.method, settings.network, envs.observation_space)
     choose(DOMAINS.name(settings.method.domain), DOMAINS.kinds, f"domain of {method}")
     check_memory(settings, envs)

@@ -1,6 +1,8 @@
 """One iteration of training: collect a rollout, then learn from it."""
 
+from abc import ABC, abstractmethod
 from collections.abc import Callable
+from concurrent.futures import Executor
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -8,19 +10,20 @@ import jax
 import jax.numpy as jnp
 
 from polyspan.arrays import Array
-from polyspan.training.collect.base import Remaining
+from polyspan.training.collect.base import Collector, Remaining
 from polyspan.training.collect.compiled import Setup, collect
 from polyspan.training.collect.scaling import Scaling
 from polyspan.training.compiling import compiled
-from polyspan.training.learn.learner import LearnerState, LearningRates, learn
+from polyspan.training.learn.learner import LearnerState, LearningRates, learn, learn_on_two_cores
 from polyspan.training.learn.sgd import Metrics
+from polyspan.training.networks import Builder
 from polyspan.training.transitions import Transitions
 
 
 class TrainState(NamedTuple):
     """All that one iteration hands to the next. Its paths are the names in a checkpoint."""
 
-    learner: LearnerState
+    learner: Any  # in the learner's own form; its `actor.parameters` are what the method trains
     scaling: Scaling
     episodes: Any  # those under way, in the collector's own form
 
@@ -35,6 +38,7 @@ class Inputs(NamedTuple):
     remaining: Remaining
     minibatches: Any  # their indices, or the generator from which `learn` draws them
     rates: LearningRates
+    progress: Array  # from 0 to 1
 
 
 class Outcomes(NamedTuple):
@@ -48,6 +52,41 @@ class Outcomes(NamedTuple):
     @classmethod
     def of(cls, rollout: Transitions) -> "Outcomes":
         return cls(rollout.rewards, rollout.terminated, rollout.truncated, rollout.valid)
+
+
+class Learner(ABC):
+    """How rollouts become a better actor. The on-policy algorithms share one; SAC has its own."""
+
+    def __init__(self, collector: Collector) -> None:
+        self.collector, self.model = collector, collector.model
+
+    @abstractmethod
+    def start(self, builder: Builder) -> Any:
+        """The learner's part of the first `TrainState`."""
+
+    @abstractmethod
+    def weights(self, state: Any) -> Any:
+        """The arrays of that part which must stay finite."""
+
+    @abstractmethod
+    def iterate(
+        self, thread: Executor, state: TrainState, inputs: Inputs
+    ) -> tuple[TrainState, Transitions, Metrics]:
+        """Collect a rollout and learn. A second program can be started from `thread`."""
+
+
+class OnPolicy(Learner):
+    def start(self, builder: Builder) -> LearnerState:
+        return LearnerState.start(self.model, builder)
+
+    def weights(self, state: LearnerState) -> Any:
+        return state.actor.parameters, state.critic and state.critic.network.parameters
+
+    def iterate(
+        self, thread: Executor, state: TrainState, inputs: Inputs
+    ) -> tuple[TrainState, Transitions, Metrics]:
+        learn = partial(learn_on_two_cores, self.model, thread)
+        return iteration(self.collector.collect, learn, state, inputs)
 
 
 def iteration(

@@ -25,12 +25,12 @@ from polyspan.training.collect.scaling import Scaling
 from polyspan.training.config import Settings
 from polyspan.training.extras import provide_extras
 from polyspan.training.finetuning import short_episodes, starting_weights
-from polyspan.training.iteration import TrainState
-from polyspan.training.learn.learner import LearnerState
+from polyspan.training.iteration import OnPolicy, TrainState
 from polyspan.training.model import Model
 from polyspan.training.networks import Builder
 from polyspan.training.run.episodes import Tally
 from polyspan.training.run.trees import filled, named_arrays
+from polyspan.training.sac.learner import SoftActorCritic
 from polyspan.training.schedule import Schedule
 from polyspan.training.transitions import Transitions
 
@@ -83,10 +83,13 @@ class Job:
         self.began, self.until, self.role, start = began, until, role, role.start
         # A user's controller cannot be compiled, so a residual policy is trained on the host.
         compiles = can_compile(task) and not (start and start.residual)
+        off_policy = settings.algo.off_policy
         self.cut_age = None  # at which episodes are cut short; see `short_episodes`
         if role.new_anchor and not (role.fresh or compiles):
             self.cut_age = short_episodes(settings, envs)
-        self.decoder = Decoder(envs.action_space, start.large_bounds if start else large_bounds)
+        # A new anchor must decode its actions as the old ones do, whichever algorithm trains it.
+        decoding = (start.large_bounds, start.squashed) if start else (large_bounds, off_policy)
+        self.decoder = Decoder(envs.action_space, *decoding)
         network, distribution = settings.network, self.decoder.distribution
         step = network.step(envs.observation_space, distribution)
         shortest = settings.algo.rollout_steps or min(SHORTEST_PADDING, envs.limit or math.inf)
@@ -109,6 +112,7 @@ class Job:
                 self.model, envs, self.decoder, str(task), self.cut_age, self.extras > 0
             )
         )
+        self.learner = (SoftActorCritic if off_policy else OnPolicy)(self.collector)
         self._unseen_steps = 0
 
     def first_state(self, restarts: int = 0) -> LoopState:
@@ -133,7 +137,7 @@ class Job:
         rng = stream(settings.seed, "training", restarts)
         offsets = rng.permutation(self.envs.num_envs) * self._period() // self.envs.num_envs
         episodes = self.collector.start(rng, offsets)
-        train = TrainState(LearnerState.start(self.model, builder), scaling, episodes)
+        train = TrainState(self.learner.start(builder), scaling, episodes)
         tally = Tally.start(self.collector.cut_short(offsets))
         return LoopState(train, np.array(0), tally, (self._empty_sample(),) * SAMPLES)
 

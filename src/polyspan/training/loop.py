@@ -26,13 +26,13 @@ def train_policy(
         # Reading metrics blocks until the update finishes, so we read them one iteration late.
         if unlogged:
             state, report, row_due = unlogged.pop()
-            _check_weights(state, logger)
+            _check_weights(job, state, logger)
             if row_due or logger.callback:
                 logger.log(report.metrics | job.distances(state), row_due)
             keep(state)
 
     with ThreadPoolExecutor(1) as thread:
-        iterations = dispatcher(job.collector, job.schedule, job.settings.seed, thread)
+        iterations = dispatcher(job.learner, job.schedule, job.settings.seed, thread)
         logger.steps += job.take_unseen_steps()
         try:
             while not logger.stopped and (logger.spent < job.until or not logger.rows + unlogged):
@@ -69,9 +69,8 @@ def _check_rollout(job: Job, moments: object, report: Report, logger: Logger) ->
         )
 
 
-def _check_weights(state: LoopState, logger: Logger) -> None:
-    actor, critic, _ = state.train.learner
-    if not _is_finite((actor.parameters, critic and critic.network.parameters)):
+def _check_weights(job: Job, state: LoopState, logger: Logger) -> None:
+    if not _is_finite(job.learner.weights(state.train.learner)):
         raise SimulationError(
             f"the weights are not finite after {logger.steps:,} steps; lower the learning rate"
         )

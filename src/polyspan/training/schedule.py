@@ -5,12 +5,13 @@ from dataclasses import dataclass
 import numpy as np
 
 from polyspan.training.algorithms.base import Algorithm
+from polyspan.training.algorithms.sac import SAC
 from polyspan.training.collect.base import Remaining
 from polyspan.training.learn.learner import LearningRates
 
 # In fine-tuning, the critic is new and its advantages would mislead the actor. So it first learns
 # alone, and the actor's rate then ramps up. Each phase takes this many iterations, or this share
-# of the budget if that is less.
+# of the budget if that is less. SAC always begins so, and has a setting for the length.
 WARM_UP_ITERATIONS, WARM_UP_SHARE = 4, 0.1
 
 
@@ -39,10 +40,15 @@ class Schedule:
         size = self.rollout_size if self.in_steps else 0
         if size:  # the last rollout may be a few steps, and must not count as a whole one
             rate *= min(1, (self.budget - spent) / min(self.budget, size))
-        ramp = 1.0
-        if self.warm_up and self.rollout_size:  # whole episodes use the critic only as a baseline
-            phase = max(
-                (iteration + 1) / WARM_UP_ITERATIONS, self.progress(spent + size) / WARM_UP_SHARE
-            )
-            ramp = min(max(phase - 1, 0), 1)
-        return LearningRates(actor=rate * ramp, critic=rate)
+        phase = self._warm_up_phase(iteration, self.progress(spent + size))
+        return LearningRates(actor=rate * min(max(phase - 1, 0), 1), critic=rate)
+
+    def _warm_up_phase(self, iteration: int, progress: float) -> float:
+        """The actor waits until this is 1, and learns at its full rate from 2 on."""
+        if isinstance(self.algo, SAC):
+            iterations = max(self.algo.warm_up / self.rollout_size, 0.5)
+        elif self.warm_up and self.rollout_size:  # whole episodes use the critic only as a baseline
+            iterations = WARM_UP_ITERATIONS
+        else:
+            return 2
+        return max((iteration + 1) / iterations, progress / WARM_UP_SHARE)

@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Annotated, Any
+from typing import Annotated, Any, ClassVar
 
 import jax.numpy as jnp
 
@@ -71,6 +71,8 @@ class Algorithm(Checked, ABC):
     bound_penalty: Weight = 0.01
     max_grad_norm: Weight = 0.5
 
+    off_policy: ClassVar[bool] = False  # whether it learns from a replay buffer, as SAC does
+
     # An algorithm turns any of these into a setting by annotating it.
     rollout_steps = 0  # which stands for one whole episode in each environment
     epochs = 1
@@ -84,6 +86,10 @@ class Algorithm(Checked, ABC):
     @abstractmethod
     def loss(self, new: NewPolicy, state: Any) -> Loss:
         """The actor's loss on one minibatch."""
+
+    def refusal(self, distribution: Distribution) -> str | None:
+        """Why the algorithm cannot train these actions, if it cannot."""
+        return None
 
     def init(self) -> Any:
         """What the algorithm carries from one update to the next."""

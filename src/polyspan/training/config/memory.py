@@ -7,6 +7,7 @@ from polyspan.envs.vec_env import VecEnv
 from polyspan.errors import InputError
 from polyspan.policy.coding import Decoder
 from polyspan.policy.picture import Picture
+from polyspan.training.algorithms import SAC
 from polyspan.training.config.settings import Settings
 
 ASSUMED_MEMORY = 16e9  # where the system does not say
@@ -28,7 +29,19 @@ def check_memory(settings: Settings, envs: VecEnv) -> None:
     rollout = samples * (per_input * features + 32 * outputs + 4 * algo.epochs + 8 * critic_units)
     activations = 12 * samples // algo.minibatches * (anchors * actor_units + critic_units)
     needed = rollout + activations + 32 * (anchors * actor + critic)
-    if needed > (memory := _physical_memory()):
+    memory = _physical_memory()
+    if isinstance(algo, SAC):
+        # The buffer is copied when it grows and when it is stored. Minibatches come in blocks.
+        rows = min(algo.buffer_size, settings.steps or algo.buffer_size)
+        replay = 4 * (2 * features + outputs + 2) * (3 * rows + 3 * algo.block * algo.batch_size)
+        needed += 48 * critic + 12 * algo.batch_size * (anchors * actor_units + 4 * critic_units)
+        if needed <= memory < needed + replay:
+            raise InputError(
+                f"replaying {rows:,} steps of {features:,} inputs would need about "
+                f"{replay / 1e9:,.0f} GB, and this machine has {memory / 1e9:.0f} GB. Lower "
+                "algo.buffer_size or algo.batch_size"
+            )
+    if needed > memory:
         raise InputError(
             f"training would need about {needed / 1e9:,.0f} GB, and this machine has "
             f"{memory / 1e9:.0f} GB: a rollout is {samples:,} steps of {features:,} inputs and "

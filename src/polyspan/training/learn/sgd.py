@@ -28,6 +28,18 @@ class Trainable(NamedTuple):
         zeros = np.zeros(sum(map(np.size, jax.tree.leaves(parameters))), np.float32)
         return cls(parameters, optax.ScaleByAdamState(np.zeros((), np.int32), zeros, zeros))
 
+    def descended(self, gradients: Any, learning_rate: Array, max_norm: float = 0) -> "Trainable":
+        """After one step of Adam. With a `max_norm`, the gradient is first clipped to it."""
+        # On one long vector Adam is one kernel, and not one for each weight matrix.
+        gradient, unravel = ravel_pytree(gradients)
+        if max_norm:
+            gradient, _ = optax.clip_by_global_norm(max_norm).update(gradient, optax.EmptyState())
+        direction, moments = optax.scale_by_adam(eps=1e-5).update(gradient, self.adam)
+        parameters = jax.tree.map(
+            lambda p, d: p - learning_rate * d, self.parameters, unravel(direction)
+        )
+        return Trainable(parameters, moments)
+
 
 def shuffle(model: Model, rng: np.random.Generator, samples: int) -> Array | None:
     """The indices (epochs × minibatches, size) of each minibatch, or None if there is only one.
@@ -68,21 +80,12 @@ def sgd(
     learning_rate: Array,
 ) -> tuple[Trainable, Metrics]:
     """Take a step on each of the `minibatches`, and return the last epoch's mean metrics."""
-    algo, adam = model.algo, optax.scale_by_adam(eps=1e-5)
+    algo = model.algo
 
     def step(trainable: Trainable, indices: Array | None) -> tuple[Trainable, Metrics]:
         minibatch = dataset.minibatch(indices)
         gradients, metrics = jax.grad(loss, has_aux=True)(trainable.parameters, minibatch)
-        # On one long vector Adam is one kernel, and not one for each weight matrix.
-        gradient, unravel = ravel_pytree(gradients)
-        if algo.max_grad_norm:
-            clip = optax.clip_by_global_norm(algo.max_grad_norm)
-            gradient, _ = clip.update(gradient, optax.EmptyState())
-        direction, moments = adam.update(gradient, trainable.adam)
-        parameters = jax.tree.map(
-            lambda p, d: p - learning_rate * d, trainable.parameters, unravel(direction)
-        )
-        return Trainable(parameters, moments), metrics
+        return trainable.descended(gradients, learning_rate, algo.max_grad_norm), metrics
 
     trainable, metrics = jax.lax.scan(step, trainable, minibatches, algo.epochs * algo.minibatches)
     return trainable, {name: each[-algo.minibatches :].mean() for name, each in metrics.items()}

@@ -17,13 +17,17 @@ def named_arrays(tree: Any) -> dict[str, Array]:
 
 
 def filled(template: T, arrays: Mapping[str, Array]) -> T:
-    """`template` with the leaves that `arrays` names replaced. Raises a ValueError on a misfit."""
+    """`template` with the leaves that `arrays` names replaced. Raises a ValueError on a misfit.
+
+    A leaf that has no rows in the template, such as a replay buffer, may have any number.
+    """
     expected = named_arrays(template)
     for name, array in arrays.items():
         if name not in expected:
             raise ValueError(f"this run has no {name}")
-        if array.shape != expected[name].shape:
-            raise ValueError(f"{name} has the shape {array.shape}, not {expected[name].shape}")
+        shape = expected[name].shape
+        if array.shape != (array.shape[:1] + shape[1:] if shape[:1] == (0,) else shape):
+            raise ValueError(f"{name} has the shape {array.shape}, not {shape}")
     return rebuilt(template, {**expected, **arrays})
 
 
