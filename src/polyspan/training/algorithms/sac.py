@@ -37,7 +37,7 @@ class SAC(Algorithm):
     buffer_size: Annotated[int, Bounds(1, 10**9)] = 1_000_000
     warm_up: Annotated[int, Bounds(0, 10**9)] = 1000
     n_steps: Annotated[int, Bounds(1, 100)] = 1
-    tau: Rate = 0.01
+    tau: Rate = 0.02
     temperature: Positive = 0.1
     target_entropy: Annotated[float, Bounds(-8, 0.5)] = -1.0
 

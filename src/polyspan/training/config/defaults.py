@@ -24,6 +24,7 @@ _LOCOMOTION: Table = {
     "network": {"critic": (128, 128), "log_std": -0.7},
     "all": _USUAL,
     "proximal": {"num_envs": 64, "rollout_steps": 64, "epochs": 5, "minibatches": 8},
+    "sac": {"steps": 150_000, "batch_size": 128, "updates_per_step": 0.5, "warm_up": 4000},
 }
 
 # "all" holds for every built-in algorithm that has the setting, "proximal" for `ppo` and `ppo-kl`,
@@ -36,6 +37,7 @@ TASKS: dict[str, Table] = {
         "all": {"gamma": 0.98, "gae_lambda": 0.9},
         "a2c": {"gamma": 0.95, "gae_lambda": 0.95},
         "reinforce": {"gamma": 0.95, "num_envs": 8, "learning_rate": 0.01, "steps": 2_000_000},
+        "sac": {"steps": 20_000, "network": {"actor": (64, 64), "critic": (64, 64)}},
     },
     "HalfCheetah-v5": {
         **_LOCOMOTION,

@@ -74,6 +74,8 @@ def for_episodes(profile: Profile) -> Iterator[Choice]:
             "that looked further ahead would gain by failing early"
         )
     yield Choice("all", "gamma", gamma, reason)
+    if gamma > USUAL_GAMMA:
+        yield Choice("sac", "gamma", USUAL_GAMMA, "its critics would be slow to see any further")
     yield Choice("proximal", "gae_lambda", gae_lambda, reason)
 
 

@@ -84,7 +84,8 @@ def _reasons(settings: Settings, profile: Profile) -> list[str]:
     table, values = settings.to_table(), defaultdict(list)
     for choice in choices(profile, settings.steps, settings.algo.num_envs):
         part = "network" if choice.table == "network" else "algo"
-        if table[part].get(choice.name) == choice.value:
+        applies = choice.table != "sac" or settings.algo.off_policy
+        if applies and table[part].get(choice.name) == choice.value:
             values[choice.reason].append(f"{part}.{choice.name}={choice.value}")
     return [f"{', '.join(each)}: {reason}" for reason, each in values.items()]
 
