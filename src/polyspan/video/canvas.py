@@ -1,9 +1,9 @@
 """Drawing in metres, with y upwards."""
 
 import functools
+from importlib.util import find_spec
 from pathlib import Path
 
-import matplotlib
 import numpy as np
 from PIL import Image, ImageDraw, ImageFont
 
@@ -17,7 +17,17 @@ INK, GREY, PAPER = "#252525", "#969696", "white"
 @functools.cache
 def font(size: int) -> ImageFont.FreeTypeFont:
     """Pillow's own font lacks signs such as ×."""
-    return ImageFont.truetype(Path(matplotlib.get_data_path(), "fonts/ttf/DejaVuSans.ttf"), size)
+    return ImageFont.truetype(_matplotlib_data() / "fonts/ttf/DejaVuSans.ttf", size)
+
+
+def _matplotlib_data() -> Path:
+    """Importing Matplotlib would take a fifth of the time of a short film."""
+    spec = find_spec("matplotlib")
+    if spec and spec.origin and (usual := Path(spec.origin).with_name("mpl-data")).is_dir():
+        return usual
+    import matplotlib  # a Linux distribution may keep the data elsewhere
+
+    return Path(matplotlib.get_data_path())
 
 
 class Canvas:
