@@ -2,28 +2,19 @@
 
 import math
 
-import jinja2
-
 from polyspan.calibration import report_charts
 from polyspan.calibration.findings import VERDICTS, Findings, percent
+from polyspan.templates import report_template
 
 ALL_SHOWN = 12  # with more parameters than this, those that kept their stock value are folded away
 
 
 def render(findings: Findings) -> str:
-    environment = jinja2.Environment(
-        loader=jinja2.PackageLoader("polyspan.calibration", "."),
-        autoescape=True,
-        undefined=jinja2.StrictUndefined,
-        trim_blocks=True,
-        lstrip_blocks=True,
-    )
-    environment.filters |= {"percent": percent, "number": _number}
     few = len(findings.values) <= ALL_SHOWN
     notable = {*findings.moved, *findings.at_bound}
     sensors = findings.sensors or map(str, range(len(findings.noise)))
     labels = [f"observation {name}" if name.isdigit() else name for name in sensors]
-    return environment.get_template("report.html").render(
+    return report_template("polyspan.calibration", percent=percent, number=_number).render(
         fit=findings,
         sentence=VERDICTS[findings.verdict],
         shown=[name for name in findings.values if few or name in notable],

@@ -4,25 +4,16 @@ import json
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-import jinja2
-
 from polyspan.studies import figures, formatting
 from polyspan.studies.failures import Failure
 from polyspan.studies.tables import Table
+from polyspan.templates import report_template
 
 
 def render(
     name: str, tables: Mapping[str, Table], failures: Sequence[Failure], versions: Mapping[str, str]
 ) -> str:
-    environment = jinja2.Environment(
-        loader=jinja2.PackageLoader("polyspan.studies", "."),
-        autoescape=True,
-        undefined=jinja2.StrictUndefined,
-        trim_blocks=True,
-        lstrip_blocks=True,
-    )
-    environment.filters["setting"] = _setting
-    template = environment.get_template("report.html")
+    template = report_template("polyspan.studies", setting=_setting)
     study = dict(name=name, tables=tables, failures=failures, versions=versions)
     return template.render(study, formatting=formatting, figures=figures)
 
