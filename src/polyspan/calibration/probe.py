@@ -8,9 +8,9 @@ import numpy as np
 
 from polyspan.arrays import Array
 from polyspan.envs.tasks import Task
+from polyspan.envs.users.masks import allowed_actions
 from polyspan.envs.vec_env import VecEnv
 from polyspan.errors import InputError
-from polyspan.policy.spaces import Space
 
 FIRST = np.zeros(1, int)
 ACTIVE = np.ones(1, bool)
@@ -44,13 +44,14 @@ def play(
 ) -> Run:
     """One episode, until it ends or breaks, or `stop` says so of its observations.
 
-    `act` takes the step's number and its observation.
+    `act` takes the step's number and its observation. An action that is masked is not taken.
     """
     observations, rewards = [envs.reset(FIRST, [seed])[:, 0]], []
     actions = np.zeros((steps, envs.action_space.width))
     low, high = envs.action_space.bounds[:, :, 0]
     for t in range(steps):
         actions[t] = np.minimum(np.maximum(act(t, observations[-1]), low), high)
+        actions[t] = allowed_actions(envs.action_space, actions[t, :, None], envs.masks())[:, 0]
         step = envs.step(actions[t, :, None].copy(), ACTIVE)
         if step.broken()[0]:
             break
@@ -63,18 +64,3 @@ def play(
 
 def in_order(actions: Array) -> Callable[[int, Array], Array]:
     return lambda t, _: actions[t]
-
-
-def excited(actions: Array, space: Space, share: float, rng: np.random.Generator) -> Array:
-    """`actions` (..., actuators) with noise of this `share` of half their range.
-
-    A discrete action is replaced by a random one with that probability.
-    """
-    low, high = space.bounds[:, :, 0]
-    size = np.abs(actions).reshape(-1, space.width).max(axis=0)
-    reach = np.where(np.isfinite(high - low), (high - low) / 2, np.where(size > 0, size, 1))
-    draws = rng.random(actions.shape)
-    noisy = actions + share * reach * (2 * draws - 1)
-    random = np.floor(np.nan_to_num(low, neginf=0) + draws * (2 * reach + 1))
-    replaced = np.where(rng.random(actions.shape) < share, random, actions)
-    return np.where(space.continuous, noisy, replaced).clip(low, high)

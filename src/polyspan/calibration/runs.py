@@ -7,9 +7,10 @@ import numpy as np
 
 from polyspan.arrays import Array
 from polyspan.calibration.logs import Logs
-from polyspan.calibration.probe import Run, excited, in_order, open_without_faults, play
+from polyspan.calibration.probe import Run, in_order, open_without_faults, play
 from polyspan.calibration.problem import Predictor
 from polyspan.calibration.regression import VALIDATION
+from polyspan.envs.excitation import with_white_noise
 from polyspan.errors import SimulationError
 from polyspan.recordings.recording import Recording
 
@@ -105,7 +106,7 @@ class Runs:
             rows = rng.integers(len(logs), size=300)
         system = self.unknowns.system(centre)
         actions = self.predictor.delivered(system, logs.segments(rows, 1))[:, 0]
-        actions = excited(actions, self.predictor.actuators, rng.choice(EXCITATIONS), rng)
+        actions = with_white_noise(actions, self.predictor.actuators, rng.choice(EXCITATIONS), rng)
         if repeats:
             return in_order(actions)
         spread = logs.spread[:width]

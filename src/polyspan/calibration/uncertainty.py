@@ -11,8 +11,8 @@ from polyspan.calibration.carrying import Solved
 from polyspan.calibration.fitting import Solution
 from polyspan.calibration.least_squares import Linear, cost, linearise
 from polyspan.calibration.logs import RESOLUTION
-from polyspan.calibration.probe import excited
 from polyspan.calibration.subsets import Quadratic
+from polyspan.envs.excitation import with_white_noise
 
 UNDETERMINED = 0.5  # the half-width of an interval, in coordinates: a factor of 1.65
 IMPRECISE = 0.15
@@ -110,7 +110,7 @@ def _helped_by_excitation(
     if not imprecise.any():
         return imprecise
     problem, estimate = fit.searched
-    actions = excited(problem.segments.actions, problem.predictor.actuators, 0.3, rng)
+    actions = with_white_noise(problem.segments.actions, problem.predictor.actuators, 0.3, rng)
     segments = problem.segments._replace(actions=actions)
     predicted = replace(problem, segments=segments).predict(estimate.point[None], estimate.starts)
     readings = np.where(problem.seen, predicted.observations[0], np.nan)

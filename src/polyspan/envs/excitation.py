@@ -1,4 +1,4 @@
-"""A small random signal on top of a policy's actions, which makes a recording more informative."""
+"""A small random signal on top of actions, which makes an episode tell more about its system."""
 
 from collections.abc import Iterator, Sequence
 
@@ -25,21 +25,47 @@ class Excitation:
         self.reach = size * Decoder(space).scale if size else 0
         self.rngs = [stream(seed, "excitation") for seed in seeds] if size else []
         self.levels = [_levels(rng, space.width) for rng in self.rngs]
-        self.whole = integer_rows(space)
 
     def __call__(self, actions: Array, masks: Array | None = None) -> Array:
         """The actions (width, episodes) to take at the next step."""
         if not self.size:
             return actions
-        low, high = self.space.bounds
         offsets = self.reach * np.transpose([next(levels) for levels in self.levels])
-        offsets[self.whole] = np.trunc(offsets[self.whole])
-        excited, discrete = (actions + offsets).clip(low, high), ~self.space.continuous
-        if discrete.any():
-            chance, pick = np.stack([rng.random((2, len(low))) for rng in self.rngs], axis=2)
-            random = random_options(self.space, pick[discrete], masks)
-            excited[discrete] = np.where(chance[discrete] < self.size, random, actions[discrete])
-        return excited
+        if self.space.continuous.all():
+            return _moved(self.space, actions, offsets)
+        chances, draws = np.stack([rng.random((2, len(actions))) for rng in self.rngs], axis=2)
+        moved = _moved(self.space, actions, offsets)
+        return _replaced(self.space, moved, chances < self.size, draws, masks)
+
+
+def with_white_noise(actions: Array, space: Space, size: float, rng: np.random.Generator) -> Array:
+    """Recorded `actions` (..., width), excited anew at every step.
+
+    An unbounded action moves by at most `size` times the largest value that it has among them.
+    """
+    columns = actions.reshape(-1, space.width).T
+    draws, chances = (rng.random(columns.T.shape).T for _ in range(2))
+    half_range = (space.bounds[1] - space.bounds[0]) / 2
+    largest = np.abs(columns).max(axis=1, keepdims=True)
+    reach = np.where(np.isfinite(half_range), half_range, np.where(largest > 0, largest, 1))
+    moved = _moved(space, columns, size * reach * (2 * draws - 1))
+    return _replaced(space, moved, chances < size, draws).T.reshape(actions.shape)
+
+
+def _moved(space: Space, actions: Array, offsets: Array) -> Array:
+    """The continuous actions with these offsets, inside their bounds."""
+    offsets = np.where(integer_rows(space)[:, None], np.trunc(offsets), offsets)
+    return (actions + offsets * space.continuous[:, None]).clip(*space.bounds)
+
+
+def _replaced(
+    space: Space, actions: Array, which: Array, draws: Array, masks: Array | None = None
+) -> Array:
+    """The discrete actions, with random ones at `which`."""
+    discrete, actions = ~space.continuous, actions.copy()
+    random = random_options(space, draws[discrete], masks)
+    actions[discrete] = np.where(which[discrete], random, actions[discrete])
+    return actions
 
 
 def random_options(space: Space, draws: Array, masks: Array | None = None) -> Array:
