@@ -4,9 +4,9 @@ from dataclasses import replace
 
 import numpy as np
 from policies import SPACES, box, built, episodes, parts
-from polyspan.policy.residual import Residual, Sample
 
 import polyspan as ps
+from polyspan.policy.residual import Residual, Sample
 
 SENSORS, MOTORS = box([-5] * 5, 5), box([-2, 0], [2, 100])
 MIXED = parts("Tuple", SPACES["uneven"], MOTORS, ps.Space.discrete(3), SPACES["half_open"])

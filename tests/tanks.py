@@ -88,3 +88,13 @@ def log_of(policy, machine=None, seed=0):
 
 def score(policy, machine=None):
     return ps.evaluate(policy, machine or Machine(), episodes=10).mean
+
+
+def regulator(observation):
+    """A user's own controller, which is tuned for the stock leak."""
+    return (0.2 - observation).clip(-1, 1)
+
+
+def perfect(observation):
+    """Nothing beats it on `Machine()`."""
+    return (0.8 - observation).clip(-1, 1)

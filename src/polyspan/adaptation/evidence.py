@@ -40,8 +40,8 @@ def basis(told: Sequence[Trial], winner: Trial | None, shared_starts: bool) -> s
     starts = len({trial.repeat for trial in told}) if shared_starts else len(told)
     text += f", from {_counted(starts, 'start')}"
     if winner and winner.number:
-        chosen = member_of(winner.policy)
-        runs = sum(member_of(trial.policy) == chosen for trial in told)
+        chosen = member_of(winner.member)
+        runs = sum(member_of(trial.member) == chosen for trial in told)
         text += f"; the chosen member ran in {_counted(runs, 'trial')}"
     return text
 

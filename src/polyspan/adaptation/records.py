@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Annotated, Any, NoReturn
 import numpy as np
 
 from polyspan.adaptation.folder import Files, Folder, Record
+from polyspan.adaptation.start import Start
 from polyspan.adaptation.strategies import STRATEGIES, Grid, Strategy
 from polyspan.adaptation.trial import Trial
 from polyspan.adaptation.trial_list import TrialList
@@ -18,10 +19,11 @@ from polyspan.settings import Bounds, checked
 from polyspan.storage import PathLike
 
 if TYPE_CHECKING:  # without a simulator nothing is recorded, and the import would slow the start
+    from polyspan.adaptation.own_controller import OwnController
     from polyspan.recordings.recording import Recording
 
 Count = Annotated[int, Bounds(0)]
-SEARCH_FORMAT = 2
+SEARCH_FORMAT = 3
 # Format 1 stored these as the defaults of `bayes`. They are too low for today's posterior.
 FORMAT_1_DEFAULTS = {"confidence": 0.88, "shared_confidence": 0.6}
 STAND_IN = Grid()
@@ -46,6 +48,39 @@ def search_folder(path: PathLike) -> Folder:
     return Folder(path, "search", SEARCH_FORMAT)
 
 
+def search_format(start: Start) -> int:
+    """The oldest that can hold it. A reader of format 2 would take a copy for the controller."""
+    return SEARCH_FORMAT if start.own else 2
+
+
+def controller_record(own: "OwnController | None") -> Record:
+    return {"controller": own.to_record()} if own else {}
+
+
+def stored_controller(record: Record, files: Files) -> "OwnController | None":
+    if "controller" not in record:
+        return None
+    from polyspan.adaptation.own_controller import OwnController
+
+    return OwnController.from_record(record["controller"], files.controller)
+
+
+def give_controller(folder: Folder, controller: Any) -> None:
+    """Have what is read from `folder` use the user's `controller`, if they give it again."""
+    if controller is not None:
+        from polyspan.policy.attaching import as_controller
+
+        folder.files.controller = as_controller(controller)
+
+
+def check_controller(folder: Folder, own: "OwnController | None", policy: Policy | None) -> None:
+    """Refuse a controller that was given again, if it is not the folder's."""
+    if own:
+        own.check_is_the_same()
+    elif folder.files.controller and not (policy and policy.residual):
+        raise InputError(f"this {folder.kind} was started with a policy, and not with a controller")
+
+
 def or_stand_in(strategy: Strategy) -> Strategy:
     """In place of an absent strategy, one that chooses the highest mean."""
     return STAND_IN if isinstance(strategy, Absent) else strategy
@@ -67,6 +102,27 @@ def stored_strategy(table: Record, version: int = SEARCH_FORMAT) -> Strategy:
     with suppress(InputError):  # another version's settings
         return STRATEGIES.make(table)
     return Absent(table)
+
+
+def algo_record(algo: Any) -> Record:
+    if algo is None:
+        return {}
+    from polyspan.training.algorithms import ALGORITHMS
+
+    if ":" in (table := ALGORITHMS.table(algo)).get("name", ""):
+        raise InputError(
+            f"a folder cannot hold your own algorithm {table['name']}, since polyspan imports "
+            "nothing that a folder names; use a built-in one"
+        )
+    return {"algo": table}
+
+
+def stored_algo(record: Record) -> Record | None:
+    if (table := record.get("algo")) is not None:
+        table = {str(key).lower(): value for key, value in dict(table).items()}
+        if ":" in str(table.get("name")):
+            raise ValueError("it names an algorithm that is not built in")
+    return table
 
 
 def store_policy(policy: Policy, files: Files) -> str:

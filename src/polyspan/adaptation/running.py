@@ -1,7 +1,7 @@
 """`adapt` and `evaluate`: the episodes are run for you."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -12,12 +12,12 @@ import numpy as np
 from polyspan.adaptation.search_run import Adaptation, SearchRun
 from polyspan.adaptation.strategies import DEFAULT_STRATEGY, Strategy
 from polyspan.arrays import Array
+from polyspan.envs.compatibility import check_compatible
 from polyspan.envs.episodes import Episode, StopIf, run_episodes
 from polyspan.envs.tasks import Environment, Task, task
 from polyspan.envs.vec_env import VecEnv
 from polyspan.errors import InputError, SimulationError
 from polyspan.policy.loading import AnyController, as_agent, runs_side_by_side
-from polyspan.policy.policy import Policy
 from polyspan.seeds import reset_seeds
 from polyspan.settings import Bounds, Episodes, Seed, checked
 from polyspan.storage import PathLike
@@ -32,12 +32,21 @@ BUILT_IN_ENVS = 256  # the most environments of a built-in task that are opened 
 
 @dataclass(frozen=True, eq=False)
 class Score:
+    """The result of `evaluate`.
+
+    Attributes:
+        returns: That of each episode.
+        lengths: The steps of each episode.
+        deterministic: Whether the likeliest actions were taken.
+    """
+
     returns: Array
     lengths: Array
     deterministic: bool
 
     @property
     def mean(self) -> float:
+        """The mean return."""
         return float(self.returns.mean())
 
     @property
@@ -54,7 +63,7 @@ class Score:
 
 
 def adapt(
-    policy: Policy | PathLike,
+    policy: AnyController,
     env: Environment | None = None,
     episodes: int = 10,
     *,
@@ -68,6 +77,8 @@ def adapt(
     log_options: Mapping[str, Any] | None = None,
     stop_if: StopIf | None = None,
     keep: PathLike | None = None,
+    residual: float | Sequence[float] | None = None,
+    algo: Any = None,
     progress: bool = True,
 ) -> Adaptation:
     """Find the member of `policy` that does best on `env`, in exactly `episodes` episodes.
@@ -81,7 +92,8 @@ def adapt(
     trial that was cut short.
 
     Args:
-        policy: A policy, a policy file or a run folder.
+        policy: A policy, a policy file or a run folder. With a simulator, also any controller: it
+            is imitated there first, runs in the first trial, and stays unless it is beaten.
         env: An id, a `Task`, a function that makes an environment, or an environment.
         episodes: The number of trials. The first is the unadapted policy.
         seed: Fixes the start state, which the trials share.
@@ -95,6 +107,9 @@ def adapt(
         log_options: How to read those, as for `calibrate`.
         stop_if: A function of the observation. When it returns true, the trial ends as failed.
         keep: A new folder for each trial's recording, as soon as it ends, and for the last fit.
+        residual: With a simulator: learn only a correction to the controller's action, of at most
+            this size in the action's own units. It is one number, or one for each action.
+        algo: With a simulator: how to train in it, as for `train`. `"sac"` suits slow simulators.
         progress: Show what is being done in the simulator, on standard error.
     """
     if env is None and recordings is None:
@@ -109,21 +124,21 @@ def adapt(
     sample = bool(target and target.sampled) if sample is None else bool(sample)
     options: dict[str, Any] = dict(strategy=strategy, seed=seed, minimise=minimise, sample=sample)
     options |= dict(simulator=simulator, recordings=recordings, log_options=log_options)
-    run = SearchRun(policy, target, episodes if target else 0, progress=progress, **options)
-    search, folder = run.search, None
+    options |= dict(residual=residual, algo=algo, progress=progress)
     if keep is not None:
-        from polyspan.recordings.record import new_folder
+        from polyspan.recordings.record import check_vacant, new_folder
 
-        folder = new_folder(keep)
-    how: dict[str, Any] = dict(sample=sample, stop_if=stop_if, record=simulator is not None)
+        check_vacant(keep)  # before a controller is imitated
+    run = SearchRun(policy, target, episodes if target else 0, **options)
+    search, folder = run.search, None if keep is None else new_folder(keep)
     try:
         if target and not search.done:
             # With a simulator, trials run one at a time.
             with open_for(target, 1 if search.guide else search.episodes, num_envs) as envs:
+                if search.start.own:  # its stand-in is checked now, and not after the first trial
+                    envs = check_compatible(search.start.policy, envs)
                 while not search.done:
-                    points, seeds = run.ask()
-                    members = search.pending[0].policy
-                    run.tell(run_episodes(envs, members, seeds, points=points, **how))
+                    run.run_next(envs, stop_if=stop_if, record=simulator is not None)
                     _keep_log(search.trials[-1].recording, folder)
                 run.steps += envs.unseen_steps
         found = run.result()
@@ -171,7 +186,7 @@ def evaluate(
     sample: bool | None = None,
     num_envs: int | None = None,
 ) -> Score:
-    """Score `policy` on exactly `episodes` episodes, none of which training or adapting saw.
+    """Score a policy or a controller on exactly `episodes` episodes, which no training has seen.
 
     The arguments are as for `adapt`. Policies scored with one seed meet the same start states.
     """

@@ -1,44 +1,42 @@
 """A search whose episodes the caller runs: ask for a trial, tell its result."""
 
-import warnings
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
-from functools import partial
 from typing import TYPE_CHECKING, Annotated, Any, Self
 
 from polyspan.adaptation import evidence, records
-from polyspan.adaptation.folder import Files, Folder, Record
+from polyspan.adaptation.folder import Files, Record
 from polyspan.adaptation.members import member_of
 from polyspan.adaptation.notes import SearchWarning, warn
-from polyspan.adaptation.planner import ByReturns, Planner, Proposal, Situation
+from polyspan.adaptation.planner import Proposal, Situation
+from polyspan.adaptation.search_state import MAX_TRIALS, SearchState
+from polyspan.adaptation.start import Start
 from polyspan.adaptation.strategies import DEFAULT_STRATEGY, STRATEGIES, Strategy
 from polyspan.adaptation.strategies.base import allowed
-from polyspan.adaptation.strategies.prior import returns_table
 from polyspan.adaptation.trial import Trial, check_log_options, result_of, total_reward
 from polyspan.adaptation.trial_list import TrialList
 from polyspan.arrays import Array
 from polyspan.errors import InputError, SimulationError
-from polyspan.policy.policy import Policy, as_policy
+from polyspan.policy.loading import AnyController
+from polyspan.policy.policy import Policy
 from polyspan.settings import Bounds, Seed, checked
 from polyspan.storage import PathLike
 
 if TYPE_CHECKING:  # a search without a simulator needs none of these
-    from polyspan.adaptation.simulated.guide import Guide
     from polyspan.calibration.result import Calibration
     from polyspan.envs.tasks import Environment
+    from polyspan.policy.fidelity import Fidelity
 
 __all__ = ["MAX_TRIALS", "Search", "SearchWarning"]
 
-MAX_TRIALS = 4096
-STORED = {"minimise": bool, "shared_starts": bool, "typical": float}  # attributes, with their types
 
-
-class Search:
+class Search(SearchState):
     """Find the best member of `policy`'s subspace in exactly `episodes` trials.
 
     Args:
-        policy: A policy, a policy file or a run folder.
+        policy: A policy, a policy file or a run folder. With a simulator, also any controller: it
+            is imitated there first, runs in the first trial, and stays unless it is beaten.
         episodes: The number of trials. The first is the unadapted policy.
         strategy: A name or a `Strategy`.
         seed: For a strategy that draws points, and for the work in the simulator.
@@ -49,12 +47,15 @@ class Search:
             then trained in it, and the other trials check that against the unadapted policy.
         recordings: Earlier logs of the same system. With them, `episodes` may be 0.
         log_options: How to read those, as for `calibrate`.
+        residual: With a simulator: learn only a correction to the controller's action, of at most
+            this size in the action's own units. It is one number, or one for each action.
+        algo: With a simulator: how to train in it, as for `train`. `"sac"` suits slow simulators.
         progress: Show what is being done in the simulator, on standard error.
     """
 
     def __init__(
         self,
-        policy: Policy | PathLike,
+        policy: AnyController,
         episodes: int = 10,
         *,
         strategy: str | Strategy = DEFAULT_STRATEGY,
@@ -64,32 +65,38 @@ class Search:
         simulator: "Environment | None" = None,
         recordings: Any = None,
         log_options: Mapping[str, Any] | None = None,
+        residual: float | Sequence[float] | None = None,
+        algo: Any = None,
         progress: bool = True,
     ) -> None:
-        self.policy, self.strategy = as_policy(policy), STRATEGIES.make(strategy)
         allowed_episodes = Annotated[int, Bounds(int(recordings is None), MAX_TRIALS)]
-        self.episodes: int = checked("episodes", episodes, allowed_episodes)
-        self.seed: int = checked("seed", seed, Seed)
-        self.minimise, self.shared_starts = bool(minimise), bool(shared_starts)
-        self.notes: list[str] = []
-        self.typical = 0.0  # the size of a return, if the caller knows it
-        self.guide: Guide | None = None  # the planner, if there is a simulator
-        self._by_returns = ByReturns(self.policy, self.seed)
-        self._trials = TrialList([Trial(0, self.policy, 0)][: self.episodes])
-        self._stored: set[bytes] = set()  # hashes of the records that this search has grown from
-        self._checkpoint: Callable[[], None] = lambda: None  # saves a search that is `open`
-        returns_table(self.policy)  # refuses a malformed one before any trial is spent
+        episodes = checked("episodes", episodes, allowed_episodes)
+        seed, strategy, guide = checked("seed", seed, Seed), STRATEGIES.make(strategy), None
         check_log_options(recordings, log_options)
         if simulator is not None:
-            from polyspan.adaptation.simulated import guide
+            from polyspan.adaptation.simulated.guide import Guide
 
-            self.guide = guide.Guide.start(simulator, self.policy, self.seed, bool(progress))
-            if recordings is not None:
-                self.guide.recordings = self.guide.read(recordings, log_options or {})
+            training = dict(residual=residual, algo=algo, seed=seed, progress=bool(progress))
+            guide = Guide.begin(simulator, policy, recordings, log_options or {}, **training)
         elif recordings is not None:
             raise InputError("recordings need a simulator to fit to them; pass simulator=...")
-        elif futile := evidence.futility(self.policy):
+        start = guide.simulation.start if guide else Start.by_returns(policy, residual, algo)
+        super().__init__(
+            start, strategy, episodes, seed, bool(minimise), bool(shared_starts), guide
+        )
+        self._trials = TrialList([Trial(0, start.policy, 0)][:episodes])
+        if not guide and (futile := evidence.futility(start.policy)):
             self.note(futile)
+
+    @property
+    def policy(self) -> AnyController:
+        """The unadapted policy, or your controller."""
+        return self.start.in_place_of(self.start.policy)
+
+    @property
+    def fidelity(self) -> "Fidelity | None":
+        """How closely the copy follows your controller, if the search has made one."""
+        return self.start.policy.fidelity if self.start.own else None
 
     @property
     def done(self) -> bool:
@@ -98,17 +105,17 @@ class Search:
     @property
     def trials(self) -> tuple[Trial, ...]:
         """The trials that have been told."""
-        return tuple(trial for trial in self._trials if trial.told)
+        return self._for_user([trial for trial in self._trials if trial.told])
 
     @property
     def history(self) -> tuple[Trial, ...]:
         """The trials that have been told or vetoed."""
-        return tuple(trial for trial in self._trials if trial.settled)
+        return self._for_user([trial for trial in self._trials if trial.settled])
 
     @property
     def pending(self) -> tuple[Trial, ...]:
         """The trials that were handed out, and wait for their results."""
-        return self._trials.pending
+        return self._for_user(self._trials.pending)
 
     @property
     def calibration(self) -> "Calibration | None":
@@ -130,7 +137,8 @@ class Search:
         """
         if not (self._trials.all_settled and self._planner.is_behind(self._situation())):
             return False
-        self._checkpoint()
+        if self._open_in:
+            self._write(self._open_in)
         self._planner.update(self._situation())
         self._renew_remarks()
         return True
@@ -139,7 +147,7 @@ class Search:
         """Try these columns before the strategy proposes more, while trials last; or veto them."""
         room = self.episodes - sum(not trial.vetoed for trial in self._trials)
         columns = points.T if vetoed else allowed(points, self._trials.items).T[:room]
-        self._trials.add((Proposal(self.policy.at(point)) for point in columns), vetoed)
+        self._trials.add((Proposal(self.start.policy.at(point)) for point in columns), vetoed)
 
     def tell(
         self,
@@ -190,7 +198,7 @@ class Search:
         """The first trial of the best member so far. None if that member has not been tried."""
         best = self._planner.choose(self._situation(stand_in=True))
         member = best and member_of(best)
-        return next((trial for trial in self.trials if member_of(trial.policy) == member), None)
+        return next((trial for trial in self.trials if member_of(trial.member) == member), None)
 
     @property
     def predicted(self) -> tuple[float, float] | None:
@@ -199,15 +207,23 @@ class Search:
         return (self._sign * returns[0], self._sign * returns[1]) if returns else None
 
     @property
-    def best(self) -> Policy:
-        """The policy at the best point so far. One that ever failed or was vetoed never wins."""
+    def best(self) -> AnyController:
+        """The best policy so far, or your controller if nothing has beaten it.
+
+        One that ever failed or was vetoed never wins.
+        """
         if self.done:
             self.update()
         return self.best_so_far
 
     @property
-    def best_so_far(self) -> Policy:
+    def best_so_far(self) -> AnyController:
         """`best`, but with no slow step for a last log that the simulator has not seen."""
+        return self.start.in_place_of(self.best_member)
+
+    @property
+    def best_member(self) -> Policy:
+        """`best_so_far`, with the policy that stands for your controller in its place."""
         if best := self._planner.choose(self._situation()):
             return best
         told = len(self.trials)
@@ -232,11 +248,24 @@ class Search:
         *,
         strategy: str | Strategy | None = None,
         simulator: "Environment | None" = None,
+        controller: AnyController = None,
     ) -> Self:
-        """Open a saved search. Pass your own strategy or simulator again: none is imported."""
-        given = STRATEGIES.make(strategy) if strategy else None
-        search, stored = records.search_folder(path).read(partial(cls.from_record, strategy=given))
+        """Open a saved search. Pass your own strategy, simulator or controller again.
+
+        A folder holds none of them, and nothing that it names is imported. Without them, results
+        can still be told. A controller that acts unlike the first one is refused.
+        """
+        given, folder = STRATEGIES.make(strategy) if strategy else None, records.search_folder(path)
+
+        def parse(policy: Policy, record: Record, files: Files) -> Any:
+            start = Start(policy, records.stored_controller(record, files))
+            return cls.from_record(start, record, files, given)
+
+        search: Self
+        records.give_controller(folder, controller)
+        search, stored = folder.read(parse)
         search._stored.add(stored)
+        records.check_controller(folder, search.start.own, search.start.policy)
         if simulator is not None:
             if not search.guide:
                 raise InputError("this search was started without a simulator")
@@ -245,53 +274,16 @@ class Search:
 
     @classmethod
     @contextmanager
-    def open(
-        cls,
-        path: PathLike,
-        *,
-        strategy: str | Strategy | None = None,
-        simulator: "Environment | None" = None,
-    ) -> Iterator[Self]:
-        """Load, and save before a slow step and if the block ends well. Other writers must wait."""
+    def open(cls, path: PathLike, **given: Any) -> Iterator[Self]:
+        """`load`, and save before a slow step and if the block ends well. Other writers wait."""
         with (folder := records.search_folder(path)).writing():
-            search = cls.load(path, strategy=strategy, simulator=simulator)
-            closed, search._checkpoint = search._checkpoint, partial(search._write, folder)
+            search = cls.load(path, **given)
+            search._open_in = folder
             try:
                 yield search
             finally:
-                search._checkpoint = closed
+                search._open_in = None
             search._write(folder)
-
-    def to_record(self, files: Files) -> Record:
-        """All that the search knows besides its policy, as JSON that names some `files`."""
-        record = {
-            "format": records.SEARCH_FORMAT,
-            **{name: getattr(self, name) for name in ("episodes", "seed", *STORED, "notes")},
-            "strategy": records.strategy_table(self.strategy),
-            **records.trials_record(self._trials, files),
-        }
-        return record | ({"simulation": self.guide.to_record(files)} if self.guide else {})
-
-    @classmethod
-    def from_record(
-        cls, policy: Policy, record: Record, files: Files, strategy: Strategy | None = None
-    ) -> Self:
-        strategy = strategy or records.stored_strategy(record["strategy"], record["format"])
-        with warnings.catch_warnings(action="ignore", category=SearchWarning):  # given at first
-            search = cls(policy, strategy=strategy, seed=record["seed"])
-        if "simulation" in record:
-            from polyspan.adaptation.simulated import guide
-
-            search.guide = guide.Guide.from_record(record["simulation"], files, policy, search.seed)
-        kinds = STORED | {"episodes": Annotated[int, Bounds(int(not search.guide), MAX_TRIALS)]}
-        vars(search).update({name: checked(name, record[name], kinds[name]) for name in kinds})
-        search.notes = list(checked("notes", record["notes"], tuple[str, ...]))
-        search._trials = records.stored_trials(record, search._planner.policy_at, files)
-        return search
-
-    @property
-    def _planner(self) -> Planner:
-        return self.guide or self._by_returns
 
     @property
     def _sign(self) -> int:
@@ -301,7 +293,8 @@ class Search:
         """With a `stand_in` for a strategy that is not at hand, results can still be told."""
         trials = [
             replace(t, value=t.value and self._sign * t.value, shared_start=self.shared_starts)
-            for t in self.history
+            for t in self._trials
+            if t.settled
         ]
         strategy = records.or_stand_in(self.strategy) if stand_in else self.strategy
         return Situation(trials, self.episodes - self._trials.told, strategy, self.typical)
@@ -316,7 +309,7 @@ class Search:
                 each._replace(predicted=each.predicted and self._sign * each.predicted)
                 for each in self._planner.propose(self._situation())
             )
-        return self._trials.hand_out(most)
+        return list(self._for_user(self._trials.hand_out(most)))
 
     def _record(self, trial: Trial, value: Any, failed: bool, log: Any, options: Record) -> None:
         check_log_options(log, options)
@@ -339,5 +332,5 @@ class Search:
         for remark in remarks:
             self.note(remark)
 
-    def _write(self, folder: Folder) -> None:
-        self._stored.add(folder.write(self.policy, self.to_record(folder.files), self._stored))
+    def _for_user(self, trials: Sequence[Trial]) -> tuple[Trial, ...]:
+        return tuple(map(self.start.own.in_trial, trials) if self.start.own else trials)

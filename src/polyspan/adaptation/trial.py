@@ -18,25 +18,45 @@ if TYPE_CHECKING:  # without a simulator nothing is recorded, and the import wou
 
 @dataclass(frozen=True, eq=False)
 class Trial:
-    """Run `policy` for one episode, and tell the search how it went."""
+    """Run `policy` for one episode, and tell the search how it went.
 
-    number: int  # from 0, which is the unadapted policy; a vetoed trial keeps its number
-    policy: Policy = field(repr=False)
-    # How often this point was tried before. Trials that are equal in this should start in the
-    # same state if the system allows, so that luck does not pick the winner.
+    Attributes:
+        number: From 0, which is the unadapted policy. A vetoed trial keeps its number.
+        policy: What to run: a `Policy`, or the controller that you gave, as the very same object.
+        repeat: How often this point was tried before. Trials that are equal in this should start
+            in the same state if the system allows, so that luck does not pick the winner.
+        value: The return or cost that was told.
+        failed: Whether it was told as failed.
+        vetoed: Whether it was refused and never run, so that it has no value.
+        shared_start: For a strategy: whether trials with equal `repeat` surely started alike.
+        recordings: With a simulator, its log. There are several if gaps have cut that.
+        predicted: With a simulator, its mean return in the fit.
+        distance: With a simulator, how far its actions are from the last trial's, as a share of
+            their range.
+        stand_in: If `policy` is your controller, the policy that stands for it in the subspace.
+    """
+
+    number: int
+    policy: Any = field(repr=False)
     repeat: int
-    value: float | None = None  # the return or cost that was told
+    value: float | None = None
     failed: bool = False
-    vetoed: bool = False  # refused and never run, so it has no value
-    shared_start: bool = False  # for a strategy: whether equal `repeat`s surely started alike
-    # With a simulator:
-    recordings: "tuple[Recording, ...]" = field(default=(), repr=False)  # several if a log has gaps
-    predicted: float | None = None  # its mean return in the fitted simulator
-    distance: float | None = None  # from the last trial's actions, as a share of their range
+    vetoed: bool = False
+    shared_start: bool = False
+    recordings: "tuple[Recording, ...]" = field(default=(), repr=False)
+    predicted: float | None = None
+    distance: float | None = None
+    stand_in: Policy | None = field(default=None, repr=False)
+
+    @property
+    def member(self) -> Policy:
+        """The member of the subspace: `policy`, or the one that stands for your controller."""
+        return self.stand_in or self.policy
 
     @property
     def point(self) -> Array:
-        return self.policy.point
+        """That member's point."""
+        return self.member.point
 
     @property
     def recording(self) -> "Recording | None":

@@ -50,7 +50,7 @@ class TrialList:
     def current(self, trial: Trial) -> Trial:
         """The caller's trial as it stands now."""
         known = isinstance(trial, Trial) and trial.number < len(self.items)
-        if not known or self.items[trial.number].policy is not trial.policy:
+        if not known or self.items[trial.number].policy is not trial.member:
             raise InputError("this trial did not come from this search's `ask`")
         if self.items[trial.number].vetoed:
             raise InputError(f"trial {trial.number} was vetoed")

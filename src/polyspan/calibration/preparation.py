@@ -46,11 +46,7 @@ def prepare(task: Task, sources: Any, **options: Any) -> Prepared:
     """Read the logs, and see what the simulator makes of their first actions."""
     with _open_middle(task) as envs:
         sensors, read = envs.observation_space, _read_space(task, envs)
-        if read.width > MOST_SENSORS or not sensors.continuous.any():
-            raise InputError(
-                f"calibrating needs from 1 to {MOST_SENSORS:,} continuous signals, but the "
-                f"observations of {task} are {read}"
-            )
+        check_sensors(task, read)
         if dt := getattr(task.physics_family, "dt", None):
             options = {"simulator_dt": dt} | options
         recordings = read_logs(sources, read, envs.action_space, **options)
@@ -67,6 +63,19 @@ def prepare(task: Task, sources: Any, **options: Any) -> Prepared:
     may_be_zero[: sensors.width] = (later == 0).any(axis=0) | ~sensors.continuous
     logs = Logs(recordings, lead_of(task), may_be_zero)
     return Prepared(logs, np.concatenate(runs), sensors, read, envs.action_space)
+
+
+def check_sensors(task: Task, space: Space) -> None:
+    if any(len(leaf.shape) == 3 and leaf.dtype in ("uint8", "bool") for leaf in space.leaves):
+        raise InputError(
+            f"a simulator cannot be fitted to pictures, and the observations of {task} are "
+            f"{space}. Adapt by returns, with no simulator, or grow an anchor in a changed one"
+        )
+    if space.width > MOST_SENSORS or not space.continuous.any():
+        raise InputError(
+            f"fitting a simulator needs continuous observations, of at most {MOST_SENSORS:,} "
+            f"numbers, but those of {task} are {space}"
+        )
 
 
 def spaces_of(task: Task) -> tuple[Space, Space]:

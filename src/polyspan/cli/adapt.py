@@ -1,4 +1,4 @@
-"""`polyspan adapt` and `polyspan evaluate`."""
+"""`polyspan adapt`."""
 
 import sys
 from collections.abc import Callable
@@ -7,6 +7,14 @@ from pathlib import Path
 from typing import Annotated, Any
 
 import polyspan as ps
+from polyspan.cli.controllers import (
+    DEFAULT_TRAINING,
+    ControllerName,
+    PolicyOrController,
+    TrainingOptions,
+    opened,
+)
+from polyspan.cli.evaluate import score_report
 from polyspan.cli.logs import NO_OPTIONS, LogOptions
 from polyspan.cli.options import (
     UNCHANGED,
@@ -15,12 +23,10 @@ from polyspan.cli.options import (
     File,
     Name,
     Number,
-    PolicyPath,
     shown_as,
 )
 from polyspan.cli.outputs import check_outputs, numbered_folder
 from polyspan.cli.printing import (
-    note_other_task,
     predicted_line,
     predicted_row,
     print_json,
@@ -33,11 +39,19 @@ from polyspan.errors import InputError, SimulationError
 from polyspan.settings import Bounds, checked, import_object
 
 SCORE_EPISODES = 50
-WORSE = "On fresh episodes the search's choice did worse, so the unadapted policy is kept."
+DID_WORSE = "On fresh episodes the search's choice did worse"
+WORSE = {
+    "unadapted": f"{DID_WORSE}, so the unadapted policy is kept.",
+    "controller": f"{DID_WORSE}, so keep your controller.",
+}
+UNBEATEN = {
+    "unadapted": "The unadapted policy won, so the point is unchanged.",
+    "controller": "Nothing beat your controller, so keep it.",
+}
 
 
 def adapt(
-    policy: PolicyPath,
+    policy: PolicyOrController,
     env: Env = None,
     /,
     episodes: int = 10,
@@ -52,18 +66,21 @@ def adapt(
     stop_if: Annotated[str | None, shown_as("MODULE:FUNCTION")] = None,
     log: Logs = (),
     keep: Annotated[Path | None, shown_as("DIR")] = None,
+    controller: ControllerName = None,
     json: bool = False,
     changes: ChangeOptions = UNCHANGED,
     simulation: SimulatorOptions = NO_SIMULATOR,
+    training: TrainingOptions = DEFAULT_TRAINING,
     columns: LogOptions = NO_OPTIONS,
 ) -> None:
     """Adapt a policy to a changed system in a few episodes, best with --simulator.
 
     Args:
-        policy: A policy file or a run folder.
+        policy: A policy file, a run folder, an ONNX file, or a controller as module:object.
         env: The environment. The default is the one that the policy was trained on.
         episodes: How many trials to run. The first is the unadapted policy.
-        out: A new .safetensors, .onnx or .h file for the adapted policy.
+        out: A new .safetensors, .onnx or .h file for the adapted policy. If nothing beats your
+            controller, none is written.
         plot: A new .png, .svg or .pdf file for a picture of return against point.
         score: Fresh episodes on which to score the policy before and after, N each. The better
             one is kept. The default is 50 on a built-in task, and 0 on your own environment.
@@ -76,13 +93,13 @@ def adapt(
         log: Earlier logs of the system, for the simulator. With no ENV or changes, no trial runs.
         keep: A new folder for the trials' logs and the fit's report. On your own environment the
             default is trials-1, trials-2 and so on.
+        controller: For a residual policy, the controller that it corrects.
         json: Print the result as JSON.
     """
-    from polyspan.adaptation.members import member_of
     from polyspan.adaptation.strategies import DEFAULT_STRATEGY
     from polyspan.policy.export import write_policy
 
-    unadapted, logs = ps.load(policy), log_files(log)
+    unadapted, logs = opened(policy, controller), log_files(log)
     simulator = simulation.first(unadapted, env)
     if not simulator and (logs or keep):
         raise InputError(f"{'--log' if logs else '--keep'} needs --simulator")
@@ -99,15 +116,15 @@ def adapt(
         keep = numbered_folder("trials")  # episodes on a real system cannot be had again
     options: dict[str, Any] = dict(strategy=strategy or DEFAULT_STRATEGY, keep=keep, **shared)
     options |= dict(simulator=simulator, recordings=logs, log_options=columns.options())
-    options |= dict(stop_if=stop_if and import_object(stop_if))
-    check_outputs(unadapted, out, plot)
+    options |= dict(stop_if=stop_if and import_object(stop_if), **training.options())
+    check_outputs(unadapted if isinstance(unadapted, ps.Policy) else None, out, plot)
     say: Callable[[str], None] = (lambda _: None) if json else print
 
     # Whatever goes wrong from here on, the trials are shown and the policy is written first.
     found, failure = _adapted(unadapted, target, episodes, options, json)
     if not json:
         _print_result(found, target)
-    changed, scores = member_of(found.policy) != member_of(unadapted), dict[str, Any]()
+    changed, scores = found.changed, dict[str, Any]()
     try:
         for when, member in (("before", unadapted), ("after", found.policy)):
             if target and count and not failure:
@@ -117,30 +134,34 @@ def adapt(
     except BaseException as error:
         failure = error
     worse = _is_worse(scores.get("after"), scores.get("before"))
-    adapted_to = {"adapted_to": found.policy.origin["adapted_to"]}
-    kept = replace(unadapted, origin={**unadapted.origin, **adapted_to}) if worse else found.policy
-    which = "chosen" if changed and not worse else "unadapted"
-    if which == "unadapted":
-        say(WORSE if worse else "The unadapted policy won, so the point is unchanged.")
+    origin = {**found.unadapted.origin, "adapted_to": found.member.origin["adapted_to"]}
+    kept = replace(found.unadapted, origin=origin) if worse else found.member
+    stays = "unadapted" if found.unadapted is unadapted else "controller"
+    which = "chosen" if changed and not worse else stays
+    if which != "chosen":
+        say(WORSE[stays] if worse else UNBEATEN[stays])
 
     report: dict[str, Any] = {"env": target and str(target)}
     report |= {"trials": [*map(trial_row, found.trials)]}
     report |= {"chosen": found.chosen, "basis": found.basis, "kept": which, "point": kept.point}
     report |= {"steps": found.steps, "deterministic": found.deterministic}
-    report |= {"notes": [*found.notes, *[WORSE] * worse]}
-    report |= {when: _report(result) for when, result in scores.items()} | {"out": None}
+    report |= {"notes": [*found.notes, *[WORSE[stays]] * worse]}
+    report |= {when: score_report(result) for when, result in scores.items()} | {"out": None}
     if simulator:
         report |= _simulator_report(found) | {"keep": keep and str(keep)}
         say(_where_the_logs_are(found, keep))
     try:
-        if out:
+        if which == "controller" and not kept.residual:  # a copy must not pass for it
+            say("No policy was written.")
+        elif out:
             write_policy(kept, out)
             report["out"] = str(out)
-        say(
-            f"The {which} policy is in {out}"
-            if out
-            else "The policy was not saved; add --out FILE."
-        )
+            what = (
+                "A policy that corrects nothing" if which == "controller" else f"The {which} policy"
+            )
+            say(f"{what} is in {out}")
+        else:
+            say("The policy was not saved; add --out FILE.")
         if plot:
             _draw(found, kept, str(target), plot)
         if failure:
@@ -151,43 +172,8 @@ def adapt(
             print_json(report | ({"error": _name(error_now)} if error_now else {}))
 
 
-def evaluate(
-    policy: PolicyPath,
-    env: Env = None,
-    /,
-    episodes: int = 20,
-    seed: int = 0,
-    sample: bool = False,
-    deterministic: bool = False,
-    num_envs: Number = None,
-    json: bool = False,
-    changes: ChangeOptions = UNCHANGED,
-) -> None:
-    """Score a policy: its mean return, with the standard error.
-
-    Args:
-        policy: A policy file or a run folder.
-        env: The environment. The default is the one that the policy was trained on.
-        episodes: How many episodes to run.
-        seed: Fixes the start states.
-        sample: Draw the actions. This is the default on the maze.
-        deterministic: Take the likeliest actions. This is the default elsewhere.
-        num_envs: How many instances of your environment to open. The default is one.
-        json: Print the result as JSON.
-    """
-    loaded = ps.load(policy)
-    target = changes.for_testing(loaded, env)
-    mode = sampling_mode(sample, deterministic)
-    score = ps.evaluate(loaded, target, episodes, seed=seed, sample=mode, num_envs=num_envs)
-    if json:
-        print_json({"env": str(target), "point": loaded.point, **_report(score)})
-    else:
-        print(f"{target}: {score}")
-        note_other_task(loaded, target)
-
-
 def _adapted(
-    policy: "ps.Policy", target: "ps.Task | None", episodes: int, options: Any, json: bool
+    policy: Any, target: "ps.Task | None", episodes: int, options: Any, json: bool
 ) -> "tuple[ps.Adaptation, BaseException | None]":
     """The result, and the exception that cut it short. With no result, that is raised at once."""
     try:
@@ -204,6 +190,8 @@ def _adapted(
 
 
 def _print_result(found: "ps.Adaptation", target: "ps.Task | None") -> None:
+    if found.fidelity:
+        print(found.fidelity, end="\n\n")
     if found.calibration:
         print(found.calibration, end="\n\n")
     if found.trials:
@@ -220,7 +208,8 @@ def _simulator_report(found: "ps.Adaptation") -> dict[str, Any]:
         "calibration": found.calibration and found.calibration.to_json(),
         "predicted": predicted_row(found.predicted),
         "simulator_steps": found.simulator_steps,
-        "history_length": found.policy.history_length,
+        "history_length": found.member.history_length,
+        "fidelity": found.fidelity and found.fidelity.to_json(),
     }
 
 
@@ -233,9 +222,7 @@ def _where_the_logs_are(found: "ps.Adaptation", folder: Path | None) -> str:
     return f"{folder} has {' and '.join(parts) or 'nothing'}."
 
 
-def _score(
-    policy: "ps.Policy", target: "ps.Task", count: int, options: dict[str, Any]
-) -> "ps.Score | str":
+def _score(policy: Any, target: "ps.Task", count: int, options: dict[str, Any]) -> "ps.Score | str":
     """The score, or else why the simulation broke down under this policy."""
     try:
         return ps.evaluate(policy, target, count, **options)
@@ -254,7 +241,7 @@ def _draw(found: "ps.Adaptation", kept: "ps.Policy", title: str, path: Path) -> 
     from polyspan.pictures import draw_trials
 
     trials = found.trials
-    policies = [*(trial.policy for trial in trials), kept]
+    policies = [*(trial.member for trial in trials), kept]
     points = [policy.point for policy in policies]
     if len({policy.domain for policy in policies}) > 1:  # the subspace has grown
         anchors = max(policy.domain.anchors for policy in policies)
@@ -266,10 +253,3 @@ def _draw(found: "ps.Adaptation", kept: "ps.Policy", title: str, path: Path) -> 
 
 def _name(error: BaseException) -> str:
     return f"{type(error).__name__}: {error}"
-
-
-def _report(score: "ps.Score | str") -> dict[str, Any]:
-    if isinstance(score, str):
-        return {"error": score}
-    names = ("mean", "standard_error", "deterministic", "returns", "lengths")
-    return {name: getattr(score, name) for name in names}

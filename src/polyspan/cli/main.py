@@ -27,7 +27,7 @@ from polyspan.settings import choose
 COMMANDS = {
     "train": "train",
     "adapt": "adapt",
-    "evaluate": "adapt",
+    "evaluate": "evaluate",
     "trial": "trial",
     "record": "record",
     "calibrate": "calibrate",

@@ -43,10 +43,12 @@ class Changes:
     def applied(self, env: "str | ps.Task") -> "ps.Task":
         return self._changed(ps.task(env, kwargs=self.arguments(), model=self.model))
 
-    def for_testing(self, policy: "ps.Policy", env: str | None) -> "ps.Task":
+    def for_testing(self, policy: object, env: str | None) -> "ps.Task":
         """`env` with these changes, or else the policy's training task with them for its own."""
         if env is not None:
             return self.applied(env)
+        if not isinstance(policy, ps.Policy):
+            raise InputError(f"name the environment in which to run the controller {policy}")
         record = policy.origin.get("env", {})
         trained = ps.Task.from_json(record, kwargs=self.arguments(), model=self.model)
         physics = bool(self.variant or self.scale)

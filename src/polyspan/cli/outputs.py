@@ -4,16 +4,18 @@ import itertools
 import os
 import tempfile
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 
 import polyspan as ps
 from polyspan.cli.options import check_new
 from polyspan.errors import InputError
 
-PICTURE_BYTES = 100_000  # more than a picture of the trials usually takes
+TYPICAL_BYTES = 100_000  # more than a picture of the trials, or a small policy, usually takes
 
 
-def check_outputs(policy: "ps.Policy", out: Path | None, plot: Path | None) -> None:
+def check_outputs(policy: "ps.Policy | None", out: Path | None, plot: Path | None) -> None:
+    """With no `policy` yet, as for a controller, a file of a typical size stands in for it."""
     from polyspan.pictures import check_format
     from polyspan.policy.export import check_ending, write_policy
 
@@ -21,15 +23,19 @@ def check_outputs(policy: "ps.Policy", out: Path | None, plot: Path | None) -> N
         raise InputError("--out and --plot name the same file")
     if plot:
         check_format(plot)
-        _rehearse(plot, lambda path: path.write_bytes(os.urandom(PICTURE_BYTES)))
+        _rehearse(plot, _write_noise)
     if out:
         check_ending(out, policy)
-        _rehearse(out, lambda path: write_policy(policy, path))
+        _rehearse(out, partial(write_policy, policy) if policy else _write_noise)
 
 
 def numbered_folder(stem: str) -> Path:
     """The first of stem-1, stem-2 and so on that does not exist."""
     return next(p for number in itertools.count(1) if not (p := Path(f"{stem}-{number}")).exists())
+
+
+def _write_noise(path: Path) -> None:
+    path.write_bytes(os.urandom(TYPICAL_BYTES))
 
 
 def _rehearse(path: Path, write: Callable[[Path], object]) -> None:

@@ -37,8 +37,9 @@ def print_trials(
     predicts = any(trial.predicted is not None for trial in trials)
     print(f"trial {heading:>10}  {' predicted  ' * predicts}{'start  ' * starts}point")
     for trial in trials:
-        marks = ["unadapted"] * (trial.number == 0) + ["chosen"] * (trial.number == chosen)
-        point = " ".join(f"{z:.2f}" for z in trial.point)
+        marks = ["your controller"] if trial.stand_in else ["unadapted"] * (trial.number == 0)
+        marks += ["chosen"] * (trial.number == chosen)
+        point = "-" if trial.stand_in else " ".join(f"{z:.2f}" for z in trial.point)
         predicted = "" if trial.predicted is None else f"{trial.predicted:.5g}"
         optional = f"{predicted:>10}  " * predicts + f"{trial.repeat:>5}  " * starts
         cells = f"{trial.number:>5} {outcome(trial):>10}  {optional}{point}"
@@ -49,6 +50,7 @@ def trial_row(trial: "ps.Trial") -> dict[str, Any]:
     """A trial in a JSON report."""
     row = {"point": trial.point, "repeat": trial.repeat}
     row |= {"return": trial.value, "failed": trial.failed}
+    row |= {"controller": True} if trial.stand_in else {}
     forecast = {"predicted": trial.predicted, "distance": trial.distance}
     return row if trial.distance is None else row | forecast
 
@@ -75,6 +77,7 @@ def print_json(report: Mapping[str, Any] | list[Any]) -> None:
     print(json.dumps(plain(report), indent=2), file=_json_output, flush=True)
 
 
-def note_other_task(policy: "ps.Policy", target: "ps.Task") -> None:
-    if (adapted_to := policy.origin.get("adapted_to", str(target))) != str(target):
+def note_other_task(policy: object, target: "ps.Task") -> None:
+    origin = policy.origin if isinstance(policy, ps.Policy) else {}
+    if (adapted_to := origin.get("adapted_to", str(target))) != str(target):
         print(f"This policy was adapted to {adapted_to}.")

@@ -6,13 +6,18 @@ from pathlib import Path
 from typing import Annotated, Any
 
 import polyspan as ps
-from polyspan.cli.options import UNCHANGED, ChangeOptions, Env, Number, PolicyPath, shown_as
+from polyspan.cli.controllers import (
+    ControllerName,
+    PolicyOrController,
+    opened,
+)
+from polyspan.cli.options import UNCHANGED, ChangeOptions, Env, Number, shown_as
 from polyspan.cli.printing import print_json
 from polyspan.cli.sampling import sampling_mode
 
 
 def record(
-    policy: PolicyPath,
+    policy: PolicyOrController,
     env: Env = None,
     /,
     *,
@@ -23,13 +28,14 @@ def record(
     seed: int = 0,
     sample: bool = False,
     deterministic: bool = False,
+    controller: ControllerName = None,
     json: bool = False,
     changes: ChangeOptions = UNCHANGED,
 ) -> None:
     """Run a policy, and keep each episode's observations, actions and rewards as a CSV file.
 
     Args:
-        policy: A policy file or a run folder.
+        policy: A policy file, a run folder, an ONNX file, or a controller as module:object.
         env: The environment. The default is the one that the policy was trained on.
         out: A new folder for the files.
         episodes: How many episodes to run.
@@ -38,9 +44,10 @@ def record(
         seed: Fixes the start states and the excitation.
         sample: Draw the actions. This is the default on the maze.
         deterministic: Take the likeliest actions. This is the default elsewhere.
+        controller: For a residual policy, the controller that it corrects.
         json: Print the result as JSON.
     """
-    mode, loaded = sampling_mode(sample, deterministic), ps.load(policy)
+    mode, loaded = sampling_mode(sample, deterministic), opened(policy, controller)
     target = changes.for_testing(loaded, env)
     how: dict[str, Any] = {"excitation": excitation, "max_steps": max_steps, "seed": seed}
     try:

@@ -28,12 +28,14 @@ class Simulator:
     simulator_model: File = None
     """Your own MuJoCo model for it."""
 
-    def first(self, policy: "ps.Policy", real: str | None = None) -> "ps.Task | None":
+    def first(self, policy: object, real: str | None = None) -> "ps.Task | None":
         """The simulator for a new search of `policy`, on the environment `real` if it is named."""
         if not self.simulator:
             return self.again()
         if env := self._env():
             return self._made(env)
+        if not isinstance(policy, ps.Policy):
+            raise InputError(f"name the simulator for the controller {policy}: --simulator ENV")
         from polyspan.adaptation.simulated.source import with_stored_changes
 
         trained = policy.origin.get("env", {})

@@ -27,6 +27,7 @@ def study(
     /,
     methods: Names = (),
     adaptations: Names = (),
+    controllers: Names = (),
     variants: Names = (),
     only: Annotated[Words, shown_as("TASK ...")] = (),
     seeds: Number = None,
@@ -47,6 +48,7 @@ def study(
         methods: Names, module:Object, or labels in the file. The default is all that apply.
         adaptations: Uses of the K episodes: a search strategy (bayes by default), none, finetune
             or simulator.
+        controllers: Your own, as module:object or an ONNX or policy file. Each gets a row.
         variants: Some of a built-in task's variants, or module:Object for a list of your own.
         only: Run only these tasks of the file.
         seeds: How many times each method is trained. The default is 5.
@@ -67,6 +69,7 @@ def study(
     tests = _names(variants)
     flags: dict[str, Any] = dict(seeds=seeds, steps=steps, trials=trials, specialists=specialists)
     flags |= dict(methods=_names(methods), adaptations=_names(adaptations))
+    flags["controllers"] = [word for words in controllers for word in words] or None
     flags["variants"] = tests[0] if tests and len(tests) == 1 else tests
     for key, value in flags.items():
         if value is not None and settings.setdefault(key, value) is not value:

@@ -4,12 +4,16 @@ from pathlib import Path
 from typing import Annotated
 
 import polyspan as ps
+from polyspan.cli.controllers import (
+    ControllerName,
+    PolicyOrController,
+    opened,
+)
 from polyspan.cli.options import (
     UNCHANGED,
     ChangeOptions,
     Env,
     Number,
-    PolicyPath,
     check_new,
     shown_as,
 )
@@ -18,40 +22,42 @@ from polyspan.cli.sampling import sampling_mode
 
 
 def watch(
-    policy: PolicyPath,
+    policy: PolicyOrController,
     env: Env = None,
     /,
     *,
     out: Annotated[Path, shown_as("FILE")],
-    before: Annotated[Path | None, shown_as("POLICY")] = None,
+    before: Annotated[str | None, shown_as("POLICY")] = None,
     steps: Number = None,
     speed: float = 1.0,
     seed: int = 0,
     sample: bool = False,
     deterministic: bool = False,
+    controller: ControllerName = None,
     json: bool = False,
     changes: ChangeOptions = UNCHANGED,
 ) -> None:
     """Film an episode of a policy, or of before and after adapting side by side.
 
     Args:
-        policy: A policy file or a run folder.
+        policy: A policy file, a run folder, an ONNX file, or a controller as module:object.
         env: The environment. The default is the one that the policy was trained on.
         out: A new .gif or .mp4 file.
-        before: The unadapted policy, to be shown beside POLICY from the same start.
+        before: The unadapted policy or your controller, shown beside POLICY from the same start.
         steps: Stop after so many.
         speed: How much faster than usual to play.
         seed: Fixes the start state.
         sample: Draw the actions. This is the default on the maze.
         deterministic: Take the likeliest actions. This is the default elsewhere.
+        controller: For a residual policy, the controller that it corrects.
         json: Print the result as JSON.
     """
     mode = sampling_mode(sample, deterministic)
-    loaded = ps.load(policy)
+    loaded = opened(policy, controller)
     target = changes.for_testing(loaded, env)
     sample = target.sampled if mode is None else mode
     check_new(out)
-    shown = {"before": ps.load(before), "after": loaded} if before else {"policy": loaded}
+    shown = {"before": opened(before), "after": loaded} if before else {"policy": loaded}
     episodes = ps.watch(
         shown if before else loaded, target, out, seed=seed, sample=sample, steps=steps, speed=speed
     )

@@ -22,7 +22,7 @@ class UserController(Agent):
     """It may keep any state, and may not be copyable, so it runs one episode at a time."""
 
     def __init__(self, given: Any, name: str | None = None) -> None:
-        self.given, self.name = given, name or _name_of(given)
+        self.given, self.name = given, name or name_of(given)
         self._call = getattr(given, "predict", given)
         self._is_predict = self._call is not given or getattr(given, "__name__", "") == "predict"
         self._keywords = _keywords(self._call)
@@ -150,11 +150,12 @@ def tidy_action(action: Any, space: Space) -> Array:
     return space.columns(space.unflatten(inside))[0]
 
 
-def _name_of(given: Any) -> str:
+def name_of(given: Any) -> str:
     inner = given.func if isinstance(given, functools.partial) else given
     if inspect.ismethod(inner):
         return type(inner.__self__).__name__
-    return inner.__name__.strip("<>") if inspect.isroutine(inner) else type(inner).__name__
+    named = inspect.isroutine(inner) or inspect.isclass(inner)
+    return inner.__name__.strip("<>") if named else type(inner).__name__
 
 
 def _keywords(function: Any) -> set[str]:

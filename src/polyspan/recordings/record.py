@@ -92,11 +92,15 @@ class _Kept:
                 warnings.warn(message, stacklevel=3)
 
 
+def check_vacant(path: PathLike) -> Path:
+    if not is_vacant(folder := Path(path).expanduser()):
+        raise InputError(f"{folder} already exists; choose a new or empty folder")
+    return folder
+
+
 def new_folder(path: PathLike) -> Path:
     """Refuse a folder that is in use or cannot be written before the system moves, not after."""
-    folder = Path(path).expanduser()
-    if not is_vacant(folder):
-        raise InputError(f"{folder} already exists; choose a new or empty folder")
+    folder = check_vacant(path)
     folder.mkdir(parents=True, exist_ok=True)
     tempfile.TemporaryFile(dir=folder).close()
     return folder

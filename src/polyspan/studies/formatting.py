@@ -48,7 +48,7 @@ def summary(table: Table) -> Grid:
         "recovered": [_share(table.recovered(row)) for row in rows],
         **{
             f"beats {baseline.name}": [_chance(table.beats(row, baseline)) for row in rows]
-            for baseline in table.baselines.values()
+            for baseline in (*table.baselines.values(), *table.controllers)
         },
         "simulator steps": [BLANK if each is None else Cell(f"{each:,.0f}") for each in steps],
         "training task": [_cell(row.training_task, decimals) for row in rows],

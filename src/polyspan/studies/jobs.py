@@ -18,6 +18,7 @@ from polyspan.studies.plan import Plan, TaskPlan
 from polyspan.studies.sources import ADAPTING, TRAINING, Sources, digest
 from polyspan.studies.work.adapters import Searching
 from polyspan.studies.work.base import Result, Work
+from polyspan.studies.work.baseline import BaselineScoring
 from polyspan.studies.work.random_policy import RandomScoring
 from polyspan.studies.work.scoring import Scoring
 from polyspan.studies.work.simulated import Simulating
@@ -168,6 +169,9 @@ def _work_of(task: str, plan: TaskPlan) -> Listing:
     for seed in protocol.seed_list() if protocol.random else ():
         work = RandomScoring(plan.variants, seed, protocol.score_episodes, sample=True)
         yield Listed(Name("score", task, RANDOM, seed), work)
+    for (label, own), seed in itertools.product(plan.controllers.items(), protocol.seed_list()):
+        scored = BaselineScoring(plan.variants, seed, *scoring, own)
+        yield Listed(Name("score", task, label, seed), scored)
 
 
 def _work_on_one_policy(trained: Name, plan: TaskPlan) -> Listing:

@@ -1,15 +1,21 @@
 """A study's methods and adaptations, from the forms that users write."""
 
-from collections.abc import Callable, Mapping
+import os
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any, TypeVar
 
 from polyspan.adaptation.strategies import DEFAULT_STRATEGY, STRATEGIES, Strategy
 from polyspan.envs.ranges import Range
+from polyspan.envs.tasks import Task
 from polyspan.errors import InputError
+from polyspan.policy.loading import is_object_name
+from polyspan.policy.user_controller import name_of
 from polyspan.settings import build, choose
 from polyspan.studies.naming import as_table, by_name, inside, listed
 from polyspan.studies.work.adapters import FINETUNE, NONE, Adapter, FineTuning, Searching, Unadapted
+from polyspan.studies.work.baseline import Baseline
 from polyspan.studies.work.ranges import ranges_in
 from polyspan.studies.work.simulated import MORE_STEPS, SIMULATOR, MoreSteps, Simulating
 from polyspan.training.methods import METHODS, Method
@@ -40,6 +46,31 @@ def methods_of(given: Any) -> dict[str, Entry]:
     if taken := methods.keys() & {SPECIALIST, RANDOM}:
         raise InputError(f"the label {taken.pop()!r} belongs to a reference; choose another")
     return methods
+
+
+def controllers_of(given: Any, task: Task, taken: Collection[str]) -> dict[str, Baseline]:
+    """`given` is a list of controllers, or a table from labels to them. Each is tried on `task`."""
+    if given is None:
+        return {}
+    if isinstance(given, Mapping):
+        pairs = [(label, given[label]) for label in listed(list(given), "controllers")]
+    else:
+        pairs = [(_label_of(each), each) for each in listed(given, "controllers")]
+    controllers = {}
+    for label, each in by_name(pairs, "controller", "label").items():
+        if label in (*taken, SPECIALIST, RANDOM):
+            raise InputError(f"the label {label!r} belongs to another row; choose another")
+        with inside(f"controller {label!r}"):
+            controllers[label] = Baseline.of(each, task)
+    return controllers
+
+
+def _label_of(controller: Any) -> str:
+    if is_object_name(controller):
+        return controller.partition(":")[2]
+    return (
+        Path(controller).stem if isinstance(controller, str | os.PathLike) else name_of(controller)
+    )
 
 
 def adaptations_of(given: Any) -> dict[str, Adapter]:
@@ -81,6 +112,8 @@ def _labelled(given: Any, what: str, make: Callable[[Any], tuple[str, T]]) -> di
 def _entry(item: Any) -> tuple[str, Entry]:
     if isinstance(item, type) and issubclass(item, Method):
         item = build(item, {}, item.__name__)
+    if not isinstance(item, type | Method) and (callable(item) or hasattr(item, "predict")):
+        raise InputError(f"{name_of(item)} is no method; list a controller under `controllers`")
     table = METHODS.table(item)
     if isinstance(item, Method):
         return table["name"], Entry(item, {})

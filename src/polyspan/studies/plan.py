@@ -14,13 +14,15 @@ from polyspan.envs.tasks import Task
 from polyspan.errors import InputError
 from polyspan.formats import check_version
 from polyspan.policy.coding import Decoder
+from polyspan.policy.loading import is_object_name
 from polyspan.settings import choose, read_toml, with_valid_keys
 from polyspan.studies import environments
 from polyspan.studies.failures import message_of
-from polyspan.studies.methods import Entry, adaptations_of, controls_of, methods_of
+from polyspan.studies.methods import Entry, adaptations_of, controllers_of, controls_of, methods_of
 from polyspan.studies.naming import as_table, by_name, checked_name, inside, listed
 from polyspan.studies.protocol import PROTOCOL_KEYS, Protocol, protocol_of
 from polyspan.studies.work.adapters import NONE, Adapter, Unadapted
+from polyspan.studies.work.baseline import Baseline
 from polyspan.studies.work.plug_ins import shared_settings
 from polyspan.studies.work.ranges import with_ranges
 from polyspan.studies.work.simulated import MoreSteps, Simulating
@@ -34,7 +36,7 @@ SETTINGS = RETURNS_ONLY, RANGES, WITH_SIMULATOR = "returns only", "ranges", "sim
 
 
 TRAINING_KEYS = ("steps", "algo", "network", "normalise_observations")
-SHARED_KEYS = ("methods", "adaptations", "variants", *TRAINING_KEYS, *PROTOCOL_KEYS)
+SHARED_KEYS = ("methods", "adaptations", "controllers", "variants", *TRAINING_KEYS, *PROTOCOL_KEYS)
 
 
 @dataclass(frozen=True)
@@ -51,6 +53,7 @@ class TaskPlan:
     controls: Mapping[str, str]  # the label of each simulator's control
     specialist: Settings
     protocol: Protocol
+    controllers: Mapping[str, Baseline]  # the user's own, by their labels
 
     def has_subspace(self, method: str) -> bool:
         """`span` is trained as a single policy, and gets its other anchors afterwards."""
@@ -95,6 +98,7 @@ class TaskPlan:
             "variants": {name: variant.to_json() for name, variant in self.variants.items()},
             "methods": {name: training(name) for name in self.methods},
             "adaptations": {name: each.to_table() for name, each in self.adaptations.items()},
+            **({"controllers": list(self.controllers)} if self.controllers else {}),
         }
 
 
@@ -138,7 +142,18 @@ def make_plan(given: Any, overrides: Section, only: Iterable[str] | None = None)
 
 
 def _with_models_in(folder: Path, section: dict[str, Any]) -> dict[str, Any]:
-    """The path of a `model` in a task or a variant is relative to the study file."""
+    """The path of a `model` or of a controller's file is relative to the study file."""
+
+    def located(controller: Any) -> Any:
+        if isinstance(controller, dict):
+            return {label: located(each) for label, each in controller.items()}
+        if isinstance(controller, list):
+            return [*map(located, controller)]
+        is_path = isinstance(controller, str) and not is_object_name(controller)
+        return folder / Path(controller).expanduser() if is_path else controller
+
+    if "controllers" in section:
+        section["controllers"] = located(section["controllers"])
     if isinstance(section.get("model"), str):
         section["model"] = str(folder / Path(section["model"]).expanduser())
     for key in ("tasks", "variants"):
@@ -196,6 +211,7 @@ def _task_plan(trained: Task, layers: list[Section], overrides: Section) -> Task
         controls,
         resolve_for(trained, *shared, {"method": "single"}),
         protocol_of(trained, table),
+        controllers_of(table.get("controllers"), next(iter(variants.values())), methods),
     )
 
 

@@ -30,6 +30,7 @@ def study(
     *,
     methods: Any = None,
     adaptations: Any = None,
+    controllers: Any = None,
     variants: Any = None,
     seeds: int | None = None,
     steps: int | None = None,
@@ -51,6 +52,8 @@ def study(
         methods: Names, tables or `Method`s, in a list or by label. By default, all that apply.
         adaptations: Likewise, the uses of the K episodes: a search strategy (`bayes` by default),
             `none`, `finetune` or `simulator`, which brings its control `more-steps`.
+        controllers: Controllers or policies of your own, in a list or by label. Each is scored as
+            it is, in a row of its own.
         variants: The test environments, in a list or by name. A built-in task has its own.
         seeds: How many times each method is trained; 5 by default.
         steps: The training budget of every method. Each task has a default.
@@ -66,6 +69,7 @@ def study(
     workers = checked("workers", workers, Workers)
     ray = checked("ray", ray, str | None)
     settings |= dict(methods=methods, adaptations=adaptations, variants=variants)
+    settings |= dict(controllers=controllers)
     plan = make_plan(tasks, settings | dict(seeds=seeds, steps=steps), only)
     out = out and Path(out).expanduser()
     sources = Sources()

@@ -15,7 +15,7 @@ from polyspan.studies.methods import RANDOM, SPECIALIST
 from polyspan.studies.plan import SETTINGS, TaskPlan
 from polyspan.studies.rows import Row, estimate_if_any
 from polyspan.studies.statistics import Estimate, estimate
-from polyspan.studies.verdict import Verdict, combined, verdict_on
+from polyspan.studies.verdict import FEWEST_SEEDS, Verdict, against, combined, verdict_on
 from polyspan.studies.work.adapters import NONE
 from polyspan.studies.work.base import Result
 from polyspan.training.methods import Single
@@ -28,6 +28,7 @@ class Table:
         self.method_rows = sorted(self._method_rows(), key=lambda row: SETTINGS.index(row.setting))
         self.references = {row.method: row for row in self._references()}
         self.rows = [*self.method_rows, *self.references.values()]
+        self.controllers = [self.references[label] for label in plan.controllers]
         self.complete = all(row.complete for row in self.rows)
         self.rivals = {  # the rows of each setting
             setting: list(rows)
@@ -63,7 +64,7 @@ class Table:
         return (ends[0], ends[1]) if len(ends) == 2 and ends[0].mean() > ends[1].mean() else None
 
     def gap(self, row: Row) -> Estimate | None:
-        if not (self.scale and row.adaptation):
+        if not (self.scale and (row.adaptation or row.name in self.plan.controllers)):
             return None
         return estimate_if_any(statistics.gap, row.returns, *self.scale)
 
@@ -84,8 +85,9 @@ class Table:
         return statistics.clearly_below(unadapted, specialist.returns)
 
     def beats(self, one: Row, other: Row) -> float | None:
-        """None unless the two are rivals."""
-        if one is other or one.setting != other.setting:
+        """None unless the two are rivals. Every method is a rival of the user's controllers."""
+        against_own = one.adaptation and other.name in self.plan.controllers
+        if one is other or not (against_own or (one.setting and one.setting == other.setting)):
             return None
         if not (len(one.returns) and len(other.returns)):
             return None
@@ -98,11 +100,11 @@ class Table:
             for row in self.rows
             if not row.complete
         ]
-        if len(self.references) == 2 and self.complete and not self.scale:
+        if {SPECIALIST, RANDOM} <= self.references.keys() and self.complete and not self.scale:
             notes.append("There is no gap, since the specialists do not beat the random policy.")
         elif self.scale and self.protocol.specialists == 1:
             notes.append("The specialists ran once, so the intervals leave out their luck.")
-        notes += self._notes_on_recovered()
+        notes += self._notes_on_controllers() + self._notes_on_recovered()
         if 1 < self.protocol.seeds < 10:
             notes.append(
                 f"With {self.protocol.seeds} seeds, the intervals are too narrow for a method "
@@ -138,6 +140,12 @@ class Table:
         singles = (row for row in rows if type(self.plan.methods[row.method].method) is Single)
         return next(singles, rows[0])
 
+    def _notes_on_controllers(self) -> list[str]:
+        if not self.complete or self.protocol.seeds < FEWEST_SEEDS:
+            return []
+        returns = {row.name: row.returns for row in self.method_rows}
+        return [against(own.name, returns | {own.name: own.returns}) for own in self.controllers]
+
     def _notes_on_recovered(self) -> list[str]:
         adapted = (
             r.method for r in self.method_rows if r.adaptation != self.plan.unadapted(r.method)
@@ -154,6 +162,7 @@ class Table:
             return known._asdict() if known else None
 
         rivals = [other for other in self.rivals.get(row.setting, ()) if other is not row]
+        rivals += self.controllers if row.adaptation else []
         return {
             "name": row.name,
             "method": row.method,
@@ -191,6 +200,7 @@ class Table:
         for method, seeds, details in (
             (SPECIALIST, protocol.seed_list(protocol.specialists), self.variants),
             (RANDOM, protocol.seed_list(None if protocol.random else 0), [""]),
+            *((label, protocol.seed_list(), [""]) for label in self.plan.controllers),
         ):
             if seeds:
                 jobs = ([Name("score", self.task, method, s, d) for d in details] for s in seeds)

@@ -35,7 +35,7 @@ def verdict_on(returns: Mapping[str, Array], baseline: str) -> Verdict:
         low = min(lead(returns[best], returns[name]).low or 0 for name in others)
         text += f" Paired by seed, the 95% interval puts its lead at {low:.3g} or more."
     if len(others) > 1 and (close or best != baseline):
-        text += f" {_against(baseline, returns, None if close else best)}".rstrip()
+        text += f" {against(baseline, returns, None if close else best)}".rstrip()
     return Verdict(None if close else best, text)
 
 
@@ -51,7 +51,8 @@ def combined(verdicts: Mapping[str, Verdict], contested: Collection[str]) -> Ver
     return Verdict(None, "\n".join(texts) or "No verdict: each row is in a setting of its own.")
 
 
-def _against(baseline: str, returns: Mapping[str, Array], winner: str | None) -> str:
+def against(baseline: str, returns: Mapping[str, Array], winner: str | None = None) -> str:
+    """Which rows are clearly better than `baseline`, and which clearly worse."""
     rivals = [name for name in returns if name != baseline]
     base, count = returns[baseline], len(rivals)
     better = [name for name in rivals if name == winner or _ahead(returns[name], base, count)]

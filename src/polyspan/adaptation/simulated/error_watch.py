@@ -14,12 +14,10 @@ from polyspan.calibration.calibrate import calibrate
 from polyspan.calibration.result import Calibration
 from polyspan.envs.tasks import Environment
 from polyspan.errors import InputError, TooFewSteps
-from polyspan.policy.policy import Policy
 from polyspan.recordings.recording import Recording
-from polyspan.settings import Weight, checked
+from polyspan.settings import checked
 
 FIT_EPISODES = 2  # the fewest to fit to; later ones, which the fit has not seen, are the baseline
-LISTS = ("baseline", "suspects")  # of the detector
 
 
 @dataclass
@@ -33,10 +31,8 @@ class ErrorWatch:
     _stored_fit: Record | None = None  # until `resume`
 
     @classmethod
-    def start(
-        cls, simulator: Environment, policy: Policy, quiet: int, seed: int, progress: bool
-    ) -> Self:
-        return cls(Source.checked(simulator, policy), seed, progress, RiseDetector(quiet))
+    def start(cls, source: Source, quiet: int, seed: int, progress: bool) -> Self:
+        return cls(source, seed, progress, RiseDetector(quiet))
 
     def changed(self, recordings: Sequence[Recording]) -> bool:
         """Take in the log of one episode, which gaps may have cut into several parts."""
@@ -65,7 +61,7 @@ class ErrorWatch:
         return {
             "simulator": self.source.record,
             "progress": self.progress,
-            "detector": {name: getattr(self.detector, name) for name in (*LISTS, "evidence")},
+            "detector": self.detector.to_record(),
             "calibration": self.calibration and self.calibration.to_json(),
             "logs": store_logs(self.waiting, "waiting", files),
         }
@@ -73,14 +69,13 @@ class ErrorWatch:
     @classmethod
     def from_record(cls, record: Record, files: Files, quiet: int, seed: int) -> Self:
         """It is ready for use after `resume`."""
-        stored = record["detector"]
-        baseline, suspects = (list(checked(k, stored[k], tuple[float, ...])) for k in LISTS)
-        evidence = checked("evidence", stored["evidence"], Weight)
+        detector = RiseDetector(quiet)
+        detector.restore(record["detector"])
         return cls(
             Source(record["simulator"]),
             seed,
             checked("progress", record["progress"], bool),
-            RiseDetector(quiet, baseline, suspects, evidence),
+            detector,
             waiting=list(load_logs(record["logs"], files)),
             _stored_fit=record["calibration"],
         )

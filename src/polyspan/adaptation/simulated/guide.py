@@ -1,13 +1,10 @@
-"""The guide of a search that has a simulator: which member to try next, and which to keep."""
+"""The guide of a search that has a simulator: when to fit it, and when to grow an anchor."""
 
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from statistics import NormalDist
 from typing import Any, Self
-
-import numpy as np
 
 from polyspan.adaptation import members
 from polyspan.adaptation.folder import Files, Record
@@ -15,20 +12,20 @@ from polyspan.adaptation.members import Member, member_of, policy_of
 from polyspan.adaptation.planner import ByReturns, Planner, Proposal, Situation
 from polyspan.adaptation.records import Count, load_logs, store_logs
 from polyspan.adaptation.simulated import remarks
+from polyspan.adaptation.simulated.ranking import Ranking, barred_in, tried_in
 from polyspan.adaptation.simulated.simulation import Simulation
+from polyspan.adaptation.simulated.source import Source
 from polyspan.adaptation.simulated.storing import simulation_record, stored_simulation
-from polyspan.adaptation.simulated.weighing import Result, gains, is_mispredicted
-from polyspan.adaptation.strategies import Cautious
+from polyspan.adaptation.start import Start
 from polyspan.adaptation.trial import Trial
-from polyspan.arrays import Array
 from polyspan.envs.tasks import Environment
 from polyspan.errors import TooFewSteps
 from polyspan.policy.domains import Simplex
+from polyspan.policy.loading import AnyController, as_agent
 from polyspan.policy.policy import Policy
 from polyspan.recordings.recording import Recording
 from polyspan.settings import checked
 
-CONFIDENCE = 0.85  # a member is kept only if it beats the unadapted policy with this probability
 NOTICEABLE = 0.03  # of `Simulation.span`; a smaller change of a return calls for no new anchor
 WIDER = 2.0  # an anchor that replaces a disappointing one trains on ranges this much wider
 # We fit again if a new log's error exceeds SURPRISE × that of the fitted logs + LEAST_ERROR.
@@ -49,13 +46,33 @@ class Guide(Planner):
     findings: list[str] = field(default_factory=list)  # remarks on the last fit and training
 
     @classmethod
-    def start(cls, simulator: Environment, policy: Policy, seed: int, progress: bool) -> Self:
-        return cls(Simulation.start(simulator, policy, seed, progress))
+    def begin(
+        cls,
+        simulator: Environment,
+        given: AnyController,
+        logs: Any,
+        log_options: Mapping[str, Any],
+        *,
+        residual: Any,
+        algo: Any,
+        seed: int,
+        progress: bool,
+    ) -> Self:
+        """All that can be refused is refused before a controller is imitated."""
+        start = given if isinstance(given, Start) else None
+        agent = start.policy if start else as_agent(given)
+        source = Source.checked(simulator, agent, algo)
+        policy = agent if isinstance(agent, Policy) else None
+        recordings = () if logs is None else source.read(logs, policy, log_options)
+        start = start or Start.in_simulator(
+            agent, source.task, residual, progress, algo=algo, seed=seed
+        )
+        return cls(Simulation.begin(source, start, algo, seed, progress), recordings)
 
     @classmethod
-    def from_record(cls, record: Record, files: Files, policy: Policy, seed: int) -> Self:
+    def from_record(cls, record: Record, files: Files, start: Start, seed: int) -> Self:
         return cls(
-            stored_simulation(record, files, policy, seed),
+            stored_simulation(record, files, start, seed),
             load_logs(record["logs"], files),
             checked("fitted", record["fitted"], tuple[Count, ...]),
             checked("seen", record["seen"], tuple[Count, ...]),
@@ -76,10 +93,12 @@ class Guide(Planner):
         self.fitted = self.seen = ()
 
     def is_behind(self, now: Situation) -> bool:
-        unscored = set(_tried(now.trials)) - self.simulation.returns.keys()
+        unscored = set(tried_in(now.trials)) - self.simulation.returns.keys()
         return self._has_new_logs(now.trials) or bool(self.trusted and unscored)
 
     def update(self, now: Situation) -> None:
+        if own := self.simulation.start.own:
+            own.require()  # now, and not after the fit
         simulation = replace(self.simulation, returns=dict(self.simulation.returns))
         draft = replace(self, simulation=simulation, findings=list(self.findings))
         draft._update(now.trials, now.left)
@@ -87,11 +106,11 @@ class Guide(Planner):
 
     def propose(self, now: Situation) -> list[Proposal]:
         """One at a time, since each log may change the fit."""
-        simulation, tried = self.simulation, _tried(now.trials)
-        if self.trusted and (member := self._next_member(now)):
+        simulation, tried = self.simulation, tried_in(now.trials)
+        if self.trusted and (member := Ranking(simulation, now.trials).next_member(now.strategy)):
             simulation.score([member])
             policy, repeat = self._policy(member, now.trials), Counter(tried)[member]
-            proposal = Proposal(policy, repeat, self._predicted(member))
+            proposal = Proposal(policy, repeat, simulation.predicted(member))
         else:
             proposal = self._by_returns.propose(now)[0]
         last = tried[-1] if tried else self._unadapted
@@ -99,7 +118,7 @@ class Guide(Planner):
         return [proposal._replace(distance=distance)]
 
     def choose(self, now: Situation) -> Policy | None:
-        if self.trusted and (member := self._choice(now)):
+        if member := self._choice(now):
             return self._policy(member, now.trials)
         return self._by_returns.choose(now)
 
@@ -110,12 +129,14 @@ class Guide(Planner):
         found, policy = list(self.findings), self.choose(now) if final else simulation.subspace
         if final and policy and member_of(policy) == self._unadapted:
             found += [remarks.NOT_CONFIRMED] * simulation.has_grown
-        elif final and policy and member_of(policy) not in _tried(now.trials):
+        elif final and policy and member_of(policy) not in tried_in(now.trials):
             found.append(remarks.UNCHECKED)
-        if final and is_mispredicted(*self._evidence(now.trials), simulation.scale):
+        if final and Ranking(simulation, now.trials).is_mispredicted:
             found.append(remarks.MISPREDICTED)
         if policy and policy.history_length > simulation.unadapted.history_length:
             found.append(remarks.history(policy.history_length))
+        elif policy and (own := simulation.start.own) and not own.stood_for_by(policy):
+            found += [remarks.HAS_STATE] * bool(policy.step.carry_size)
         return found
 
     def basis(self, of_trials: str) -> str:
@@ -125,8 +146,8 @@ class Guide(Planner):
 
     def predicted(self, now: Situation) -> tuple[float, float] | None:
         """The mean returns of the unadapted policy and of the choice, in the fitted simulator."""
-        if self.trusted and (member := self._choice(now)):
-            return self._predicted(self._unadapted), self._predicted(member)
+        if member := self._choice(now):
+            return self.simulation.predicted(self._unadapted), self.simulation.predicted(member)
         return None
 
     def policy_at(self, point: Sequence[float]) -> Policy:
@@ -155,7 +176,7 @@ class Guide(Planner):
         """
         fitted = [trial for trial in trials if trial.number in self.fitted]
         new = [trial for trial in trials if trial.recordings and trial.number not in self.seen]
-        if not (self.trusted and set(_tried(new)) <= set(_tried(fitted))):
+        if not (self.trusted and set(tried_in(new)) <= set(tried_in(fitted))):
             return True
         error = self.simulation.prediction_error
         usual = error([*self.recordings, *_logs(fitted)])
@@ -164,11 +185,11 @@ class Guide(Planner):
     def _update(self, trials: Sequence[Trial], left: int) -> None:
         """Fit the new logs, and grow an anchor if they call for one."""
         simulation, first = self.simulation, not self.trusted
-        before = {member: self._predicted(member) for member in simulation.returns}
+        before = {member: simulation.predicted(member) for member in simulation.returns}
         refitted = self._has_new_logs(trials) and self._needs_fit(trials) and self._fit(trials)
         self.seen = tuple(trial.number for trial in trials if trial.recordings)
         if self.trusted:
-            simulation.score([self._unadapted, *before, *_tried(trials)])
+            simulation.score([self._unadapted, *before, *tried_in(trials)])
             if refitted:
                 self._grow_if_needed(trials, before, first, left)
 
@@ -207,54 +228,25 @@ class Guide(Planner):
         simulation, fit = self.simulation, self.simulation.calibration
         assert fit
         trained_on = simulation.unadapted.origin.get("env", {}).get("name")
-        if not fit.changed and trained_on == str(simulation.simulator.nominal()):
+        # A controller was never trained, so it may gain on an unchanged system too.
+        at_home = trained_on == str(simulation.simulator.nominal()) and not simulation.is_untrained
+        if at_home and not fit.changed:
             self.findings += [remarks.UNCHANGED] * (not simulation.has_grown)
             return
         width = 1.0
         if not first:
             favourite = max(before, key=before.__getitem__)
             noticeable = NOTICEABLE * simulation.span
-            predicted = self._predicted(favourite) - self._predicted(self._unadapted)
-            gain = next(gain for member, gain, _ in self._ranked(trials) if member == favourite)
-            disappointed = favourite in _barred(trials) or gain < predicted / 2 - noticeable
-            surprised = abs(self._predicted(favourite) - before[favourite]) > noticeable
+            predicted = simulation.predicted(favourite) - simulation.predicted(self._unadapted)
+            gain = Ranking(simulation, trials).gains[favourite].mean
+            disappointed = favourite in barred_in(trials) or gain < predicted / 2 - noticeable
+            surprised = abs(simulation.predicted(favourite) - before[favourite]) > noticeable
             if not left or fit.verdict == "unexplained" or not (disappointed or surprised):
                 return
             width = WIDER if disappointed else width
-        simulation.grow(_barred(trials), width, last=left < 2)
+        simulation.grow(barred_in(trials), width, last=left < 2)
         self.findings = [each for each in self.findings if each != remarks.NO_ANCHOR]
         self.findings += [remarks.NO_ANCHOR] * (not simulation.has_grown)
-
-    def _next_member(self, now: Situation) -> Member | None:
-        """The most promising member, or the unadapted policy if that has run less often."""
-        barred, tried, unadapted = _barred(now.trials), _tried(now.trials), self._unadapted
-        allowed = [(m, gain) for m, gain, _ in self._ranked(now.trials) if m not in barred]
-        if not allowed:
-            return None
-        best, gain = allowed[0]
-        goal = best if gain > 0 or unadapted in barred else unadapted
-        if isinstance(now.strategy, Cautious):
-            subspace = self.simulation.subspace
-            base = next((m for m in reversed(tried) if m not in barred), unadapted)
-            way = max(members.distance(subspace, unadapted, end) for end in (goal, base))
-            return members.towards(subspace, base, goal, now.strategy.step * way, barred)
-        runs = Counter(tried)
-        return unadapted if unadapted not in barred and runs[goal] > runs[unadapted] else goal
-
-    def _choice(self, now: Situation) -> Member | None:
-        """The best member that very likely beats the unadapted policy, or else that policy.
-
-        One that has not run can win only at the end, and only if no rival has run either.
-        """
-        unadapted, barred, tried = self._unadapted, _barred(now.trials), set(_tried(now.trials))
-        if tried - {unadapted} or now.left or isinstance(now.strategy, Cautious):
-            barred |= self.simulation.returns.keys() - tried - {unadapted}
-        sure = NormalDist().inv_cdf(CONFIDENCE)
-        for member, gain, std in self._ranked(now.trials):
-            wins = member == unadapted or unadapted in barred or gain > sure * std
-            if wins and member not in barred:
-                return member
-        return None
 
     def _policy(self, member: Member, trials: Sequence[Trial] = ()) -> Policy:
         """An old member stays in the old subspace, which may have no history."""
@@ -264,36 +256,11 @@ class Guide(Planner):
         known = unadapted, *(trial.policy for trial in trials)
         return next((p for p in known if member_of(p) == member), policy_of(unadapted, member))
 
-    def _predicted(self, member: Member) -> float:
-        return float(self.simulation.returns[member].mean())
-
-    def _ranked(self, trials: Sequence[Trial]) -> list[tuple[Member, float, float]]:
-        """Best first: each member, its gain over the unadapted policy, and that gain's error."""
-        simulation = self.simulation
-        known = list(simulation.returns)
-        found = gains(*self._evidence(trials), simulation.verdict, simulation.scale)
-        return [
-            (known[i], found.mean[i], found.std[i]) for i in np.argsort(-found.mean, stable=True)
-        ]
-
-    def _evidence(self, trials: Sequence[Trial]) -> tuple[Array, list[Result]]:
-        """The members' returns in the simulator, the unadapted policy's first, and the trials'."""
-        known = list(self.simulation.returns)
-        results = [
-            Result(known.index(member), t.repeat if t.shared_start else -1 - t.number, t.value)
-            for t in trials
-            if t.value is not None and (member := member_of(t.policy)) in known
-        ]
-        return np.array(list(self.simulation.returns.values())), results
-
-
-def _tried(trials: Sequence[Trial]) -> list[Member]:
-    return [member_of(trial.policy) for trial in trials if trial.told]
+    def _choice(self, now: Situation) -> Member | None:
+        if not self.trusted:
+            return None
+        return Ranking(self.simulation, now.trials).choice(now.strategy, now.left)
 
 
 def _logs(trials: Sequence[Trial]) -> list[Recording]:
     return [each for trial in trials for each in trial.recordings]
-
-
-def _barred(trials: Sequence[Trial]) -> set[Member]:
-    return {member_of(trial.policy) for trial in trials if trial.failed or trial.vetoed}

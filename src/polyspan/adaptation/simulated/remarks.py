@@ -16,11 +16,15 @@ MISPREDICTED = (
     "system's reward and starts, and that its ranges cover what has changed."
 )
 HISTORY = "The system has a delay, so the new anchor has a history"
+HAS_STATE = (
+    "The new policy has a state. Run each episode with `policy.start()`; an exported model takes "
+    "and returns the state."
+)
 
 # How each of them begins.
 TOPICS = (
     *(NO_LOG, TOO_SHORT, UNEXPLAINED, PARTIAL, UNCHANGED),
-    *(NO_ANCHOR, NOT_CONFIRMED, UNCHECKED, MISPREDICTED, HISTORY),
+    *(NO_ANCHOR, NOT_CONFIRMED, UNCHECKED, MISPREDICTED, HISTORY, HAS_STATE),
 )
 
 

@@ -2,7 +2,8 @@
 
 No one recipe always wins, and the simulator can tell which did. So we fine-tune, and go on for as
 long as that gains. A member that stays far below what the policy once scored may be stuck in its
-old habits, so we also try one from new weights.
+old habits, so we also try one from new weights. So we do for the copy of a controller, once its
+fine-tuning stops gaining: the controller's return says nothing of what a policy could score.
 """
 
 from collections.abc import Callable
@@ -12,6 +13,7 @@ from typing import Any
 from polyspan.adaptation.simulated.scoring import Scorer, scale_of
 from polyspan.envs.tasks import Task
 from polyspan.policy.policy import Policy
+from polyspan.training.algorithms import ALGORITHMS, Algorithm
 from polyspan.training.config import resolve
 from polyspan.training.grow import trainer_for
 from polyspan.training.job import Role
@@ -33,6 +35,8 @@ class Retraining:
     history: int
     seed: int
     report: Callable[[str, float], None]  # is told what is being done, and how far it has come
+    algo: Any = None  # as `train` takes it; None for the policy's own
+    untrained: bool = False  # whether the policy is only the copy of a controller
 
     def best_member(self, start: Policy) -> Policy | None:
         """A single policy that beats `start` in the simulator, if one is found."""
@@ -40,11 +44,12 @@ class Retraining:
         steps, gained, tried_afresh = int(ROUND * self.training_steps), True, False
         while gained and 0 < steps <= self.budget:
             changes = self._looking_further(best) if self._is_far_below(score) else {}
-            member = self._trained(best, steps, "fine-tuning", algo=changes)
+            member = self._trained(best, steps, "fine-tuning", changes=changes)
             new = self.scorer.mean(member, self.task)
             gained = new - score > WORTH_GOING_ON * scale_of(self.span, self.old_return, new)
             best, score = (member, new) if new > score else (best, score)
-            if self._is_far_below(score) and not tried_afresh and self.budget >= 3 * steps:
+            stuck = self._is_far_below(score) or (self.untrained and not gained)
+            if stuck and not (tried_afresh or start.residual) and self.budget >= 3 * steps:
                 whole, tried_afresh = min(self.training_steps, self.budget), True
                 member = self._trained(best, whole, "training afresh", fresh=True)
                 if (new := self.scorer.mean(member, self.task)) > score:
@@ -56,13 +61,20 @@ class Retraining:
 
     def _looking_further(self, policy: Policy) -> dict[str, Any]:
         """A short horizon sets too low a price on a mistake that spoils the rest of an episode."""
-        return {"gamma": max(resolve(self.task, start=policy).algo.gamma, FAR_HORIZON)}
+        if isinstance(self.algo, Algorithm) or "gamma" in self._table():
+            return {}  # the user has chosen it
+        settings = resolve(self.task, {"algo": self.algo}, start=policy)
+        return {"gamma": max(settings.algo.gamma, FAR_HORIZON)}
+
+    def _table(self) -> dict[str, Any]:
+        return {} if self.algo is None else ALGORITHMS.table(self.algo)
 
     def _trained(
-        self, start: Policy, steps: int, what: str, fresh: bool = False, algo: Any = None
+        self, start: Policy, steps: int, what: str, fresh: bool = False, changes: Any = None
     ) -> Policy:
         self.budget, self.seed = self.budget - steps, (self.seed + 2**40) % 2**63
         history = max(self.history, start.history_length)
+        algo = self._table() | changes if changes else self.algo
         given = {"steps": steps, "seed": self.seed, "algo": algo, "network": {"history": history}}
         with trainer_for(start, self.task, given) as trainer:
             trainer.logger.writers.append(lambda row: self.report(what, row["steps"] / steps))

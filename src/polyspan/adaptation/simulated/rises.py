@@ -1,36 +1,29 @@
-"""Noticing a rise in a simulator's prediction errors: Page's CUSUM, on each episode's error."""
+"""Noticing a rise in a simulator's prediction errors: a CUSUM on each episode's error."""
 
 import math
-from dataclasses import dataclass, field
+from functools import partial
 from statistics import fmean, variance
 
 import numpy as np
 
+from polyspan.adaptation.cusum import Cusum
 from polyspan.arrays import Array
 
-LEARNING, MOST_KEPT = 5, 200  # episodes in the baseline
+LEARNING = 5  # episodes in the baseline
 GLITCHES = 0.02  # the share of an episode's steps whose errors are capped at the next largest
 NEGLIGIBLE = 1e-3  # of the signals' spread; errors far below it count as equal
 RISE = 4.0  # the typical size of a rise, in standard deviations of the baseline
 
 
-@dataclass
-class RiseDetector:
+class RiseDetector(Cusum):
     """Each episode gives one number: the logarithm of its root-mean-square error.
 
     While nothing changes, that number follows Student's t around the baseline. After a change it
     is taken to follow a half-Cauchy above it. Unlike ranks, these let one episode be decisive.
     """
 
-    quiet: int  # the least mean number of episodes between false alarms
-    baseline: list[float] = field(default_factory=list)
-    # The values since the evidence left zero. They join the baseline if it returns there.
-    suspects: list[float] = field(default_factory=list)
-    evidence: float = 0.0
-
-    @property
-    def ready(self) -> bool:
-        return len(self.baseline) >= LEARNING
+    def __init__(self, quiet: int) -> None:
+        super().__init__(LEARNING, quiet)
 
     def rose(self, errors: Array) -> bool:
         """Take in one episode's errors (steps,), with NaN for steps that have none."""
@@ -38,13 +31,7 @@ class RiseDetector:
             return False
         capped = np.minimum(known, np.quantile(known, 1 - GLITCHES, method="higher"))
         value = math.log(np.square(capped).mean() + NEGLIGIBLE**2) / 2
-        if self.ready:
-            self.evidence = max(0.0, self.evidence + self._log_ratio(value, len(known)))
-        if len(self.baseline) < MOST_KEPT:
-            self.suspects.append(value)
-            if not self.evidence:
-                self.baseline, self.suspects = self.baseline + self.suspects, []
-        return self.evidence >= math.log(self.quiet)
+        return self.add(value, partial(self._log_ratio, steps=len(known)))
 
     def _log_ratio(self, value: float, steps: int) -> float:
         """The log-likelihood ratio of `value`, for a rise in the errors against no change."""

@@ -1,13 +1,13 @@
 """Scoring members in the simulator, where episodes are free."""
 
-from dataclasses import replace
-
 import numpy as np
 
 from polyspan.arrays import Array
 from polyspan.envs.episodes import run_episodes
 from polyspan.envs.tasks import Task
-from polyspan.policy.network import Layer
+from polyspan.policy.agent import Agent
+from polyspan.policy.blind import blind_policy
+from polyspan.policy.loading import runs_side_by_side
 from polyspan.policy.policy import Policy
 from polyspan.seeds import reset_seeds
 
@@ -33,11 +33,12 @@ class Scorer:
         count = int(np.clip(steps / episode_length, FEWEST, MOST))
         self.seeds, self.one_env, self.steps = reset_seeds(seed, "simulator", count), one_env, 0
 
-    def returns(self, policy: Policy, task: Task, sample: bool = False) -> Array:
+    def returns(self, policy: Policy | Agent, task: Task, sample: bool = False) -> Array:
         """The return (starts,) of each episode; NaN where the simulation broke."""
         seeds = self.seeds
         own = 1 if self.one_env else USERS_ENVS
         count = len(seeds) if task.family else own
+        count = count if runs_side_by_side(policy) else 1
         with task.open(count, steps=len(seeds), workers=0, randomise=True) as envs:
             try:
                 episodes = run_episodes(envs, policy, seeds, sample=sample or task.sampled)
@@ -47,16 +48,12 @@ class Scorer:
             self.steps += sum(episode.length for episode in episodes) + envs.unseen_steps
         return np.array([episode.total for episode in episodes])
 
-    def mean(self, policy: Policy, task: Task) -> float:
+    def mean(self, policy: Policy | Agent, task: Task) -> float:
         """A member that breaks the simulation is the worst."""
         return float(np.nan_to_num(self.returns(policy, task).mean(), nan=-np.inf))
 
     def untrained_return(self, policy: Policy, task: Task) -> float:
         """That of a policy which ignores its observations and acts at random."""
-        *hidden, last = policy.actor.layers
-        silent = Layer(np.zeros_like(last.weight), np.zeros_like(last.bias))
-        actor = policy.actor._replace(
-            layers=(*hidden, silent), log_std=0 * policy.actor.log_std - 1
-        )
-        returns = self.returns(replace(policy, actor=actor), task, sample=True)
+        blind = blind_policy(Policy, policy.observation_space, policy.action_space, log_std=-1)
+        returns = self.returns(blind, task, sample=True)
         return float(np.mean(returns[np.isfinite(returns)])) if np.isfinite(returns).any() else 0.0

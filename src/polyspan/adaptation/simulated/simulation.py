@@ -10,8 +10,10 @@ from polyspan.adaptation.members import Member, member_of, named, policy_of
 from polyspan.adaptation.simulated.progress import announce, progress_bar
 from polyspan.adaptation.simulated.scoring import Scorer, scale_of
 from polyspan.adaptation.simulated.source import Source
+from polyspan.adaptation.start import Start
 from polyspan.arrays import Array
-from polyspan.envs.tasks import Environment, Task
+from polyspan.envs.tasks import Task
+from polyspan.policy.agent import Agent
 from polyspan.policy.domains import MOST_ANCHORS
 from polyspan.policy.policy import Policy
 from polyspan.recordings.recording import Recording
@@ -29,11 +31,12 @@ MOST_STARTS = 8  # old anchors that are compared as the start of a new one
 @dataclass
 class Simulation:
     source: Source
-    unadapted: Policy
+    start: Start
     subspace: Policy  # with the anchors that were grown so far
     seed: int
     training_steps: int  # of the unadapted policy
     progress: bool = True
+    algo: Any = None  # as `train` takes it; None for the unadapted policy's own
     fit_record: Mapping[str, Any] | None = None  # the latest calibration, as JSON
     returns: dict[Member, Array] = field(default_factory=dict)  # (starts,) in the fitted simulator
     old_return: float = 0.0  # of the unadapted policy, on the unchanged simulator
@@ -43,13 +46,26 @@ class Simulation:
     _calibration: "Calibration | None" = None
 
     @classmethod
-    def start(
-        cls, simulator: Environment, policy: Policy, seed: int, progress: bool
+    def begin(
+        cls, source: Source, start: Start, algo: Any, seed: int, progress: bool
     ) -> "Simulation":
+        from polyspan.training.config import resolve
         from polyspan.training.grow import training_steps
 
-        source = Source.checked(simulator, policy)
-        return cls(source, policy, policy, seed, training_steps(policy, source.task), progress)
+        policy, steps = start.policy, training_steps(start.policy, source.task)
+        if algo is not None:  # an algorithm that needs fewer steps also takes longer for each
+            own, other = (resolve(source.task, {"algo": x}, start=policy) for x in (None, algo))
+            steps = steps if type(own.algo) is type(other.algo) else min(steps, other.budget)
+        return cls(source, start, policy, seed, steps, progress, algo)
+
+    @property
+    def unadapted(self) -> Policy:
+        return self.start.policy
+
+    @property
+    def is_untrained(self) -> bool:
+        """Whether the unadapted policy only stands for a controller, or imitates one."""
+        return "imitation" in self.unadapted.origin and self.unadapted.domain.anchors == 1
 
     @property
     def simulator(self) -> Task:
@@ -72,6 +88,9 @@ class Simulation:
         """What a gain over the unadapted policy is measured against."""
         unadapted = self.returns[member_of(self.unadapted)]
         return scale_of(self.span, self.old_return, float(unadapted.mean()))
+
+    def predicted(self, member: Member) -> float:
+        return float(self.returns[member].mean())
 
     def fit(self, recordings: Sequence[Recording]) -> "Calibration":
         from polyspan.calibration.calibrate import calibrate
@@ -97,7 +116,7 @@ class Simulation:
         scorer, task = self._scorer(), self.calibration.randomised()
         for member in members:
             if member not in self.returns:
-                returns = scorer.returns(policy_of(self.subspace, member), task)
+                returns = scorer.returns(self._runnable(policy_of(self.subspace, member)), task)
                 self.returns[member] = np.nan_to_num(returns, nan=self.old_return - self.span)
         self.steps += scorer.steps
 
@@ -129,6 +148,8 @@ class Simulation:
                 history=self.calibration.delay,
                 seed=self.seed + self.steps,
                 report=report,
+                algo=self.algo,
+                untrained=self.is_untrained and not self.has_grown,
             )
             member = retraining.best_member(policy_of(self.subspace, start))
         self.steps += budget - retraining.budget + retraining.scorer.steps
@@ -140,6 +161,10 @@ class Simulation:
     def has_grown(self) -> bool:
         return self.subspace.domain.anchors > self.unadapted.domain.anchors
 
+    def _runnable(self, policy: Policy) -> Policy | Agent:
+        own = self.start.own
+        return own.agent if own and own.stood_for_by(policy) else policy
+
     def _scorer(self) -> Scorer:
         one_env = self.unadapted.origin.get("settings", {}).get("algo", {}).get("num_envs") == 1
         return Scorer(self.training_steps, self.episode_length, self.seed, one_env)
@@ -149,7 +174,7 @@ class Simulation:
         with stock.open(1, randomise=True) as envs:
             self.episode_length = envs.limit or self.episode_length
         scorer = self._scorer()
-        good = scorer.mean(self.unadapted, stock)
+        good = scorer.mean(self._runnable(self.unadapted), stock)
         # An episode that reaches its goal may end long before the limit.
         self.episode_length = max(scorer.steps // len(scorer.seeds), self.episode_length // 5, 1)
         poor = scorer.untrained_return(self.unadapted, stock)

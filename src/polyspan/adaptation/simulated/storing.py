@@ -6,11 +6,11 @@ import numpy as np
 
 from polyspan.adaptation.folder import Files, Record
 from polyspan.adaptation.members import member_of
-from polyspan.adaptation.records import Count, store_policy
+from polyspan.adaptation.records import Count, algo_record, store_policy, stored_algo
 from polyspan.adaptation.simulated.simulation import Simulation
 from polyspan.adaptation.simulated.source import Source
+from polyspan.adaptation.start import Start
 from polyspan.calibration.findings import VERDICTS
-from polyspan.policy.policy import Policy, load
 from polyspan.settings import checked, choose
 
 PLAIN: dict[str, Any] = {  # the fields that are stored as they are, with their types
@@ -29,12 +29,14 @@ def simulation_record(simulation: Simulation, files: Files) -> dict[str, Any]:
         "grown": store_policy(simulation.subspace, files) if simulation.has_grown else None,
         "calibration": simulation.fit_record,
         "returns": [{"member": m, "returns": x.tolist()} for m, x in simulation.returns.items()],
+        **algo_record(simulation.algo),
         **{name: getattr(simulation, name) for name in PLAIN},
     }
 
 
-def stored_simulation(record: Record, files: Files, policy: Policy, seed: int) -> Simulation:
-    subspace = load(files.path(record["grown"])) if record["grown"] else policy
+def stored_simulation(record: Record, files: Files, start: Start, seed: int) -> Simulation:
+    policy = start.policy
+    subspace = files.policy(record["grown"]) if record["grown"] else policy
     members = [checked("member", row["member"], tuple[float, ...]) for row in record["returns"]]
     returns = np.array([row["returns"] for row in record["returns"]], float)
     if fit := record["calibration"]:
@@ -46,7 +48,8 @@ def stored_simulation(record: Record, files: Files, policy: Policy, seed: int) -
         raise ValueError("it has returns of a member that is not in the subspace")
     return Simulation(
         source=Source(record["simulator"]),
-        unadapted=policy,
+        start=start,
+        algo=stored_algo(record),
         subspace=subspace,
         seed=seed,
         fit_record=fit,

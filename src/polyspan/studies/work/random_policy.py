@@ -9,10 +9,8 @@ from scipy.special import ndtr
 from polyspan.adaptation.running import evaluate
 from polyspan.arrays import Array, Namespace
 from polyspan.envs.tasks import Task
-from polyspan.policy.coding import Decoder, Encoder
-from polyspan.policy.domains import Simplex
-from polyspan.policy.network import Actor, Layer
-from polyspan.policy.normaliser import Normaliser
+from polyspan.policy.blind import blind_policy
+from polyspan.policy.coding import Decoder
 from polyspan.policy.policy import Policy
 from polyspan.studies.work.base import Measurement, Result, on_variant
 
@@ -32,12 +30,7 @@ class Uniform(Policy):
     @classmethod
     def on(cls, task: Task) -> "Uniform":
         with task.open(1) as envs:
-            spaces = envs.observation_space, envs.action_space
-        inputs, outputs = Encoder(spaces[0]).size, Decoder(spaces[1]).distribution
-        layer = Layer(np.zeros((1, outputs.size, inputs)), np.zeros((1, outputs.size)))
-        actor, domain = Actor((layer,), np.zeros((1, outputs.num_continuous))), Simplex(1)
-        probes = np.zeros((inputs, 0))
-        return cls(actor, "tanh", Normaliser.identity(inputs), *spaces, domain, np.ones(1), probes)
+            return blind_policy(cls, envs.observation_space, envs.action_space, log_std=0)
 
     @cached_property
     def decoder(self) -> Decoder:

@@ -10,8 +10,10 @@ from polyspan.storage import write_atomically
 REPORT = "report.html"
 
 
-def updated_search(folder: Path, given: dict[str, Any], json: bool, at_end: bool) -> "ps.Search":
-    """The search after its slow step, if one is due: between trials, or else `at_end`.
+def updated_search(
+    search: "ps.Search", folder: Path, given: dict[str, Any], json: bool, at_end: bool
+) -> "ps.Search":
+    """The loaded `search` after its slow step, if one is due: between trials, or else `at_end`.
 
     The folder is not locked meanwhile, so that other commands answer at once. If one of them has
     changed it, the step is taken again from what it holds now.
@@ -19,7 +21,6 @@ def updated_search(folder: Path, given: dict[str, Any], json: bool, at_end: bool
     from polyspan.adaptation.folder import Outdated
 
     while True:
-        search = ps.Search.load(folder, **given)
         if search.done != at_end or not search.update():
             return search
         fit = search.calibration
@@ -30,6 +31,7 @@ def updated_search(folder: Path, given: dict[str, Any], json: bool, at_end: bool
             if new_fit and not json:
                 print(f"{fit}\nThe fit's report is {folder / REPORT}\n")
             return search
+        search = ps.Search.load(folder, **given)
 
 
 def _write_report(fit: "ps.Calibration", folder: Path) -> None:
