@@ -11,7 +11,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import polyspan as ps
+from polyspan.envs.users import placement
 from polyspan.envs.users.masks import Masks, allowed_actions
+from polyspan.envs.users.serial import SerialVecEnv
 from polyspan.envs.users.spaces import from_gymnasium
 
 COUNT = 3
@@ -200,16 +202,13 @@ def test_a_masked_action_gives_way_to_an_allowed_one(flags, first, second):
 
 
 @pytest.mark.parametrize("at_reset", [True, False])
-def test_a_mask_that_comes_only_at_times_is_reported(at_reset, caplog):
+def test_a_mask_that_comes_only_at_times_is_reported(at_reset):
     env = Turns(in_info=at_reset)
     with ps.task(env).open(1) as envs:
         seen, env.in_info = envs.reset(ALL[:1], [0]), not at_reset
-        if at_reset:
-            with pytest.raises(ps.InputError, match="not at a later reset or step"):
-                envs.step(seen, ON[:1])
-        else:
+        refused = pytest.raises(ps.InputError, match="not at a later reset or step")
+        with refused if at_reset else pytest.warns(match="step gives it but reset does not"):
             envs.step(seen, ON[:1])
-            assert "step gives it but reset does not" in caplog.text
 
 
 class Gauge(gym.Env):
@@ -328,3 +327,14 @@ def test_a_faulty_camera_saturates_and_does_not_wrap_around():
 def test_a_picture_that_bytes_cannot_hold_is_refused(rise):
     with pytest.raises(ps.InputError, match="declares whole numbers from 0 to 255"):
         two_pictures(partial(Screen, given=float, rise=rise))
+
+
+def test_a_picture_stays_here_if_sending_it_costs_what_a_worker_saves(monkeypatch):
+    def camera():
+        large = spaces.Box(0, 255, (200, 200, 3), np.uint8)
+        return gym.wrappers.TransformObservation(Screen(), lambda _: large.low, large)
+
+    monkeypatch.setattr(placement, "usable_cores", lambda: 2)
+    monkeypatch.setattr(placement._Spares, "seconds", 5e-5)
+    with ps.task(camera).open(16, steps=10**6) as envs:
+        assert isinstance(envs, SerialVecEnv)

@@ -1,6 +1,6 @@
 """Action masks: finding an environment's, and reading the forms in which people write them."""
 
-import logging
+import warnings
 from collections.abc import Callable, Mapping
 from typing import Any
 
@@ -12,8 +12,6 @@ from polyspan.policy.coding import discrete_sizes
 from polyspan.policy.spaces import CONTAINERS, Space
 
 KEY, METHOD = "action_mask", "action_masks"  # in `info`, as in Gymnasium; and as in sb3-contrib
-
-log = logging.getLogger("polyspan")
 
 
 def mask_method(env: Any) -> Callable[[], Any] | None:
@@ -29,7 +27,8 @@ def has_mask(info: Any) -> bool:
 def warn_of_late_mask(info: Any, space: Space) -> None:
     """For the `info` of a step, if that of the first reset had no mask."""
     if has_mask(info) and not space.continuous.all():
-        log.warning("info[%r] is not heeded, since step gives it but reset does not.", KEY)
+        message = f"info[{KEY!r}] is not heeded, since step gives it but reset does not"
+        warnings.warn(message, stacklevel=1)  # so it shows once, and not for every instance
 
 
 def mask_in(info: Any) -> Any:

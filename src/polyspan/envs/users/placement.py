@@ -24,6 +24,7 @@ from polyspan.errors import InputError, PolyspanError
 STEPS = 6  # of a spare instance
 CONFIRMATIONS = 4  # a random environment seldom passes for a shared simulator this many more times
 ROUND_TRIP_SECONDS = 60e-6  # what each further process adds to a step of all environments
+BYTE_SECONDS = 0.7e-9  # for an observation to come from a worker
 START_SECONDS = 0.5  # what workers must save over the whole run
 # If a step of all environments takes less than this, this process steps a share of them, so that
 # no core falls asleep. Slower ones all go to workers, where a hang or a crash can be caught.
@@ -37,7 +38,10 @@ def open_placed(sources: list[Factory], num_envs: int, steps: int, workers: int 
     """Open environments for work of `steps`, from one factory or from one for each."""
     factories = sources * (num_envs // len(sources))
     spares = _Spares(factories)
-    processes = _processes(spares.seconds, num_envs, steps) if workers is None else workers
+    transfer = BYTE_SECONDS * spares.model.observation_space.width * spares.model.dtype().nbytes
+    processes = workers
+    if processes is None:
+        processes = _processes(spares.seconds - transfer, num_envs, steps)
     apart = workers is not None and workers >= num_envs
     # A worker will run STEPS of its own. Without one, the pair runs them.
     beside = spares.trace_beside(STEPS if processes else STEPS * 3 // 2, apart)
