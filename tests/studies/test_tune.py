@@ -229,6 +229,7 @@ def test_no_secret_reaches_a_file_or_the_screen(formula, tmp_path, capsys):
         ({"search": {"network.activation": ["tanh", "elu"]}}, "unknown activation"),
         ({"search": {}}, "search must be a table"),
         ({"algo": {"Learning-Rate": 0.1}}, "both fixed and searched"),
+        ({"env": "CartPole-v1", "algo": "sac"}, "needs continuous actions"),
         ({"trials": 1}, "trials must be"),
         ({"seeds": 1}, "seeds must be"),
         ({"env": lab.Dial()}, "already made"),

@@ -27,22 +27,28 @@ CHOICES = {
     "algo.gamma": (0.8, 0.9, 0.95, 0.98, 0.99, 0.995, 0.999),
     "algo.gae_lambda": (0.8, 0.9, 0.95, 0.98),
     "algo.entropy_bonus": (0.0, 0.003, 0.01, 0.03),
+    "algo.n_steps": (1, 3, 5),
+    "algo.target_entropy": (-2.0, -1.0, -0.5, 0.0),
     "network.log_std": (-1.5, -1.0, -0.5, 0.0),
 }
+ON_POLICY = ("algo.rollout_steps", "network.log_std")  # with a replay buffer they matter little
 
 
 def default_space(defaults: Settings, actions: Space, fixed: Collection[str]) -> SearchSpace:
     """It holds the `defaults`, and leaves out the settings that the user has `fixed`."""
     space: SearchSpace = {}
+    left_out = {*fixed, *(ON_POLICY if defaults.algo.off_policy else ())}
+    if not actions.continuous.any():
+        left_out.add("network.log_std")
     for key, value in values_of(defaults).items():
-        if key in fixed or not _is_number(value):
+        if key in left_out or not _is_number(value):
             continue
         if key in WITHIN_A_FACTOR:  # each of these is at most 1
             factor = WITHIN_A_FACTOR[key]
             space[key] = Range(rounded(value / factor), rounded(min(value * factor, 1)))
         elif key in MULTIPLES:
             space[key] = tuple(sorted({max(1, round(value * each)) for each in MULTIPLES[key]}))
-        elif key in CHOICES and (key != "network.log_std" or actions.continuous.any()):
+        elif key in CHOICES:
             space[key] = tuple(sorted({*CHOICES[key], value}))
     if not space:
         raise InputError("every setting of the default search is fixed; name others in `search`")

@@ -19,6 +19,7 @@ from polyspan.studies.folder import StudyFolder
 from polyspan.studies.running import Workers
 from polyspan.studies.work.plug_ins import users_own
 from polyspan.training.config.settings import PLUGINS, Settings, resolve_for, setting_key
+from polyspan.training.environments import check_trainable
 from polyspan.training.subspace.scoring import clear_winner
 from polyspan.tuning.result import SETTINGS, Tuning, scores_of, trial_of, write_files
 from polyspan.tuning.running import Runner
@@ -93,10 +94,11 @@ def tune(
     if config and out and Path(config).expanduser().resolve() == _settings_file(out):
         raise InputError(f"the search would replace {config}, which it begins from; change `out`")
     from_file = read_toml(Path(config).expanduser()) if config else {}
-    actions = check_opens(target).action_space
+    envs = check_opens(target)
     defaults, fixed = resolve_for(target, from_file, given, preset=preset), fixed_keys(given)
+    check_trainable(defaults, envs, None)
     if search is None:
-        space = default_space(defaults, actions, fixed)
+        space = default_space(defaults, envs.action_space, fixed)
     else:
         space = users_space(search, defaults, fixed)
 
