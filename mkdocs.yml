@@ -62,6 +62,7 @@ nav:
       - recordings.md
   - Training:
       - training.md
+      - defaults.md
       - varying.md
       - growing.md
       - tuning.md
