@@ -3,6 +3,7 @@
     python benchmarks/defaults.py run polyspan --seeds 0 1 2
     PYTHONPATH=OLD/src python benchmarks/defaults.py run 0.3.0 --seeds 0
     .peers/bin/python benchmarks/defaults.py run sb3 --seeds 0
+    python benchmarks/defaults.py run random --seeds 0
     python benchmarks/defaults.py table
 
 Each run adds a line to results/defaults.jsonl, and runs that are already there are skipped. It
@@ -11,6 +12,8 @@ needs gym-electric-motor, MinAtar, popgym and Gymnasium's `box2d` and `mujoco` e
 
 import argparse
 import json
+import math
+import re
 import time
 import warnings
 from pathlib import Path
@@ -20,7 +23,14 @@ import gymnasium as gym
 
 RESULTS = Path(__file__).parent / "results" / "defaults.jsonl"
 STEPS = 300_000
-LIBRARIES = ("polyspan", "0.3.0", "sb3")
+PAGE = Path(__file__).parents[1] / "docs" / "defaults.md"
+HEADINGS = "### The five on which the defaults were chosen", "### The five that were held out"
+LIBRARIES = {
+    "polyspan": "polyspan",
+    "0.3.0": "polyspan 0.3.0",
+    "sb3": "Stable-Baselines3",
+    "random": "Random actions",
+}
 
 # Both lists were fixed before any run. The numbers are the episodes that score a policy.
 TUNING = {
@@ -80,6 +90,13 @@ def train_sb3(name, seed):
     return act
 
 
+def random_policy(name, seed):
+    with gym.make(name) as env:
+        space = env.action_space
+    space.seed(seed)
+    return lambda _: space.sample()
+
+
 def episode_rewards(env, act, seed):
     observation, _ = env.reset(seed=seed)
     rewards, ended = [], False
@@ -113,7 +130,7 @@ def results():
 
 
 def run(library, names, seeds):
-    train = train_sb3 if library == "sb3" else train_polyspan
+    train = {"sb3": train_sb3, "random": random_policy}.get(library, train_polyspan)
     for seed in seeds:
         for name in names:
             row = {"library": library, "env": name, "seed": seed}
@@ -132,15 +149,53 @@ def run(library, names, seeds):
             print(row, flush=True)
 
 
+def scores(library, name):
+    return [row["score"] for row in results() if (row["library"], row["env"]) == (library, name)]
+
+
+def number(value):
+    return f"{value:,.0f}" if abs(value) >= 1000 else f"{value:.3g}"
+
+
+def cell(values):
+    """The mean, with the range over seeds."""
+    if len(values) < 2:
+        return number(values[0]) if values else "not run"
+    return f"{number(fmean(values))} ({number(min(values))} to {number(max(values))})"
+
+
+def summary(names):
+    """Wins against Stable-Baselines3, and the mean score beside that of 0.3.0."""
+    wins, scaled = [], []
+    for name in names:
+        ours, old, peer, random = (fmean(scores(each, name) or [math.nan]) for each in LIBRARIES)
+        if not math.isnan(ours + peer):
+            wins.append(ours >= peer)
+        if not math.isnan(ours + old + random):
+            scaled.append([(x - random) / (max(ours, old) - random) for x in (ours, old)])
+    sentences = []
+    if wins:
+        sentences.append(f"At or above Stable-Baselines3 on {sum(wins)} of {len(wins)}.")
+    if scaled:
+        ours, old = map(fmean, zip(*scaled, strict=True))
+        sentences.append(f"The mean scaled score is {ours:.2f}, and {old:.2f} for 0.3.0.")
+    return " ".join(sentences)
+
+
 def table():
-    print(f"| Environment | {' | '.join(LIBRARIES)} |\n|{' --- |' * (1 + len(LIBRARIES))}")
-    for name in EPISODES:
-        cells = []
-        for library in LIBRARIES:
-            scores = [r["score"] for r in results() if (r["library"], r["env"]) == (library, name)]
-            each = f" ({', '.join(f'{x:.4g}' for x in scores)})" if len(scores) > 1 else ""
-            cells.append(f"{fmean(scores):.4g}{each}" if scores else "")
-        print(f"| {name} | {' | '.join(cells)} |")
+    """Rewrite the last part of the manual's page."""
+    lines = []
+    for heading, names in zip(HEADINGS, (TUNING, HELD_OUT), strict=True):
+        lines += [heading, "", f"| Environment | Seeds | {' | '.join(LIBRARIES.values())} |"]
+        lines.append("|" + " --- |" * (2 + len(LIBRARIES)))
+        for name in names:
+            cells = " | ".join(cell(scores(library, name)) for library in LIBRARIES)
+            lines.append(f"| {name} | {len(scores('polyspan', name))} | {cells} |")
+        lines += ["", summary(names), ""]
+    text = re.sub(r"(?<=[ (])-(?=\d)", "−", "\n".join(lines))
+    before, _, _ = PAGE.read_text(encoding="utf-8").partition(HEADINGS[0])
+    PAGE.write_text(before + text, encoding="utf-8")
+    print(text)
 
 
 if __name__ == "__main__":

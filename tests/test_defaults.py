@@ -176,6 +176,7 @@ def shrinking(ordinary, final, to=10):
         (shrinking(-1, -2), "penalty of about 200."),
         (shrinking(-1, -1, to=1), "they last"),
         ([(100, 1, 1, None)] * 10, "No episode has ended after 800 steps"),
+        ([(300, -1, -1, True)] + [(100, -1, -1, None)] * 10, "Episodes no longer end"),
         ([(200, -1, -1, False)] * 10, "Every step so far has paid -1"),
     ],
 )

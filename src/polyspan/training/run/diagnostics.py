@@ -23,6 +23,10 @@ LATE = 0.8  # of the budget; a policy that has met nothing by then has no time l
 FEWEST_STEPS, LONG_EPISODE = 200, 20_000  # of one environment
 SATURATED, SATURATED_ROWS = 0.97, 10  # this share of the steps, in so many rows in a row
 AT_BOUND = 0.99  # of an action that is scaled to [-1, 1]
+NEARER_TO_THE_GOAL = (
+    "Reward progress towards the goal, start some episodes nearer to it, or start from a "
+    "controller that reaches it."
+)
 
 
 class Diagnostics:
@@ -33,6 +37,7 @@ class Diagnostics:
         self.final_rewards: deque[float] = deque(maxlen=WINDOW)
         self.steps, self.ordinary_steps, self.ordinary_total = 0, 0, 0.0  # ordinary: not terminal
         self.lowest, self.highest, self.terminations = math.inf, -math.inf, 0
+        self.steps_since_end = 0  # of any episode, counted in whole rollouts
         self.longest = 0.0  # the mean length of a window of episodes
         self.saturated_rows = 0
 
@@ -45,23 +50,15 @@ class Diagnostics:
             first, recent = fmean(lengths[:WINDOW]), fmean(lengths[-WINDOW:])
             self.longest = max(self.longest, first, recent)
             self._check_early_endings(recent)
-        age = self.steps // self.num_envs
-        is_late = progress >= LATE and age >= FEWEST_STEPS
-        if not (lengths or self.final_rewards) and (is_late or age >= LONG_EPISODE):
-            self._report(
-                "endless",
-                f"No episode has ended after {age:,} steps in each instance of the environment, so "
-                "there is no return to show, and the policy meets few start states. Give the "
-                "environment a time limit, for example with gymnasium.wrappers.TimeLimit. If it "
-                "has a longer one, raise steps or lower algo.num_envs.",
-            )
+        age = self.steps_since_end // self.num_envs
+        is_late = progress >= LATE and self.steps >= FEWEST_STEPS * self.num_envs
+        if age >= LONG_EPISODE or (is_late and self.steps_since_end > self.steps / 2):
+            self._check_endless(age, any_ended=bool(lengths or self.final_rewards))
         elif is_late and lengths and not self.terminations and self.lowest == self.highest <= 0:
             self._report(
                 "no signal",
                 f"Every step so far has paid {self.highest:g}, and only the time limit has ended "
-                "episodes, so the policy has had nothing to learn from. Reward progress towards "
-                "the goal, start some episodes nearer to it, or start from a controller that "
-                "reaches it.",
+                "episodes, so the policy has had nothing to learn from. " + NEARER_TO_THE_GOAL,
             )
 
     def check_actions(self, distribution: Distribution, sample: Transitions) -> None:
@@ -96,17 +93,41 @@ class Diagnostics:
         self.final_rewards.extend(finals[-WINDOW:].tolist())
         self.terminations += np.count_nonzero(terminated & valid)
         self.steps += int(np.count_nonzero(valid))
+        self.steps_since_end = 0 if ended.any() else self.steps_since_end + int(valid.sum())
         self.ordinary_steps += len(ordinary)
         self.ordinary_total += float(ordinary.sum(dtype=float))
         self.lowest = min(self.lowest, float(rewards[valid].min()))
         self.highest = max(self.highest, float(rewards[valid].max()))
+
+    @property
+    def _ordinary_reward(self) -> float:
+        return self.ordinary_total / max(self.ordinary_steps, 1)
+
+    def _check_endless(self, age: int, any_ended: bool) -> None:
+        """Episodes rightly stop ending once a policy has learned not to fail."""
+        finals, ordinary = np.array(self.final_rewards), self._ordinary_reward
+        if not any_ended:
+            self._report(
+                "endless",
+                f"No episode has ended after {age:,} steps in each instance of the environment, so "
+                "there is no return to show, and the policy meets few start states. Give the "
+                "environment a time limit, for example with gymnasium.wrappers.TimeLimit. If it "
+                "has a longer one, raise steps or lower algo.num_envs.",
+            )
+        elif ordinary < 0 and len(finals) and (finals >= self.highest).mean() >= MOST:
+            self._report(
+                "endless",
+                f"Episodes no longer end: none has in the last {age:,} steps of each instance of "
+                "the environment, so the policy seems to have lost its way to the goal. Give the "
+                "environment a time limit. " + NEARER_TO_THE_GOAL,
+            )
 
     def _check_early_endings(self, length: float) -> None:
         """Shorter episodes are right where the end is a goal, as in Acrobot.
 
         A goal's step pays no worse than the others, and a failure's does.
         """
-        ordinary = self.ordinary_total / max(self.ordinary_steps, 1)
+        ordinary = self._ordinary_reward
         if ordinary >= 0 or length > SHORTER * self.longest or len(self.final_rewards) < WINDOW:
             return
         finals = np.array(self.final_rewards)
