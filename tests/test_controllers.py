@@ -7,7 +7,7 @@ import gymnasium as gym
 import numpy as np
 import pytest
 from onnx import TensorProto, helper, numpy_helper, save
-from policies import built
+from policies import built, parts
 from probes import random_policy
 
 import polyspan as ps
@@ -173,6 +173,21 @@ def test_an_exported_model_acts_like_its_policy(tmp_path, options):
     np.testing.assert_allclose(theirs[1].actions, ours[1].actions, atol=1e-4)
     with pytest.raises(ps.InputError, match=r"action is Box.*environment it is Discrete"):
         returns(tmp_path / "model.onnx", "CartPole-v1")
+
+
+def test_an_exported_model_gets_its_mask_its_memory_and_the_parts_of_a_dict(tmp_path):
+    seen = parts("Dict", b=ps.Space.box([-1, -1], 1), a=ps.Space.discrete(3))
+    taken = parts("Dict", y=ps.Space.discrete(3), x=ps.Space.box([-1], 1))
+    policy, rng = built(seen, taken, memory=4, masked=True), np.random.default_rng(0)
+    ps.export(policy, tmp_path / "model.onnx")
+    rows = np.column_stack([rng.uniform(-1, 1, (9, 2)), rng.integers(3, size=9)])
+    masks = np.eye(3, dtype=bool)[rng.integers(3, size=9)]
+    ours, theirs = (
+        as_agent(each).actions_for(seen, taken, rows, masks)
+        for each in (policy.start(), tmp_path / "model.onnx")
+    )
+    np.testing.assert_allclose(theirs, ours, atol=1e-5)
+    assert np.array_equal(theirs[:, 0], masks.argmax(axis=1))
 
 
 def plain_model(path, weights, recurrent=False):

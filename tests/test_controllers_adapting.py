@@ -67,6 +67,14 @@ def test_what_cannot_be_done_is_refused_before_any_episode():
     assert not machine.lengths
 
 
+def test_sac_does_not_get_the_budget_of_another_algorithm():
+    settings = trained().origin["settings"] | {"steps": 10**7}
+    long_trained = replace(trained(), origin={"settings": settings})
+    copy_for_sac = replace(trained(), origin={"settings": {"algo": {"name": "sac"}}})
+    searches = (ps.Search(each, algo="sac", **OPTIONS) for each in (long_trained, copy_for_sac))
+    assert [search.guide.simulation.training_steps for search in searches] == [100_000] * 2
+
+
 def test_a_folder_needs_the_same_controller_again_but_not_to_tell(quick_copy, tmp_path):
     search = ps.Search(regulator, 2, algo={"name": "ppo", "gamma": 0.6}, **OPTIONS)
     log = log_of(search.ask().policy)
@@ -138,10 +146,19 @@ def test_stored_samples_open(tmp_path):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("algo", [None, "sac"])
-def test_a_real_copy_is_improved(algo):
-    found = ps.adapt(regulator, Machine(), 3, algo=algo, **OPTIONS)
+def test_a_real_copy_is_improved():
+    found = ps.adapt(regulator, Machine(), 3, **OPTIONS)
     assert found.fidelity.action_error < 0.02 and score(found.policy) > GOOD
+
+
+@pytest.mark.slow
+def test_sac_improves_a_controller_within_its_own_budget():
+    def damper(observation):
+        return -observation[2]
+
+    heavy, unknown = ps.task("Pendulum-v1", mass=1.2), ps.task("Pendulum-v1", mass=(0.8, 1.5))
+    found = ps.adapt(damper, heavy, 3, simulator=unknown, algo="sac", progress=False)
+    assert ps.evaluate(found.policy, heavy).mean > -500 and found.simulator_steps < 200_000
 
 
 @pytest.mark.slow

@@ -53,9 +53,12 @@ class Simulation:
         from polyspan.training.grow import training_steps
 
         policy, steps = start.policy, training_steps(start.policy, source.task)
-        if algo is not None:  # an algorithm that needs fewer steps also takes longer for each
-            own, other = (resolve(source.task, {"algo": x}, start=policy) for x in (None, algo))
-            steps = steps if type(own.algo) is type(other.algo) else min(steps, other.budget)
+        own, chosen = (resolve(source.task, {"algo": x}, start=policy) for x in (None, algo))
+        # The steps of one algorithm are no budget for another, each of whose steps may cost more.
+        if type(chosen.algo) is not type(own.algo) or "steps" not in policy.origin.get(
+            "settings", {}
+        ):
+            steps = min(steps, chosen.budget)
         return cls(source, start, policy, seed, steps, progress, algo)
 
     @property
