@@ -18,7 +18,9 @@ from probes import SMALL, Cue, Kept, Steady, normaliser_of, spy_on_iterations, w
 import polyspan as ps
 from polyspan.pictures import moving_average
 from polyspan.seeds import reset_seeds
+from polyspan.training.compiling import compiled
 from polyspan.training.learn import learner
+from polyspan.training.learn.advantages import advantages
 from polyspan.training.learn.samples import estimate
 
 SINGLE = SMALL | {"method": "single"}
@@ -65,6 +67,22 @@ def test_the_first_ratio_of_every_update_is_one(env, method, updates):
         now = model.distribution.log_probability(jnp, outputs, samples.actions)
         assert np.abs((now - samples.log_probabilities) * samples.valid).max() < 1e-4
     assert len(np.unique(samples.points, axis=1).T) > 1
+
+
+def test_the_targets_bootstrap_from_each_true_successor(updates):
+    ps.train(hosted("Pendulum-v1"), method="ensemble", steps=1200, **SMALL)
+    cut = next(each for each in updates[3:] if each.rollout.truncated[:-1].any())
+    for model, rollout, _, before, _ in (cut, updates[-1]):
+        critic, points = before.critic, rollout.points
+        values, next_values = (
+            np.array([critic.values(model, *step) for step in zip(x, points, strict=True)])
+            for x in (rollout.inputs, rollout.next_inputs)
+        )
+        algo = model.algo
+        expected = values + advantages(rollout, values, next_values, algo.gamma, algo.gae_lambda)
+        dataset, _ = compiled(estimate)(model, None, critic, rollout)
+        found = dataset.minibatch().targets.reshape(4, -1).T  # each environment is a group
+        np.testing.assert_allclose(found[rollout.valid], expected[rollout.valid], rtol=1e-4)
 
 
 @pytest.mark.parametrize("env", ["CartPole-v1", hosted("CartPole-v1")])

@@ -39,7 +39,7 @@ class Model(Networks):
         return self.method.groups(self.algo.num_envs)
 
     def acting(self, xp: Namespace, actor: Actor, points: Array) -> Acting:
-        """The actor as a function of points and inputs, whose columns go by environment.
+        """The actor as a function of points and inputs, whose columns go by group.
 
         Groups keep the `points` given here, so their weights are mixed only once.
         """

@@ -51,7 +51,7 @@ class MLP(Checked):
     history: Annotated[int, Bounds(0, 1000)] = 0
     memory: Literal["none", "gru"] = "none"
     memory_size: Annotated[int, Bounds(1, 4096)] = 64
-    sequence_length: Annotated[int, Bounds(1, 10_000)] = 16
+    sequence_length: Annotated[int, Bounds(1, 10_000)] = 64
     convolutions: tuple[tuple[Annotated[int, Bounds(1, 1024)], ...], ...] = ()
     critic_extras: tuple[str, ...] = ()
 

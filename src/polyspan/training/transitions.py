@@ -49,7 +49,7 @@ class Transitions(NamedTuple):
 
 
 class Samples(NamedTuple):
-    """Transitions with their advantages. The columns go environment by environment."""
+    """Transitions with their advantages. The columns go by group, then step, then environment."""
 
     inputs: Array  # (inputs, samples)
     points: Array  # (point size, samples)
@@ -61,7 +61,7 @@ class Samples(NamedTuple):
     valid: Array  # 1 or 0
     masks: Array = None
     extras: Array = None
-    continues: Array = None  # for a policy with memory: is it the step after the previous column?
+    continues: Array = None  # for a policy with memory: does its episode go on from the last step?
 
     def mean(self, values: Array) -> Array:
         """The mean of one value a sample, over the valid ones."""

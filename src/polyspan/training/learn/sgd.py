@@ -49,13 +49,14 @@ def shuffle(model: Model, rng: np.random.Generator, samples: int) -> Array | Non
     """
     if not model.step.memory:
         return None if model.algo.minibatches == 1 else _shuffled(model, rng, samples)
-    length, num_envs = model.sequence_length, model.algo.num_envs
-    steps = samples // num_envs
+    length, groups = model.sequence_length, model.groups or 1
+    by_step = np.arange(samples).reshape(groups, -1, model.algo.num_envs // groups)
+    _, steps, stride = by_step.shape
     # If the length does not divide the steps, the last sequence overlaps the one before.
     offsets = np.minimum(np.arange(0, steps, length), steps - length)
-    firsts = (steps * np.arange(num_envs)[:, None] + offsets).ravel()
+    firsts = by_step[:, offsets].ravel()
     chosen = firsts[_shuffled(model, rng, len(firsts))]
-    indices = chosen.reshape(len(chosen), model.groups or 1, 1, -1) + np.arange(length)[:, None]
+    indices = chosen.reshape(len(chosen), groups, 1, -1) + stride * np.arange(length)[:, None]
     return indices.reshape(len(chosen), -1).astype(np.int32)
 
 
