@@ -11,7 +11,7 @@ import sys
 import time
 from pathlib import Path
 
-from parts import commands, compiled, harness, host, scaling, solving, starting, textbook
+from parts import commands, compiled, harness, host, networks, scaling, solving, starting, textbook
 
 MAIN = {
     "rejax": compiled.beside_rejax,
@@ -20,6 +20,7 @@ MAIN = {
     "faults": compiled.faults,
     "factory": host.beside_rltools,
     "host": host.beside_baselines,
+    "networks": networks.rates,
     "study": commands.study,
     "starting": starting.times,
     "seeds": compiled.seeds,
@@ -27,6 +28,7 @@ MAIN = {
 FURTHER = {
     "more-sizes": compiled.more_sizes,
     "methods": compiled.methods,
+    "network-returns": networks.returns,
     "solving": solving.race,
     "textbook": textbook.race,
     "commands": commands.times,

@@ -43,8 +43,8 @@ def wide_cartpole(copies):
 def environment(work):
     if work.get("factory"):
         return partial(make, work["env"], work["features"])
-    if work["features"] > 4:
-        return wide_cartpole(work["features"] // 4)
+    if work["features"] > 4:  # as one task, or each run would compile the equations again
+        return ps.task(wide_cartpole(work["features"] // 4))
     return ps.task(work["env"], **CHANGES.get(work.get("changes"), {}))
 
 
@@ -56,7 +56,7 @@ def settings(work):
         "a2c": ps.A2C(num_envs=work["num_envs"]),
         "reinforce": ps.Reinforce(num_envs=work["num_envs"]),
     }
-    network = ps.MLP(actor=tuple(work["widths"]), critic=tuple(work["widths"]))
+    network = ps.MLP(actor=work["widths"], critic=work["widths"], **work.get("network", {}))
     return {"algo": algorithms[work.get("algo", "ppo")], "network": network, "progress": False}
 
 

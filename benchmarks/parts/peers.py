@@ -24,11 +24,11 @@ def rltools(work, activation="FAST_TANH"):
     ]
 
 
-def sb3(work):
+def sb3(work, library="SB3"):
     changes = {"one thread": {}, "all threads": {"threads": CORES}}
     if os.environ["JAX_PLATFORMS"] != "cpu":
         changes["on the CPU"] = {"device": "cpu"}
-    return _baselines(work, "SB3", changes)
+    return _baselines(work, library, changes)
 
 
 def sbx(work):
