@@ -19,10 +19,11 @@ def estimate(
     model: Model, parameters: Any, critic: Critic | None, rollout: Transitions
 ) -> tuple[Dataset, Metrics]:
     algo, groups, (steps, num_envs) = model.algo, model.groups or 1, rollout.rewards.shape
+    group_size = num_envs // groups
 
     def by_sample(array: Array) -> Array:
         """From (steps, ..., envs) to (..., samples)."""
-        rows = jnp.moveaxis(array.reshape(*array.shape[:-1], groups, -1), (-2, -1), (0, 2))
+        rows = jnp.moveaxis(array.reshape(*array.shape[:-1], groups, group_size), (-2, -1), (0, 2))
         return rows.reshape(steps * num_envs, *array.shape[1:-1]).T
 
     def by_step(columns: Array) -> Array:
