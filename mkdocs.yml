@@ -63,9 +63,10 @@ nav:
   - Training:
       - training.md
       - defaults.md
+      - tuning.md
+      - defaults.md
       - varying.md
       - growing.md
-      - tuning.md
       - evaluating.md
   - Adapting:
       - with-a-simulator.md
@@ -73,6 +74,8 @@ nav:
       - adapting.md
       - real-system.md
       - deploying.md
+  - Your controller:
+      - controllers.md
   - Research:
       - studies.md
       - extending.md
