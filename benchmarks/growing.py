@@ -2,10 +2,12 @@
 
     python benchmarks/growing.py FOLDER [ROW ...] [--seeds N]
 
-Share the folder with adapting.py, whose policies and specialists it uses again.
+Share the folder with adapting.py, whose policies and specialists it uses again. It can be stopped
+and started again, and several processes may share the folder. The results end in its growing.jsonl.
 """
 
 import argparse
+import json
 import warnings
 from dataclasses import replace
 from functools import partial
@@ -28,6 +30,8 @@ SEQUENCE = (
     *("foot-x1.25", "shin-x0.75", "thigh-x1.25", "torso-x0.75"),
     *("gravity-x0.75", "gravity-x1.25", "friction-x0.5", "friction-x1.5"),
 )
+# With the first policy's 2,000,000, the sequence takes under a third of eight specialists' steps.
+SEQUENCE_STEPS = 400_000
 
 
 def named_variants(env):
@@ -48,10 +52,8 @@ def searched(policy, systems, seed):
 def compare(store, row, env, systems, policies, seed):
     """Each of the `policies` is a function that gives one."""
     for label, make in policies.items():
-        policy = make()
-        store.result(
-            f"growing.{row}.{env}.{label}.{seed}", partial(searched, policy, systems, seed)
-        )
+        name = f"growing.{row}.{env}.{label}.{seed}"
+        store.result(name, lambda make=make: searched(make(), systems, seed))
 
 
 def trained(store, name, task, method, seed):
@@ -77,24 +79,34 @@ def one_environment(store, env, seed):
 
 
 def part_of(policy, points):
-    """The subspace that the members at `points` span, standing at the unadapted member."""
+    """The subspace that the members at `points` span, standing at the unadapted member.
+
+    If that member is not in it, it stands at the last of them.
+    """
     point = np.linalg.lstsq(points, policy.point, rcond=None)[0].round(9)
+    point = point if point.any() else np.eye(len(point))[-1]
+    origin = dict(policy.origin)
+    if "returns" in origin:
+        origin["returns"] = (np.array(origin["returns"], float) @ points).tolist()
     actor, domain = policy.members(points), ps.Simplex(points.shape[1])
-    return replace(policy, actor=actor, domain=domain, point=point)
+    return replace(policy, actor=actor, domain=domain, point=point, origin=origin)
 
 
 def with_ranges(row, ranges, store, env, seed):
     task = ps.task(env, **ranges.get(env, ranges))
+    span = trained(store, f"{env}.{row}.span", task, "span", seed)
     policies = {
+        "span": span,
+        "span unadapted": lambda: part_of(span(), span().point[:, None]),
+        "span with only its first two anchors": lambda: part_of(span(), np.eye(4)[:, :2]),
         "single": trained(store, f"{env}.single", env, "single", seed),
         "randomised": trained(store, f"{env}.{row}.single", task, "single", seed),
-        "span": trained(store, f"{env}.{row}.span", task, "span", seed),
     }
     systems = named_variants(env) if row == "covering" else task.drawn(12, seed=77).systems
     compare(store, row, env, systems, policies, seed)
 
 
-def grown(store, env, seed):
+def grown(store, env, seed, sequence=False):
     policy = trained(store, f"{env}.single", env, "single", seed)()
     tasks = [ps.task(env, variant=name) for name in SEQUENCE]
 
@@ -103,15 +115,17 @@ def grown(store, env, seed):
         return {"before": score(policy, task)["return"], "returns": [score(found, task)["return"]]}
 
     def in_sequence():
-        found = ps.grow(policy, tasks, seed=seed, progress=False)
+        found = ps.grow(policy, tasks, steps=SEQUENCE_STEPS, seed=seed, progress=False)
         members = [found.at(each["point"]) for each in found.origin["tasks"]]
         returns = [
             score(member, task)["return"] for member, task in zip(members, tasks, strict=True)
         ]
         return {"anchors": found.domain.anchors, "returns": returns}
 
+    if sequence:
+        store.result(f"growing.sequence.{env}.grow.{seed}", in_sequence)
+        return
     store.result(f"growing.grow.{env}.on the stock task.{seed}", partial(each_alone, ps.task(env)))
-    store.result(f"growing.sequence.{env}.grow.{seed}", in_sequence)
     for name, task in zip(SEQUENCE, tasks, strict=True):
         store.result(f"growing.grow.{env}.on a variant.{seed}-{name}", partial(each_alone, task))
 
@@ -124,6 +138,7 @@ ROWS = {
     "wide-halfcheetah": [(partial(with_ranges, "wide", WIDE), CHEETAH)],
     "wide-hopper": [(partial(with_ranges, "wide", WIDE), HOPPER)],
     "grow": [(grown, CHEETAH)],
+    "sequence": [(partial(grown, sequence=True), CHEETAH)],
 }
 
 
@@ -137,6 +152,12 @@ def print_table(store):
         print("|", " | ".join(cells), "|")
     best = adapting.specialists(store)
     print("\nSpecialists of the sequence:", np.mean([best[CHEETAH, v]["return"] for v in SEQUENCE]))
+
+
+def write_results(store):
+    with (store.folder / "growing.jsonl").open("w") as file:
+        for path in sorted(store.folder.glob("growing.*.json")):
+            print(json.dumps({"name": path.stem} | json.loads(path.read_text())), file=file)
 
 
 def main():
@@ -156,6 +177,7 @@ def main():
             for job, env in ROWS[row]
         ]
     )
+    write_results(store)
     print_table(store)
 
 

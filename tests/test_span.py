@@ -87,8 +87,10 @@ def test_the_first_two_anchors_scale_the_velocity_alone(seed):
 def test_with_ranges_the_anchors_go_where_the_policy_does_worst(seed):
     policy = ps.train(ps.task(Aim(), gain=(0.25, 2.4)), steps=24_000, seed=seed, **SMALL | QUICK)
     table = np.array(policy.origin["returns"])
-    assert table.shape == (16, 5) and policy.history.steps <= 24_000
-    assert table[table[:, 0].argmin(), 1] > -0.2
+    assert table.shape == (16, 4) and policy.history.steps <= 24_000
+    assert policy.origin["anchors"][1] == str(ps.task(Aim(), gain=(0.25, 2.4)))
+    assert policy.origin["anchors"][2].endswith("to 2.4)")
+    assert table[table[:, 0].argmin(), 2] > 0.6 * table[:, :2].max(axis=1).min()
     assert table.max(axis=1).min() > 0.6 * table[:, 0].min()
     assert ps.evaluate(policy, Aim()).mean > -0.1  # unadapted, it suits the nominal system
 

@@ -11,7 +11,6 @@ from polyspan.cli.options import (
     ChangeOptions,
     Env,
     Number,
-    PolicyPath,
     Words,
     check_new,
     shown_as,
@@ -22,7 +21,7 @@ from polyspan.settings import choose
 
 
 def grow(
-    policy: PolicyPath,
+    policy: Annotated[str, shown_as("POLICY")],
     env: Env = None,
     /,
     out: Annotated[Path | None, shown_as("FILE")] = None,
@@ -30,6 +29,8 @@ def grow(
     seed: int = 0,
     reuse: Annotated[float | None, shown_as("SHARE")] = None,
     fresh: bool = False,
+    residual: Annotated[tuple[float, ...], shown_as("BOUND ...")] = (),
+    controller: Annotated[str | None, shown_as("CONTROLLER")] = None,
     set: Annotated[Words, shown_as("KEY=VALUE ...")] = (),
     workers: Number = None,
     json: bool = False,
@@ -38,26 +39,33 @@ def grow(
     """Train one more anchor on a changed system. The old members act as before.
 
     Args:
-        policy: A policy file or a run folder.
+        policy: A policy file or a run folder. Or your own controller, as module:object or an ONNX
+            file, which is first imitated.
         env: The environment. The default is the one that the policy was trained on.
         out: A new file for the grown policy. The default is the first free grown-N.safetensors.
         steps: The budget. The default is a quarter of the policy's training.
         seed: The same seed gives the same anchor.
         reuse: Add no anchor if an old member's return is within this share of its, such as 0.05.
         fresh: Train the anchor from new weights, and not from the best member.
+        residual: Keep the controller POLICY, and train a correction to its action. This is the
+            largest correction in the action's units: one number, or one for each action.
+        controller: The controller of a residual policy from a file.
         set: Settings of the algorithm or the network, as in algo.epochs=4 network.history=2.
         workers: Processes that step your environment; 0 for none. By default, used if they pay.
         json: Print the result as JSON.
     """
+    from polyspan.policy.attaching import as_start
     from polyspan.policy.export import check_ending, write_policy
 
-    before = ps.load(policy)
+    before = as_start(policy, controller, residual or None)
+    known = before if isinstance(before, ps.Policy) else None
     target = changes.for_testing(before, env)
     settings = nested(pairs(set), lambda key: choose(key, ("algo", "network"), "setting"))
     out = out or _free_name()
-    check_ending(out)
+    check_ending(out, known)
     check_new(out)
     settings |= dict(steps=steps, seed=seed, reuse=reuse, fresh=fresh, workers=workers)
+    settings |= dict(residual=residual or None)
     try:
         grown = ps.grow(before, target, **settings)
     except BaseException as error:
@@ -67,7 +75,7 @@ def grow(
         raise
     write_policy(grown, out)
     assert grown.history
-    added = grown.domain.anchors > before.domain.anchors
+    added = grown.domain.anchors > (known.domain.anchors if known else 1)
     if json:
         report = {"env": str(target), "added": added, "anchors": grown.origin.get("anchors")}
         print_json(report | {"point": grown.point, "steps": grown.history.steps, "out": str(out)})

@@ -1,37 +1,65 @@
-"""How a fine-tuning starts from a trained policy."""
+"""How a fine-tuning starts from a trained policy, and the settings that suit a new anchor."""
 
+from collections.abc import Collection
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
 from polyspan.arrays import Array
+from polyspan.envs.tasks import Task
 from polyspan.envs.vec_env import VecEnv
 from polyspan.policy.network import Actor, Layer
 from polyspan.policy.policy import Policy
+from polyspan.training.algorithms.ppo import Proximal
 from polyspan.training.config import Settings
 from polyspan.training.networks import MLP
 
 # A trained policy's σ may have collapsed, and it could then find nothing new. Fine-tuning starts
-# with a log σ of at least a new network's less this.
-NARROWEST = 0.7
-SHORT_EPISODE = 128  # steps
+# with a log σ of at least a new network's less this. More noise makes a policy more robust and
+# less precise, so an anchor that specialises in one system gets less.
+NARROWEST, NARROWEST_FOR_ONE_SYSTEM = 0.7, 1.2
+LONG_EPISODE = 256  # steps; in a longer one, a mistake can spoil far more than γ lets PPO see
+LEAST_GAMMA, LEAST_GAMMA_FOR_ONE_SYSTEM = 0.99, 0.98  # for a new anchor, on long episodes
+# A new anchor whose budget pays for only a few large rollouts gets rollouts a quarter as long.
+FEW_ROLLOUTS, LARGE_ROLLOUT, LONG_ROLLOUT = 400, 4096, 64
+MOST_EPOCHS = 5  # over such a short rollout
 
 
-def starting_weights(start: Policy, network: MLP) -> Actor:
+def starting_weights(start: Policy, network: MLP, specialises: bool) -> Actor:
     """The member at the policy's point. It takes the same likeliest actions as before."""
     member = with_more_inputs(start, network.history).member
-    return member._replace(log_std=np.maximum(member.log_std, network.log_std - NARROWEST))
+    least = network.log_std - (NARROWEST_FOR_ONE_SYSTEM if specialises else NARROWEST)
+    return member._replace(log_std=np.maximum(member.log_std, least))
 
 
-def short_episodes(settings: Settings, envs: VecEnv) -> int | None:
-    """The age at which to cut the episodes of a new anchor, if at all.
+def for_new_anchor(
+    settings: Settings, task: Task, limit: int | None, steps: int, given: Collection[str] = ()
+) -> Settings:
+    """The settings for fine-tuning an anchor in so many `steps`, on episodes up to `limit` long.
 
-    On a changed system the old policy may soon get stuck, as a runner does on its back. If that
-    does not end the episode, nearly all samples come from there, and the anchor learns to make the
-    best of it. Only our own simulators can be reset in mid-episode.
+    The algorithm's settings that are named in `given` are the user's choice, and stay.
     """
-    may_cut = envs.restorable and settings.steps and settings.algo.rollout_steps
-    return SHORT_EPISODE if may_cut and (envs.limit or 0) > 2 * SHORT_EPISODE else None
+    algo, changes = settings.algo, dict[str, Any]()
+    if not isinstance(algo, Proximal):
+        return settings
+    if (limit or 0) > LONG_EPISODE and "gamma" not in given:
+        least = LEAST_GAMMA if task.varies else LEAST_GAMMA_FOR_ONE_SYSTEM
+        changes["gamma"] = max(algo.gamma, least)
+    size = algo.num_envs * algo.rollout_steps
+    is_large = size >= LARGE_ROLLOUT and algo.rollout_steps >= LONG_ROLLOUT
+    is_free = {"num_envs", "rollout_steps", "minibatches", "epochs"}.isdisjoint(given)
+    if is_large and is_free and settings.steps and steps < FEW_ROLLOUTS * size:
+        changes["rollout_steps"] = algo.rollout_steps // 4
+        changes["minibatches"] = min(max(algo.minibatches // 2, 1), LARGE_ROLLOUT // 8)
+        changes["epochs"] = min(algo.epochs, MOST_EPOCHS)
+    return replace(settings, algo=replace(algo, **changes))
+
+
+def may_cut(settings: Settings, envs: VecEnv) -> bool:
+    """Whether episodes may be cut short. Only our own simulators can be reset in mid-episode."""
+    in_steps = settings.steps and settings.algo.rollout_steps
+    return bool(envs.restorable and in_steps and (envs.limit or 0) > LONG_EPISODE)
 
 
 def with_more_inputs(policy: Policy, history: int) -> Policy:

@@ -24,7 +24,7 @@ from polyspan.training.collect.host import SHORTEST_PADDING, HostCollector
 from polyspan.training.collect.scaling import Scaling
 from polyspan.training.config import Settings
 from polyspan.training.extras import provide_extras
-from polyspan.training.finetuning import short_episodes, starting_weights
+from polyspan.training.finetuning import may_cut, starting_weights
 from polyspan.training.iteration import OnPolicy, TrainState
 from polyspan.training.model import Model
 from polyspan.training.networks import Builder
@@ -32,6 +32,7 @@ from polyspan.training.run.episodes import Tally
 from polyspan.training.run.trees import filled, named_arrays
 from polyspan.training.sac.learner import SoftActorCritic
 from polyspan.training.schedule import Schedule
+from polyspan.training.stuck import CutWhenStuck
 from polyspan.training.transitions import Transitions
 
 SAMPLES, SAMPLE_SIZE = 8, 128  # so many transitions are kept from each of the last logged rollouts
@@ -62,7 +63,7 @@ class Role(NamedTuple):
 
     start: Policy | None = None  # to fine-tune
     fresh: bool = False  # keep only that policy's normaliser, and begin from new weights
-    new_anchor: bool = False  # its episodes may be cut short
+    new_anchor: bool = False  # its episodes are cut when it is stuck; see `finetuning.py`
 
 
 class Job:
@@ -84,9 +85,6 @@ class Job:
         # A user's controller cannot be compiled, so a residual policy is trained on the host.
         compiles = can_compile(task) and not (start and start.residual)
         off_policy = settings.algo.off_policy
-        self.cut_age = None  # at which episodes are cut short; see `short_episodes`
-        if role.new_anchor and not (role.fresh or compiles):
-            self.cut_age = short_episodes(settings, envs)
         # A new anchor must decode its actions as the old ones do, whichever algorithm trains it.
         decoding = (start.large_bounds, start.squashed) if start else (large_bounds, off_policy)
         self.decoder = Decoder(envs.action_space, *decoding)
@@ -105,12 +103,12 @@ class Job:
         self.schedule = Schedule(
             settings.algo, budget, in_steps, warm_up=bool(start) and not role.fresh
         )
+        cuts = role.new_anchor and not role.fresh and may_cut(settings, envs)
+        self.stepped = CutWhenStuck(envs) if cuts else envs
         self.collector: Collector = (
             CompiledCollector(self.model, task, self.decoder.large_bounds, self.extras > 0)
             if compiles
-            else HostCollector(
-                self.model, envs, self.decoder, str(task), self.cut_age, self.extras > 0
-            )
+            else HostCollector(self.model, self.stepped, self.decoder, str(task), self.extras > 0)
         )
         self.learner = (SoftActorCritic if off_policy else OnPolicy)(self.collector)
         self._unseen_steps = 0
@@ -118,9 +116,10 @@ class Job:
     def first_state(self, restarts: int = 0) -> LoopState:
         """`restarts` seeds the first episodes, so a resumed run does not repeat earlier ones."""
         settings, step, start = self.settings, self.model.step, self.role.start
-        weights = (
-            starting_weights(start, settings.network) if start and not self.role.fresh else None
-        )
+        weights = None
+        if start and not self.role.fresh:
+            specialises = self.role.new_anchor and not self.task.varies
+            weights = starting_weights(start, settings.network, specialises)
         rng = stream(settings.seed, "weights")
         builder = Builder(
             settings.network,
@@ -154,7 +153,7 @@ class Job:
         """Undo `stored`. Raises a ValueError if the arrays do not fit."""
         state = filled(self.first_state(restarts=int(arrays["iteration"])), arrays)
         if snapshot:
-            self.envs.restore(snapshot)
+            self.stepped.restore(snapshot)
             episodes = state.train.episodes._replace(simulator=snapshot)
             state = state._replace(train=state.train._replace(episodes=episodes))
         return state
@@ -219,7 +218,7 @@ class Job:
         if not (schedule.in_steps and schedule.rollout_size and envs.limit) or envs.in_lockstep:
             return 0
         if envs.restorable:  # our own simulators cut their first episodes short, which is free
-            return self.cut_age or envs.limit
+            return envs.limit
         period = min(envs.limit, int(LATEST_START * schedule.budget / envs.num_envs))
         return period if period > self.settings.algo.rollout_steps else 0
 

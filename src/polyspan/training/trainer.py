@@ -53,11 +53,15 @@ class Trainer:
         self._wrappers_noted = -math.inf
         self._unfinished: tuple[Job, LoopState] | None = None
 
-    def train(self, task: Task, until: int, role: Role) -> tuple[Policy, Transitions]:
-        """Train a policy until so much of the budget is spent, and return it with a sample."""
-        settings = replace(
-            self.settings, seed=(self.settings.seed + 2**32 * len(self.stages)) % 2**63
-        )
+    def train(
+        self, task: Task, until: int, role: Role, settings: Settings | None = None
+    ) -> tuple[Policy, Transitions]:
+        """Train a policy until so much of the budget is spent, and return it with a sample.
+
+        `settings` take the place of the run's own in this stage.
+        """
+        seed = (self.settings.seed + 2**32 * len(self.stages)) % 2**63
+        settings = replace(settings or self.settings, seed=seed)
         envs = self.environments.for_training(task, settings, max(until - self.began, 1))
         self.limit = envs.limit
         job = Job(

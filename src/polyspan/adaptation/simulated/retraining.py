@@ -43,8 +43,7 @@ class Retraining:
         best, score = start, self.scorer.mean(start, self.task)
         steps, gained, tried_afresh = int(ROUND * self.training_steps), True, False
         while gained and 0 < steps <= self.budget:
-            changes = self._looking_further(best) if self._is_far_below(score) else {}
-            member = self._trained(best, steps, "fine-tuning", changes=changes)
+            member = self._trained(best, steps, "fine-tuning", changes=self._discount(best, score))
             new = self.scorer.mean(member, self.task)
             gained = new - score > WORTH_GOING_ON * scale_of(self.span, self.old_return, new)
             best, score = (member, new) if new > score else (best, score)
@@ -59,12 +58,12 @@ class Retraining:
     def _is_far_below(self, score: float) -> bool:
         return score < self.old_return - FAR_BELOW * self.span
 
-    def _looking_further(self, policy: Policy) -> dict[str, Any]:
+    def _discount(self, policy: Policy, score: float) -> dict[str, Any]:
         """A short horizon sets too low a price on a mistake that spoils the rest of an episode."""
         if isinstance(self.algo, Algorithm) or "gamma" in self._table():
             return {}  # the user has chosen it
-        settings = resolve(self.task, {"algo": self.algo}, start=policy)
-        return {"gamma": max(settings.algo.gamma, FAR_HORIZON)}
+        own = resolve(self.task, {"algo": self.algo}, start=policy).algo.gamma
+        return {"gamma": max(own, FAR_HORIZON) if self._is_far_below(score) else own}
 
     def _table(self) -> dict[str, Any]:
         return {} if self.algo is None else ALGORITHMS.table(self.algo)
@@ -76,7 +75,7 @@ class Retraining:
         history = max(self.history, start.history_length)
         algo = self._table() | changes if changes else self.algo
         given = {"steps": steps, "seed": self.seed, "algo": algo, "network": {"history": history}}
-        with trainer_for(start, self.task, given) as trainer:
+        with trainer_for(start, self.task, given, fresh=fresh) as trainer:
             trainer.logger.writers.append(lambda row: self.report(what, row["steps"] / steps))
             member, _ = trainer.train(self.task, steps, Role(start, fresh, new_anchor=True))
         return replace(member, origin=start.origin)

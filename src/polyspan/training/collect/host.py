@@ -32,19 +32,16 @@ class Draws(NamedTuple):
 
 
 class HostCollector(Collector):
-    """With a `cut_age`, episodes are cut at that age for as long as none has ever terminated."""
-
     def __init__(
         self,
         model: Model,
         envs: VecEnv,
         decoder: Decoder,
         name: str,
-        cut_age: int | None,
         with_extras: bool,
     ) -> None:
         super().__init__(model)
-        self.cut_age, self.with_extras = cut_age, with_extras
+        self.with_extras = with_extras
         self.envs, self.name, self.infos = envs, name, Infos()
         self.encode, self.decode = Encoder(envs.observation_space), decoder
         self.dtype, self.everyone = (
@@ -64,11 +61,8 @@ class HostCollector(Collector):
             ages=np.zeros(self.num_envs, int),
             ended=np.ones(self.num_envs, bool),
             seeds=rng.choice(2**31, self.num_envs, replace=False),
-            cut_at=np.where(
-                cut, (self.cut_age or self.envs.limit or 0) - offsets, self.cut_age or -1
-            ),
+            cut_at=np.where(cut, (self.envs.limit or 0) - offsets, -1),
             waits=np.where(cut, 0, offsets),
-            terminates=np.array(False),
             simulator={},
         )
 
@@ -85,7 +79,7 @@ class HostCollector(Collector):
         scaling, self.infos = scaling.refreshed(np, picture), Infos()
         episodes, normaliser = self._before_rollout(episodes, draws), scaling.normaliser
         network = model.acting(np, self._actor(parameters), episodes.points)
-        now = Stepper(self.envs, self.name, episodes, self.cut_age)
+        now = Stepper(self.envs, self.name, episodes)
         scaler = Features(normaliser, self.dtype)
         features = scaler.normalised(raw := self.encode(now.observations))
         records: list[Transitions] = []
@@ -128,13 +122,13 @@ class HostCollector(Collector):
         if sums := scaler.sums():
             scaling = scaling.plus(np, sums, now.steps)
         rollout = self._stacked(records)
-        return scaling, now.episodes(len(records), rollout.terminated.any()), rollout
+        return scaling, now.episodes(len(records)), rollout
 
     def finish(self, parameters: Any, scaling: Scaling, episodes: Episodes, most_steps: int) -> int:
         """Act until a lone environment's episode ends, and return the steps that this took."""
         network = self.model.acting(np, self._actor(parameters), episodes.points)
         steps, act = 0, partial(network, episodes.points)
-        now = Stepper(self.envs, self.name, episodes, self.cut_age)
+        now = Stepper(self.envs, self.name, episodes)
         while self.num_envs == 1 and not now.any_ended and steps < most_steps:
             features = scaling.normaliser(np, self.encode(now.observations))
             carry, decision = self.model.step(np, act, now.carry, features, None, self.envs.masks())

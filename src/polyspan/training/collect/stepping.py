@@ -20,7 +20,6 @@ class Episodes(NamedTuple):
     seeds: Array  # for the next reset, or -1 to go on with the environment's own stream
     cut_at: Array  # the age at which we end the episode, or -1
     waits: Array  # the steps that it still sits out before its first episode
-    terminates: Array  # (): whether any episode has reached a terminal state
     simulator: Snapshot
 
 
@@ -31,10 +30,8 @@ class Stepper:
     step, in which every environment moves and none ends, makes as few as it can.
     """
 
-    def __init__(self, envs: VecEnv, name: str, episodes: Episodes, cut_age: int | None) -> None:
-        """With a `cut_age`, episodes are cut at that age until any has terminated."""
+    def __init__(self, envs: VecEnv, name: str, episodes: Episodes) -> None:
         self.envs, self.name, self.before = envs, name, episodes
-        self.cut_age = cut_age if cut_age and not episodes.terminates else -1
         dtype = observation_dtype(envs.observation_space)
         self.observations = np.asarray(episodes.observations, dtype)
         # The records of earlier steps refer to these, so they are replaced and never changed.
@@ -42,7 +39,7 @@ class Stepper:
         self.ages, self.seeds = episodes.ages.copy(), episodes.seeds.copy()
         self.cut_at = episodes.cut_at.copy()
         self.any_ended, self.any_seeds = bool(self.ended.any()), bool((self.seeds >= 0).any())
-        self.any_cuts = self.cut_age > 0 or bool((self.cut_at >= 0).any())
+        self.any_cuts = bool((self.cut_at >= 0).any())
         self.steps = self.ends = 0  # the transitions so far, and those that ended an episode
 
     def reset(self, indices: Array, points: Array | None) -> None:
@@ -56,7 +53,7 @@ class Stepper:
             self.any_seeds = bool((self.seeds >= 0).any())
         if later.size:
             self._start(later, None)
-        self.ages[indices], self.cut_at[later] = 0, self.cut_age
+        self.ages[indices], self.cut_at[later] = 0, -1
         if self.carry.size:
             self.carry = self.carry.copy()
             self.carry[:, indices] = 0
@@ -86,8 +83,8 @@ class Stepper:
         self.steps, self.ends, self.any_ended = self.steps + count, self.ends + ends, ended > 0
         return Step(observations, step.rewards, terminated, truncated, valid, step.infos)
 
-    def episodes(self, length: int, terminated: bool) -> Episodes:
-        """After a rollout of this `length`, in which an episode may have `terminated`."""
+    def episodes(self, length: int) -> Episodes:
+        """After a rollout of this `length`."""
         return Episodes(
             observations=self.observations,
             carry=self.carry,
@@ -97,7 +94,6 @@ class Stepper:
             seeds=self.seeds,
             cut_at=self.cut_at,
             waits=np.maximum(self.before.waits - length, 0),
-            terminates=np.array(self.before.terminates | terminated),
             simulator=self.envs.snapshot(),
         )
 

@@ -10,9 +10,16 @@ from polyspan.training.methods.single import Single
 
 @dataclass(frozen=True, kw_only=True)
 class Span(Single):
-    """The training loop sees `single`, once for the first policy and once for each new anchor."""
+    """One policy, trained exactly as `single` is, and anchors that are grown from it.
 
-    anchors: Anchors | None = None  # by default 3 for one environment, and 5 for many systems
-    # The share of the budget for the new anchors: by default 0.1, and 0.5 for many systems.
+    Attributes:
+        anchors: How many the subspace has: 3 for one environment and 4 for many systems, if
+            left out.
+        share: The part of the budget that the new anchors get: 0.1 for one environment and 0.4
+            for many systems, if left out.
+        tempo: The share by which the two velocity anchors scale the velocities.
+    """
+
+    anchors: Anchors | None = None
     share: Annotated[float, Bounds(0, 0.95)] | None = None
-    tempo: Fraction = 0.25  # by how much the two velocity anchors scale the velocities
+    tempo: Fraction = 0.25

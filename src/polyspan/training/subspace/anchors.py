@@ -7,7 +7,7 @@ import jax
 import numpy as np
 
 from polyspan.arrays import Array
-from polyspan.policy.domains import Simplex, Vertices
+from polyspan.policy.domains import Domain, Simplex, Vertices
 from polyspan.policy.policy import Policy
 from polyspan.training.finetuning import with_more_inputs
 
@@ -23,7 +23,7 @@ def add_anchor(policy: Policy, member: Policy, trained_for: str) -> Policy:
     def joined(anchors: Array, new: Array) -> Array:
         return np.concatenate([np.broadcast_to(anchors, (count, *anchors.shape[1:])), new])
 
-    domain = Vertices(count + 1) if isinstance(policy.domain, Vertices) else Simplex(count + 1)
+    domain = _domain_like(policy, count + 1)
     origin = {**policy.origin, "anchors": [*purposes(policy), trained_for]}
     if "returns" in origin:
         origin["returns"] = [[*row, None] for row in origin["returns"]]
@@ -44,6 +44,25 @@ def add_anchor(policy: Policy, member: Policy, trained_for: str) -> Policy:
     )
 
 
+def without_anchor(policy: Policy, index: int) -> Policy:
+    """Remove a grown anchor that neither the policy's point nor that of any task uses."""
+
+    def others(row: Any) -> list[Any]:
+        return [*row[:index], *row[index + 1 :]]
+
+    origin = {**policy.origin, "anchors": others(policy.origin["anchors"])}
+    origin["tasks"] = [each | {"point": others(each["point"])} for each in origin["tasks"]]
+    if "returns" in origin:
+        origin["returns"] = [others(row) for row in origin["returns"]]
+    return replace(
+        policy,
+        actor=jax.tree.map(lambda anchors: np.delete(anchors, index, axis=0), policy.actor),
+        domain=_domain_like(policy, policy.domain.anchors - 1),
+        point=np.delete(policy.point, index),
+        origin=origin,
+    )
+
+
 def purposes(policy: Policy) -> list[Any]:
     """What each anchor was trained for. Anchors that were trained together share their task."""
     name = policy.origin.get("env", {}).get("name", "an unknown environment")
@@ -53,3 +72,7 @@ def purposes(policy: Policy) -> list[Any]:
 def grown_point(policy: Policy, point: Array) -> Array:
     """Where the member of `policy` at `point` is once an anchor has been added."""
     return np.append(policy.domain.mix(np, np.array(point, float)[:, None]), 0)
+
+
+def _domain_like(policy: Policy, anchors: int) -> Domain:
+    return Vertices(anchors) if isinstance(policy.domain, Vertices) else Simplex(anchors)

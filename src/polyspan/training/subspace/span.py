@@ -12,6 +12,7 @@ from polyspan.envs.ranges import Range
 from polyspan.envs.tasks import Task
 from polyspan.policy.policy import Policy
 from polyspan.seeds import reset_seeds
+from polyspan.training.finetuning import for_new_anchor
 from polyspan.training.job import Role
 from polyspan.training.methods import Span
 from polyspan.training.subspace.anchors import add_anchor
@@ -23,6 +24,8 @@ FEWEST_STEPS = 48  # for a new anchor; a budget that leaves fewer grows none
 SYSTEMS = 16  # how many are drawn from the ranges, to find where the policy does worst
 SCORING_SHARE = 0.12  # of a new anchor's budget, at most
 MOST_STARTS = 4  # on each system
+MOST_GAINS = 8  # that are drawn for an episode; further actuators share them
+REACH = 0.125  # of each range: how far a region extends to either side of its system
 
 
 def train_span(
@@ -33,7 +36,7 @@ def train_span(
         return _for_many_systems(trainer, method, task, first, start)
     # An environment object may be a real machine, so it never gets faults.
     count = 0 if task.is_object else (method.anchors or 3) - 2
-    ends = _ends_of_stages(trainer, count, 0.1 if method.share is None else method.share)
+    ends = _ends_of_stages(trainer, [1] * count, 0.1 if method.share is None else method.share)
     single, sample = trainer.train(first, ends[0], Role(start))
     policy = with_velocity_anchors(single, sample, method.tempo)
     purposes = [f"{task}, seeing its velocities as {word}" for word in ("lower", "higher")]
@@ -43,7 +46,7 @@ def train_span(
         if trainer.logger.stopped:
             break
         faulty = replace(task, faults=(*task.faults, *_faults(single, index)))
-        member, _ = trainer.train(faulty, until, Role(single, new_anchor=True))
+        member = _fine_tuned(trainer, single, faulty, until - ends[index], until)
         policy = add_anchor(policy, member, str(faulty)).at([*policy.point, 0])
     return policy
 
@@ -54,17 +57,26 @@ def _faults(policy: Policy, index: int) -> tuple[Fault, ...]:
     delay = DelayedActuators(Range(0, 1 + index // 2))
     if not (continuous := np.flatnonzero(policy.action_space.continuous).tolist()):
         return (delay,)
-    return (WeakActuators(Range(0.6**size, 1.4**size), tuple(continuous)),)
+    groups = (continuous[first::MOST_GAINS] for first in range(MOST_GAINS))
+    return tuple(WeakActuators(Range(0.6**size, 1.4**size), tuple(g)) for g in groups if g)
+
+
+def _fine_tuned(trainer: Trainer, start: Policy, task: Task, steps: int, until: int) -> Policy:
+    settings = for_new_anchor(trainer.settings, task, trainer.limit, steps)
+    return trainer.train(task, until, Role(start, new_anchor=True), settings)[0]
 
 
 def _for_many_systems(
     trainer: Trainer, method: Span, task: Task, first: Task, start: Policy | None
 ) -> Policy:
-    """Each new anchor is trained on the system where the subspace does worst so far."""
-    settings, count = trainer.settings, (method.anchors or 5) - 1
-    ends = _ends_of_stages(trainer, count, 0.5 if method.share is None else method.share)
+    """One anchor is trained on all the systems, and the others where the subspace does worst."""
+    settings, count = trainer.settings, (method.anchors or 4) - 1
+    # A first policy that was trained on all the systems needs no anchor that repeats it.
+    general = int(not first.varies)
+    sizes = [2] * general + [1] * (count - general)
+    ends = _ends_of_stages(trainer, sizes, 0.4 if method.share is None else method.share)
     envs = trainer.environments.for_training(first, settings, ends[0])
-    reserved = int(SCORING_SHARE * (ends[-1] - ends[0]) / count)
+    reserved = int(SCORING_SHARE * (ends[-1] - ends[0]) / sum(sizes))
     policy, _ = trainer.train(first, ends[0] - reserved, Role(start))
     policy = replace(policy, origin={"anchors": [str(first)]})
     if len(ends) == 1 or trainer.logger.stopped:
@@ -87,16 +99,18 @@ def _for_many_systems(
         return np.column_stack([returns, totals.reshape(starts, -1).mean(axis=0)])
 
     returns, trained = scored(policy), list[int]()
-    for until in ends[1:]:
+    for index, until in enumerate(ends[1:]):
         trainer.keep(policy)
         if trainer.logger.stopped:
             break
-        trained.append(worst := _worst_system(returns, trained))
-        best = policy.at(
-            policy.domain.corners()[:, np.nan_to_num(returns[worst], nan=-np.inf).argmax()]
-        )
-        member, _ = trainer.train(systems[worst], until - reserved, Role(best, new_anchor=True))
-        policy = add_anchor(policy, member, str(systems[worst])).at([*policy.point, 0])
+        start, region = policy, task
+        if index >= general:
+            trained.append(worst := _worst_system(returns, trained, 1 + general))
+            best = np.nan_to_num(returns[worst], nan=-np.inf).argmax()
+            start = policy.at(policy.domain.corners()[:, best])
+            region = _around(systems[worst], task)
+        member = _fine_tuned(trainer, start, region, until - ends[index], until - reserved)
+        policy = add_anchor(policy, member, str(region)).at([*policy.point, 0])
         returns = scored(policy)
     if not seeds:
         return policy
@@ -105,20 +119,36 @@ def _for_many_systems(
     return replace(policy, origin={**policy.origin, "returns": table})
 
 
-def _worst_system(returns: Array, trained: list[int]) -> int:
-    """Of the `returns` (systems, anchors). Systems where a new anchor already wins come last.
+def _worst_system(returns: Array, trained: list[int], general: int) -> int:
+    """Of the `returns` (systems, anchors), whose first `general` anchors have no region.
 
-    Some systems pay less whatever the policy, and would otherwise attract every anchor.
+    Systems where a region's anchor already wins come last. Some systems pay less whatever the
+    policy, and would otherwise attract every anchor.
     """
     known = np.nan_to_num(returns, nan=-np.inf)
-    is_trained, served = np.isin(np.arange(len(known)), trained), known.argmax(axis=1) > 0
+    is_trained, served = np.isin(np.arange(len(known)), trained), known.argmax(axis=1) >= general
     return int(np.lexsort((known.max(axis=1), served, is_trained))[0])
 
 
-def _ends_of_stages(trainer: Trainer, count: int, share: float) -> list[int]:
-    """How much of the budget is spent after the first policy, and after each new anchor."""
+def _around(system: Task, task: Task) -> Task:
+    """The systems near one that was drawn from `task`, as a task with narrower ranges."""
+    ranges = {}
+    for name, each in task.ranges.items():
+        scale = np.log if each.low > 0 and not each.whole else float
+        low, high, value = map(scale, (each.low, each.high, system.settings[name].value))
+        shares = np.clip((value - low) / (high - low) + np.array([-REACH, REACH]), 0, 1)
+        low, high = map(each.number, each.at(shares))
+        ranges[name] = Range(low, high, each.whole) if low < high else low
+    return system.at(ranges)
+
+
+def _ends_of_stages(trainer: Trainer, sizes: list[int], share: float) -> list[int]:
+    """How much of the budget is spent after the first policy, and after each new anchor.
+
+    The new anchors divide `share` of it in proportion to their `sizes`.
+    """
     budget = trainer.settings.budget
-    each = int(share * budget / count) if count else 0
-    if each < (FEWEST_STEPS if trainer.settings.steps else 1):
+    unit = int(share * budget / sum(sizes)) if sizes else 0
+    if unit < (FEWEST_STEPS if trainer.settings.steps else 1):
         return [budget]
-    return [budget - each * left for left in range(count, -1, -1)]
+    return [budget - unit * sum(sizes[done:]) for done in range(len(sizes) + 1)]
