@@ -92,7 +92,14 @@ def test_a_resumed_run_ends_bit_for_bit_like_a_whole_one(name, tmp_path):
     assert "checkpoint.safetensors" not in outcome(cut)["names"]
 
 
-@pytest.mark.parametrize("env", ["Pendulum-v1", ps.task("Pendulum-v1", mass=(0.5, 2))])
+@pytest.mark.parametrize(
+    "env",
+    [
+        "Pendulum-v1",
+        ps.task("Pendulum-v1", mass=(0.5, 2)),
+        pytest.param("HalfCheetah-v5", marks=pytest.mark.slow),  # its stuck episodes are cut
+    ],
+)
 def test_a_run_resumes_bit_for_bit_while_it_grows_anchors(env, tmp_path):
     given = SMALL | {"steps": 4000, "method": ps.Span(anchors=4, share=0.5)}
     ps.train(env, out=tmp_path / "whole", **given)
