@@ -150,9 +150,9 @@ def test_a_run_gives_its_reasons_counts_every_step_and_repeats_from_its_file(tmp
     np.testing.assert_array_equal(again.actor.layers[0].weight, first.actor.layers[0].weight)
 
 
-def warned(episodes, gamma=0.99):
+def warned(episodes, reaches_limit=False):
     """The warnings after episodes of (length, ordinary reward, last reward, whether terminal)."""
-    diagnostics, lengths = Diagnostics(gamma, num_envs=1), []
+    diagnostics, lengths = Diagnostics(0.99, 1, reaches_limit), []
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always")
         for number, (length, ordinary, final, terminal) in enumerate(episodes, 1):
@@ -200,6 +200,11 @@ def test_a_failing_run_is_reported_once(episodes, words):
 )
 def test_a_healthy_run_is_not(episodes):
     assert not warned(episodes)
+
+
+def test_a_long_episode_is_no_sign_if_the_time_limit_will_end_it():
+    episodes = [(100, 1, 1, None)] * 9 + [(100, 1, 1, False)]
+    assert warned(episodes) and not warned(episodes, reaches_limit=True)
 
 
 @pytest.mark.parametrize(

@@ -51,7 +51,8 @@ def train_policy(
                 samples = state.samples
                 if row_due and report.outcomes.valid.any():
                     samples = (report.rollout.subsample(job.sample_size), *samples[:-1])
-                    logger.diagnostics.check_actions(job.model.distribution, samples[0])
+                    if not job.role.new_anchor:
+                        logger.diagnostics.check_actions(job.model.distribution, samples[0])
                 state = LoopState(train, state.iteration + report.iterations, tally, samples)
                 unlogged.append((state, report, row_due))
                 if logger.callback or checkpoint_due() or iterations.waits:

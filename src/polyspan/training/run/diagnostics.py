@@ -30,8 +30,9 @@ NEARER_TO_THE_GOAL = (
 
 
 class Diagnostics:
-    def __init__(self, gamma: float, num_envs: int) -> None:
-        self.gamma, self.num_envs = gamma, num_envs
+    def __init__(self, gamma: float, num_envs: int, reaches_limit: bool = False) -> None:
+        """`reaches_limit` says that the run is long enough for a time limit to end episodes."""
+        self.gamma, self.num_envs, self.reaches_limit = gamma, num_envs, reaches_limit
         self.reported: set[str] = set()
         # The last reward of each of the latest episodes, or NaN where a time limit ended it.
         self.final_rewards: deque[float] = deque(maxlen=WINDOW)
@@ -52,7 +53,8 @@ class Diagnostics:
             self._check_early_endings(recent)
         age = self.steps_since_end // self.num_envs
         is_late = progress >= LATE and self.steps >= FEWEST_STEPS * self.num_envs
-        if age >= LONG_EPISODE or (is_late and self.steps_since_end > self.steps / 2):
+        is_long = age >= LONG_EPISODE or (is_late and self.steps_since_end > self.steps / 2)
+        if is_long and not self.reaches_limit:
             self._check_endless(age, any_ended=bool(lengths or self.final_rewards))
         elif is_late and lengths and not self.terminations and self.lowest == self.highest <= 0:
             self._report(
@@ -67,7 +69,7 @@ class Diagnostics:
         if not (bounded.any() and sample.valid.any()):
             return
         means = distribution.means(sample.outputs)[bounded][:, sample.valid]
-        actions = np.tanh(means) if getattr(distribution, "squashed", False) else means
+        actions = np.tanh(means) if distribution.squashed else means
         saturated = int(((np.abs(actions) >= AT_BOUND).mean(axis=1) >= SATURATED).sum())
         # A good gait may well hold one of several joints at its bound.
         self.saturated_rows = self.saturated_rows + 1 if 2 * saturated >= bounded.sum() else 0

@@ -45,7 +45,9 @@ class Logger:
         self.steps, self.episodes = past.steps if past else 0, EpisodeStatistics(past)
         self.profile, self.resumed = profile, past is not None
         self.steps += profile.steps if profile else 0
-        self.diagnostics = Diagnostics(settings.algo.gamma, settings.algo.num_envs)
+        limit, num_envs = profile.episode_length if profile else None, settings.algo.num_envs
+        reaches_limit = bool(limit and limit * num_envs <= (settings.steps or math.inf))
+        self.diagnostics = Diagnostics(settings.algo.gamma, num_envs, reaches_limit)
         self.began = time.perf_counter() - (past.seconds if past else 0)
         columns = past.metrics if past else {}
         values = zip(*(column.tolist() for column in columns.values()), strict=True)
