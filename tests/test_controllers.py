@@ -134,6 +134,9 @@ def test_state_with_no_reset_is_pointed_out():
 
     with pytest.warns(UserWarning, match="no `reset`, and its 'total' has changed"):
         returns(integrating)
+    pid = Integrator()
+    with pytest.warns(UserWarning, match=r"its 'pid\.total' has changed"):
+        returns(lambda observation: pid(observation))
     with warnings.catch_warnings(action="error"):
         returns(counting)
     assert calls == 400
@@ -224,3 +227,9 @@ def test_a_plain_model_may_give_actions_or_logits_and_have_a_state(tmp_path):
 def test_a_started_policy_is_a_controller_too():
     policy = random_policy("CartPole-v1")
     assert returns(policy.start(), "CartPole-v1") == returns(policy, "CartPole-v1")
+
+
+def test_one_controller_is_filmed_twice_from_the_same_state(tmp_path):
+    pid = Integrator()
+    first, second = ps.watch({"a": pid, "b": pid}, "Pendulum-v1", tmp_path / "film.gif", steps=3)
+    assert first.total == second.total and pid.resets == 2

@@ -64,13 +64,13 @@ def _other_format(path: Path) -> str | None:
     if start.startswith(ARCHIVE_STARTS):
         return (
             "a zip archive or a pickle, as Stable-Baselines3 and PyTorch save, and not a polyspan "
-            "policy. Opening it could run code, so polyspan never does; make a policy with "
-            "`polyspan train ENV`"
+            "policy. Opening it could run code, so polyspan never does; load it in a function of "
+            "your own and give that as module:function, or make a policy with `polyspan train ENV`"
         )
     ending = ONNX if ONNX_START.match(start) else path.suffix.lower()
     if ending in (ONNX, HEADER):
         return (
-            f"{FORMATS[ending]}, which polyspan writes but cannot open; give the {POLICY} file or "
+            f"{FORMATS[ending]}, which polyspan cannot open as a policy; give the {POLICY} file or "
             "the run folder that it was exported from, or make a policy with `polyspan train ENV`"
         )
     return None

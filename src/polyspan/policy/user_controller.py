@@ -3,7 +3,7 @@
 import functools
 import inspect
 import warnings
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -11,6 +11,7 @@ import numpy as np
 from polyspan.arrays import Array
 from polyspan.errors import InputError
 from polyspan.policy.agent import Act, Agent
+from polyspan.policy.kept_state import KeptState
 from polyspan.policy.spaces import Space
 
 # One flat observation (width, 1) and its mask (options,) → the action, as the controller gives it.
@@ -32,7 +33,7 @@ class UserController(Agent):
         resets = (getattr(each, "reset", None) for each in (given, self._owner))
         self._reset = next(filter(callable, resets), None)
         self.has_state = self._reset is not None  # as far as has been seen
-        self._at_first: dict[str, bytes] | None = None  # its numbers before its first episode
+        self._kept: KeptState | None = KeptState(self._owner)
 
     def check_spaces(self, observation_space: Space, action_space: Space) -> None:
         """A Stable-Baselines3 model scales its actions to the bounds that it was trained with."""
@@ -119,12 +120,10 @@ class UserController(Agent):
         return result[1] is None
 
     def _warn_of_kept_state(self) -> None:
-        now = _numbers_in(self._owner)
-        before = self._at_first = now if self._at_first is None else self._at_first
-        if changed := [name for name in now if now[name] != before.get(name)]:
-            self.has_state, self._at_first, self._reset = True, None, lambda: None  # warn once
+        if self._kept and (changed := self._kept.changed()):
+            self.has_state, self._kept = True, None  # it warns once
             warnings.warn(
-                f"The controller {self.name} has no `reset`, and its {changed[0]!r} has changed "
+                f"The controller {self.name} has no `reset`, and its {changed!r} has changed "
                 "since its last episode began. If it acts on that, one episode leaks into the "
                 "next: give it a `reset`.",
                 stacklevel=2,
@@ -170,22 +169,3 @@ def _keywords(function: Any) -> set[str]:
     ):
         names |= {"state", "episode_start", "deterministic"}
     return names
-
-
-def _numbers_in(owner: Any) -> dict[str, bytes]:
-    """The floating-point values that an object or a closure holds, such as an integrator's."""
-    if inspect.isfunction(owner):
-        used = inspect.getclosurevars(owner)
-        values = {**used.globals, **used.nonlocals, **vars(owner)}
-    else:
-        values = dict(getattr(owner, "__dict__", {}))
-    for name, value in list(values.items()):
-        if isinstance(value, Mapping):
-            values |= {f"{name}[{key}]": item for key, item in value.items()}
-        elif isinstance(value, list) and len(value) == 1:  # a longer one is more likely a log
-            values[name] = value[0]
-    arrays = {k: np.asarray(v) for k, v in values.items() if isinstance(v, _NUMBERS)}
-    return {name: array.tobytes() for name, array in arrays.items() if array.dtype.kind == "f"}
-
-
-_NUMBERS = float, np.floating, np.ndarray
