@@ -142,3 +142,14 @@ assert state() == before
 """
     result = python("-c", script)
     assert result.returncode == 0, result.stderr
+
+
+@pytest.mark.slow
+def test_grow_takes_a_policy_or_a_controller(polyspan, run, folder):
+    (folder / "damper.py").write_text("def act(observation):\n    return -0.1 * observation[2:]\n")
+    cases = {4: [run["out"]], 2: ["damper:act", "Pendulum-v1", "--residual", "0.5"]}
+    for anchors, words in cases.items():
+        result = polyspan("grow", *words, "--scale", "mass=2", "--steps", "2000", "--json")
+        assert result.returncode == 0, result.stderr
+        report = json.loads(result.stdout)
+        assert report["added"] and ps.load(folder / report["out"]).domain.anchors == anchors

@@ -91,7 +91,7 @@ def test_a_region_is_an_eighth_of_each_range_either_way():
 class Scores:
     """Stands in for a trainer. The newest anchor's return on a task is 100 times its mass."""
 
-    stages, settings = (), resolve(CHEETAH)
+    stages, settings, limit = (), resolve(CHEETAH), None
 
     def score(self, policy, task, points, seeds):
         return np.full(len(seeds), 100.0 * task.factors["mass"])

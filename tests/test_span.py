@@ -140,6 +140,20 @@ def test_a_sequence_reuses_members_and_forgets_nothing(aimed, seed):
         assert met["task"] == str(task) and ps.evaluate(grown.at(met["point"]), task).mean > -0.1
 
 
+def test_a_failure_in_a_sequence_keeps_the_earlier_anchors(aimed):
+    seen = set()
+
+    def fail_in_the_second_task(row):
+        if row["steps"] in seen and row["steps"] > 1000:  # each task counts its steps anew
+            raise ZeroDivisionError
+        seen.add(row["steps"])
+
+    tasks = [ps.task(Aim(), gain=gain) for gain in (2, 0.1)]
+    with pytest.raises(ZeroDivisionError) as caught:
+        ps.grow(aimed, tasks, steps=6000, callback=fail_in_the_second_task, progress=False)
+    assert caught.value.policy.origin["anchors"][1:] == [str(tasks[0])]
+
+
 def test_a_task_that_reused_a_point_of_a_curve_keeps_its_member_when_an_anchor_is_added():
     origin = {"tasks": [{"task": "first", "point": [0.25]}]}
     curve = replace(random_policy(Aim(), Curve(3)).at([0.25]), origin=origin)

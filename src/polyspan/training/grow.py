@@ -152,10 +152,12 @@ def _grown(
     kept: int,
 ) -> Policy:
     """Grow over one task, which then joins the `earlier` ones. See `hand_over` for `kept`."""
+    if earlier:  # a failure must not lose the anchors of the earlier tasks
+        trainer.keep(policy)
     settings = trainer.settings
     envs = trainer.environments.for_training(target, settings, settings.budget)
     reserved = reserve(trainer, envs, SCORING_SHARE, MOST_EPISODES)
-    revisits = sum(met.can_be_scored_again for met in earlier)
+    revisits = sum(met.can_be_scored_again(envs.limit) for met in earlier)
     most = EARLIER_EPISODES * revisits
     for_earlier = reserve(trainer, envs, EARLIER_SHARE, most) if revisits else 0
 
@@ -182,5 +184,5 @@ def _grown(
     starts = revisits and affordable(trainer, envs, for_earlier, target) // revisits
     if reuse is not None and not reused and starts >= 2:
         grown = hand_over(trainer, grown, earlier, min(starts, EARLIER_EPISODES), reuse, kept)
-    earlier.append(Met(target, new))
+    earlier.append(Met(target, new, envs.limit))
     return grown

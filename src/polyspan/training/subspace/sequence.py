@@ -22,11 +22,14 @@ class Met:
 
     task: Task
     best: float  # the highest mean return of any member that it has had; NaN if none was scored
+    limit: int | None = None  # its time limit
 
-    @property
-    def can_be_scored_again(self) -> bool:
-        """An environment object may be a real machine, which has since changed."""
-        return not (self.task.is_object or np.isnan(self.best))
+    def can_be_scored_again(self, limit: int | None) -> bool:
+        """Within the budget of a task with this time `limit`, at which scoring cuts episodes.
+
+        An environment object may be a real machine, which has since changed.
+        """
+        return self.limit == limit and not (self.task.is_object or np.isnan(self.best))
 
 
 def hand_over(
@@ -42,7 +45,7 @@ def hand_over(
     anchors = np.array([np.argmax(each["point"]) for each in tasks[first:-1]])
     gains, suffices = np.zeros((2, len(earlier)), bool)
     for number, met in enumerate(earlier):
-        if met.can_be_scored_again:
+        if met.can_be_scored_again(trainer.limit):
             (score,) = means(compare(trainer, policy, met.task, newest[:, None], starts))
             gains[number] = score > met.best
             suffices[number] = score >= met.best - reuse * abs(met.best)
