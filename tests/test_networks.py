@@ -160,7 +160,6 @@ def test_a_mask_gives_the_distribution_over_the_allowed_options():
     np.testing.assert_allclose(distribution.expected(np, outputs)[:, 0], [0.25, 0, 0.75, 0])
     entropy = -0.25 * np.log(0.25) - 0.75 * np.log(0.75)
     assert distribution.entropy(np, outputs) == pytest.approx(entropy)
-    assert distribution.log_allowed(np, logits, masks) == pytest.approx(np.log(0.4))
 
 
 def test_a_squashed_density_integrates_to_one_over_the_actions():

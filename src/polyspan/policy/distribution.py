@@ -44,10 +44,9 @@ class Distribution:
         logits = xp.where(masks[self._option_of_logit], logits, EXCLUDED)
         return xp.concatenate([outputs[: self.num_continuous], logits, outputs[self.size :]])
 
-    def log_allowed(self, xp: Namespace, outputs: Array, masks: Array) -> Array:
-        """The log-probability that a sample drawn without the `masks` would keep to them."""
-        allowed = self._log_partition(xp, self._logits(self.masked(xp, outputs, masks)))
-        return (allowed - self._log_partition(xp, self._logits(outputs))).sum(axis=(0, 1))
+    def highest_logits(self, outputs: Array) -> Array:
+        """That of each discrete action: (actions, samples)."""
+        return self._logits(outputs).max(axis=1)
 
     def squash(self, xp: Namespace, samples: Array) -> Array:
         """The actions for these samples, in the network's units. They may still need clipping."""
@@ -168,7 +167,3 @@ class Distribution:
         logits = self._logits(outputs)
         logits = logits - logits.max(axis=1, keepdims=True)
         return logits - xp.log(xp.exp(logits).sum(axis=1, keepdims=True))
-
-    def _log_partition(self, xp: Namespace, logits: Array) -> Array:
-        highest = logits.max(axis=1, keepdims=True)
-        return highest + xp.log(xp.exp(logits - highest).sum(axis=1, keepdims=True))

@@ -3,9 +3,11 @@
 from functools import partial
 from typing import Any
 
+import jax
 import jax.numpy as jnp
 
 from polyspan.arrays import Array
+from polyspan.policy.distribution import Distribution
 from polyspan.training.algorithms.base import Loss, NewPolicy
 from polyspan.training.learn.sequences import unrolled
 from polyspan.training.learn.sgd import Metrics, Trainable, sgd
@@ -13,9 +15,7 @@ from polyspan.training.model import Model
 from polyspan.training.packing import Dataset
 from polyspan.training.transitions import Samples
 
-# The weight of a loss that teaches the policy which actions are masked, so that it mostly keeps to
-# the allowed ones even where it is given no mask.
-MASK_WEIGHT = 0.1
+MASK_WEIGHT, MASK_MARGIN = 0.01, 0.25  # see `mask_loss`
 
 
 def actor_loss(model: Model, algo_state: Any, parameters: Any, batch: Samples) -> Loss:
@@ -35,8 +35,21 @@ def actor_loss(model: Model, algo_state: Any, parameters: Any, batch: Samples) -
     if algo.bound_penalty and any(distribution.bounded):
         loss += algo.bound_penalty * batch.mean(distribution.overshoot(jnp, outputs))
     if batch.masks is not None:
-        loss -= MASK_WEIGHT * batch.mean(distribution.log_allowed(jnp, unmasked, batch.masks))
+        loss += MASK_WEIGHT * batch.mean(mask_loss(distribution, unmasked, batch.masks))
     return loss, {"policy_loss": policy_loss, "entropy": entropy, **metrics, **method_metrics}
+
+
+def mask_loss(distribution: Distribution, unmasked: Array, masks: Array) -> Array:
+    """Keep masked options just below the best allowed one, for a policy that is given no mask.
+
+    If they were pushed further, an option that is mostly masked would seldom be tried where it is
+    allowed.
+    """
+    allowed, masked = (
+        distribution.highest_logits(distribution.masked(jnp, unmasked, each))
+        for each in (masks, ~masks)
+    )
+    return jax.nn.relu(masked - jax.lax.stop_gradient(allowed) + MASK_MARGIN).sum(axis=0)
 
 
 def update_actor(
