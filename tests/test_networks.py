@@ -1,5 +1,8 @@
 """Convolutions, the GRU, masks and squashing when a policy acts, against their formulas."""
 
+import json
+from pathlib import Path
+
 import numpy as np
 import pytest
 from hypothesis import given
@@ -13,6 +16,7 @@ from polyspan.policy.distribution import Distribution
 from polyspan.policy.picture import Picture, default_convolutions
 from polyspan.training.finetuning import with_more_inputs
 
+SAMPLES = Path(__file__).parent / "samples"
 BOX = ps.Space.box([-5, -5, -5], [5, 5, 5])
 CHOICES = leaf("MultiDiscrete", [0, 0], [1, 3])
 
@@ -83,6 +87,13 @@ def test_a_saved_policy_acts_the_same(kind, tmp_path):
     loaded, observations = ps.load(tmp_path), episodes(policy.observation_space, 5)
     np.testing.assert_array_equal(acted(loaded, observations), acted(policy, observations))
     assert loaded.masked == policy.masked and loaded.behaviour_distance() > 0
+
+
+def test_the_stored_policy_of_version_3_acts_as_it_did():
+    policy, expected = ps.load(SAMPLES / "policy-3.safetensors"), SAMPLES / "policy-3.json"
+    stored = json.loads(expected.read_text())
+    found = acted(policy, np.array(stored["observations"]))
+    np.testing.assert_allclose(found, stored["actions"], atol=1e-4)
 
 
 def test_a_longer_history_changes_no_action_of_a_policy_with_memory():

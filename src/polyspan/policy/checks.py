@@ -26,7 +26,8 @@ def check_shapes(
     for _, bias in actor.layers:
         shapes.append((bias.shape[-1], inputs))
         inputs = bias.shape[-1]
-    expected = [(actor.log_std, (0 if distribution.squashed else distribution.num_continuous,))]
+    log_stds = 0 if distribution.squashed else distribution.num_continuous
+    expected: list[tuple[Array, tuple[int, ...]]] = [(actor.log_std, (log_stds,))]
     for (weight, bias), shape in zip(actor.all_layers, shapes, strict=True):
         expected += [(weight, shape), (bias, shape[:1])]
     for array, shape in expected:

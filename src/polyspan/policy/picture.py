@@ -36,7 +36,7 @@ class Picture:
                 "each convolution is [channels, kernel, stride], such as [16, 3, 1], "
                 f"not {convolutions!r:.80}"
             )
-        if not (found := cls._largest(space, tuple(map(tuple, convolutions)))):
+        if not (found := cls.largest(space, tuple(map(tuple, convolutions)))):
             raise InputError(f"convolutions need a Box with 2 to 4 axes, but there is {space}")
         if min(found.sizes[-1]) < 1:
             _, height, width = found.sizes[0]
@@ -44,7 +44,7 @@ class Picture:
         return found
 
     @classmethod
-    def _largest(cls, space: Space, convolutions: tuple[Convolution, ...]) -> Self | None:
+    def largest(cls, space: Space, convolutions: tuple[Convolution, ...]) -> Self | None:
         boxes = [leaf for leaf in space.leaves if leaf.kind == "Box"]  # the first of the inputs
         starts = np.cumsum([0, *(box.width for box in boxes)]).tolist()
         pictures = [
@@ -111,8 +111,9 @@ class Picture:
 
 def default_convolutions(space: Space) -> tuple[Convolution, ...]:
     """None, unless `space` holds a picture of bytes. A large one is shrunk to 8 pixels a side."""
-    picture = Picture._largest(space, ())
-    if not (picture and picture.in_bytes) or min(sides := picture.sizes[0][1:]) < SMALLEST_SIDE:
+    picture = Picture.largest(space, ())
+    sides = list(picture.sizes[0][1:]) if picture and picture.in_bytes else [0]
+    if min(sides) < SMALLEST_SIDE:
         return ()
     if min(sides) <= 16:
         return ((16, 3, 1),)

@@ -5,41 +5,52 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Any
 
 import numpy as np
 
 from polyspan.arrays import Array
 from polyspan.errors import InputError
 from polyspan.formats import reading
-from polyspan.policy import file
+from polyspan.policy import contents, file
 from polyspan.policy.checks import check_numbers, check_shapes
 from polyspan.policy.coding import Decoder, Encoder
 from polyspan.policy.controller import Controller, carry_of
-from polyspan.policy.domains import DOMAINS, Domain
+from polyspan.policy.domains import Domain
 from polyspan.policy.endings import FORMATS, POLICY
 from polyspan.policy.fidelity import Fidelity
 from polyspan.policy.history import History
 from polyspan.policy.masks import flat_masks
-from polyspan.policy.network import ACTIVATIONS, Actor, Layer
+from polyspan.policy.network import Actor
 from polyspan.policy.normaliser import Normaliser
 from polyspan.policy.picture import Convolution, Picture
 from polyspan.policy.residual import Residual, inside
 from polyspan.policy.spaces import Space
 from polyspan.policy.step import PolicyStep
-from polyspan.redaction import scrubbed
-from polyspan.settings import Bounds, checked, choose
 from polyspan.storage import PathLike
 
 FILE_NAME = "policy.safetensors"  # inside a run folder
-Length = Annotated[int, Bounds(0)]
 NO_LOG_STD = np.empty((1, 0), np.float32)
-PARTS = ("layers", "convolutions", "gru")  # of an actor
 
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Policy:
-    """Anchors, a domain of points, and the point at which `act` acts."""
+    """A subspace of policies, and the point of it at which `act` acts.
+
+    `train`, `grow`, `adapt`, `imitate` and `load` make one. It never changes.
+
+    Attributes:
+        observation_space: What it observes.
+        action_space: What it acts in.
+        domain: All the points of the subspace, and how many anchors it has.
+        point: Where it acts.
+        origin: The environment and the settings that it was trained with.
+        history: The course of its training. Only the result of `train` or `grow` has one.
+        history_length: How many of its last observations and actions it sees.
+        convolutions: Those that read its picture, each as (channels, kernel, stride).
+        squashed: Whether its bounded actions pass through tanh, as SAC's do.
+        masked: Whether it was trained with action masks. Its exports then take a mask.
+    """
 
     actor: Actor
     activation: str
@@ -49,13 +60,13 @@ class Policy:
     domain: Domain
     point: Array
     probes: Array  # network inputs met in training, on which members are compared
-    origin: Mapping[str, Any] = field(default_factory=dict)  # the environment and the settings
-    history: History | None = None  # only on the result of `train`
-    history_length: int = 0  # how many of its last observations and actions the policy sees
+    origin: Mapping[str, Any] = field(default_factory=dict)
+    history: History | None = None
+    history_length: int = 0
     large_bounds: bool = True  # see `Decoder`; false only for some files of version 1
     convolutions: tuple[Convolution, ...] = ()
-    squashed: bool = False  # whether bounded actions pass through tanh, as SAC's do
-    masked: bool = False  # whether it was trained with action masks; exports then take one
+    squashed: bool = False
+    masked: bool = False
     residual: Residual | None = None  # if it adds a correction to the action of a user's controller
 
     def at(self, point: object) -> "Policy":
@@ -230,31 +241,7 @@ class Policy:
                 f"{path} names {FORMATS[ending]}, which `ps.export(policy, path)` writes; "
                 f"`save` writes a policy file, such as {path.stem}{POLICY}"
             )
-        tensors = {"log_std": self.actor.log_std, "point": self.point, "probes": self.probes}
-        tensors |= {f"normaliser.{k}": v for k, v in self.normaliser._asdict().items()}
-        for part in PARTS:
-            for depth, layer in enumerate(getattr(self.actor, part)):
-                tensors |= {f"{part}.{depth}.{k}": v for k, v in layer._asdict().items()}
-        description = {
-            "layers": len(self.actor.layers),
-            "activation": self.activation,
-            "observation_space": self.observation_space.to_json(),
-            "action_space": self.action_space.to_json(),
-            "domain": DOMAINS.table(self.domain),
-            "origin": scrubbed(self.origin),
-        }
-        # The lowest version that can hold it is written, so that older releases open the file.
-        version_3 = {"convolutions": self.convolutions, "gru": bool(self.actor.gru)}
-        version_3 |= {"squashed": self.squashed, "masked": self.masked}
-        if self.residual:
-            version_3 |= {"residual": {"stateful": self.residual.stateful}}
-            tensors |= self.residual.tensors()
-        if self.history_length or self.decoder.stretches_large_bounds or any(version_3.values()):
-            description |= {"format": 2, "history_length": self.history_length}
-            description |= {"large_bounds": self.large_bounds}
-        if any(version_3.values()):
-            description |= {"format": 3, **version_3}
-        file.write(path, description, tensors)
+        file.write(path, *contents.of(vars(self)))
 
     @property
     def fidelity(self) -> Fidelity | None:
@@ -308,49 +295,10 @@ def load(path: PathLike) -> Policy:
     path = Path(path).expanduser()
     path = path / FILE_NAME if path.is_dir() else path
     description, tensors = file.read(path)
-
-    def layers(part: str, count: int) -> tuple[Layer, ...]:
-        return tuple(
-            Layer(tensors[f"{part}.{depth}.weight"], tensors[f"{part}.{depth}.bias"])
-            for depth in range(count)
-        )
-
     with reading(f"{path} does not describe a whole policy"):
-        table = description["domain"]
-        domain = DOMAINS.kinds[table["name"]](table["anchors"])
-        policy = Policy(
-            Actor(layers("layers", description["layers"]), tensors["log_std"]),
-            choose(description["activation"], ACTIVATIONS, "activation"),
-            Normaliser(*(tensors[f"normaliser.{name}"] for name in Normaliser._fields)),
-            Space.from_json(description["observation_space"]),
-            Space.from_json(description["action_space"]),
-            domain,
-            domain.checked(tensors["point"]),
-            tensors["probes"],
-            scrubbed(dict(description["origin"])),
-        )
-        if description["format"] > 1:
-            length = checked("history_length", description["history_length"], Length)
-            large_bounds = checked("large_bounds", description["large_bounds"], bool)
-            policy = replace(policy, history_length=length, large_bounds=large_bounds)
-        elif policy.decoder.stretches_large_bounds:
-            policy = replace(policy, large_bounds=False)
-        if description["format"] > 2:
-            gru, squashed, masked = (
-                checked(name, description[name], bool) for name in ("gru", "squashed", "masked")
-            )
-            shapes = checked("convolutions", description["convolutions"], tuple[Convolution, ...])
-            actor = policy.actor._replace(
-                convolutions=layers("convolutions", len(shapes)), gru=layers("gru", 2 * gru)
-            )
-            policy = replace(
-                policy, actor=actor, convolutions=shapes, squashed=squashed, masked=masked
-            )
-            if "residual" in description:
-                stateful = checked("stateful", description["residual"]["stateful"], bool)
-                spaces = policy.observation_space, policy.action_space
-                policy = replace(policy, residual=Residual.from_tensors(tensors, stateful, *spaces))
-        check_shapes(policy.actor, domain.anchors, policy.step, policy.normaliser, policy.probes)
+        policy = Policy(**contents.fields(description, tensors))
+        anchors = policy.domain.anchors
+        check_shapes(policy.actor, anchors, policy.step, policy.normaliser, policy.probes)
         check_numbers(tensors)
     return policy
 

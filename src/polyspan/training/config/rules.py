@@ -4,7 +4,7 @@ import math
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
-from polyspan.policy.coding import Decoder
+from polyspan.policy.coding import Decoder, discrete_sizes
 from polyspan.policy.picture import default_convolutions
 from polyspan.training.config.profile import Profile
 
@@ -14,6 +14,7 @@ SHORTEST_HORIZON_OF_COSTS = 10  # a horizon is 1 / (1 - γ): about how many late
 FEWEST_ROLLOUTS, SMALLEST_ROLLOUT, LARGEST_ROLLOUT = 100, 512, 2048
 FEW_ACTIONS, USUAL_LOG_STD, SMALLEST_LOG_STD = 3, -0.5, -1.2
 ENTROPY_BONUS = 0.01
+MANY_STATES, RATE_WITH_MANY_STATES = 100, 3e-4
 EPOCHS_WITH_CONVOLUTIONS = 4  # each costs far more than a perceptron's
 
 
@@ -31,7 +32,8 @@ def choices(profile: Profile, steps: int | None, num_envs: int) -> Iterator[Choi
     yield from for_episodes(profile)
     yield from for_actions(profile)
     yield from for_pictures(profile)
-    yield from for_budget(steps, num_envs)
+    yield from for_states(profile)
+    yield from for_budget(profile, steps, num_envs)
 
 
 def for_pictures(profile: Profile) -> Iterator[Choice]:
@@ -41,8 +43,18 @@ def for_pictures(profile: Profile) -> Iterator[Choice]:
         yield Choice("proximal", "epochs", EPOCHS_WITH_CONVOLUTIONS, reason)
 
 
-def for_budget(steps: int | None, num_envs: int) -> Iterator[Choice]:
-    if steps and steps < FEWEST_ROLLOUTS * LARGEST_ROLLOUT:
+def for_states(profile: Profile) -> Iterator[Choice]:
+    if _has_many_states(profile):
+        reason = "there are many discrete states, and a rollout sees each only a few times"
+        yield Choice("proximal", "learning_rate", RATE_WITH_MANY_STATES, reason)
+
+
+def _has_many_states(profile: Profile) -> bool:
+    return discrete_sizes(profile.observation_space).max(initial=0) >= MANY_STATES
+
+
+def for_budget(profile: Profile, steps: int | None, num_envs: int) -> Iterator[Choice]:
+    if steps and steps < FEWEST_ROLLOUTS * LARGEST_ROLLOUT and not _has_many_states(profile):
         size = max(SMALLEST_ROLLOUT, 2 ** int(math.log2(max(steps / FEWEST_ROLLOUTS, 1))))
         reason = f"the budget is small, so it updates every {size:,} steps"
         yield Choice("proximal", "rollout_steps", max(1, size // num_envs), reason)
