@@ -93,7 +93,7 @@ class Diagnostics:
         ended, ordinary = (terminated | truncated) & valid, rewards[valid & ~terminated]
         finals = np.where(terminated[ended], rewards[ended], np.nan)
         self.final_rewards.extend(finals[-WINDOW:].tolist())
-        self.terminations += np.count_nonzero(terminated & valid)
+        self.terminations += int(np.count_nonzero(terminated & valid))
         self.steps += int(np.count_nonzero(valid))
         self.steps_since_end = 0 if ended.any() else self.steps_since_end + int(valid.sum())
         self.ordinary_steps += len(ordinary)

@@ -52,7 +52,7 @@ def hand_over(
             met.best = max(met.best, score)
 
     unused = [a for a in range(kept, policy.domain.anchors - 1) if suffices[anchors == a].all()]
-    for number in np.flatnonzero(gains | np.isin(anchors, unused)):
+    for number in np.flatnonzero(gains | np.isin(anchors, unused)).tolist():
         tasks[first + number] = tasks[first + number] | {"point": newest.tolist()}
     policy = replace(policy, origin={**policy.origin, "tasks": tasks})
     for anchor in reversed(unused):
