@@ -62,6 +62,7 @@ nav:
       - recordings.md
   - Training:
       - training.md
+      - networks.md
       - defaults.md
       - tuning.md
       - defaults.md

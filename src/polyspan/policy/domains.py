@@ -87,7 +87,11 @@ class Domain(Checked, ABC):
 
 @dataclass(frozen=True)
 class Simplex(Domain):
-    """The convex hull of the anchors. A point is their weights."""
+    """The convex hull of the anchors. A point is their weights.
+
+    Attributes:
+        anchors: How many there are.
+    """
 
     def draw(self, rng: np.random.Generator, count: int) -> Array:
         waits = rng.standard_exponential((self.anchors, count))
@@ -106,7 +110,11 @@ class Simplex(Domain):
 
 @dataclass(frozen=True)
 class Vertices(Domain):
-    """The anchors themselves. A point is one-hot."""
+    """The anchors themselves. A point is one-hot.
+
+    Attributes:
+        anchors: How many there are.
+    """
 
     @property
     def centre(self) -> Array:
@@ -121,7 +129,11 @@ class Vertices(Domain):
 
 @dataclass(frozen=True)
 class Cube(Domain):
-    """The box [0, 1]ⁿ, whose origin is the first anchor and whose axes end at the others."""
+    """The box [0, 1]ⁿ, whose origin is the first anchor and whose axes end at the others.
+
+    Attributes:
+        anchors: How many there are. A point has one number fewer.
+    """
 
     @property
     def size(self) -> int:
@@ -146,7 +158,11 @@ class Cube(Domain):
 
 @dataclass(frozen=True)
 class Curve(Cube):
-    """The Bézier curve with the anchors as its control points. A point is t in [0, 1]."""
+    """The Bézier curve with the anchors as its control points. A point is t in [0, 1].
+
+    Attributes:
+        anchors: How many control points there are.
+    """
 
     @property
     def size(self) -> int:
