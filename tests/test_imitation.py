@@ -87,6 +87,16 @@ def test_state_is_found_from_behaviour(controller, stateful, repeatable):
     assert (teacher.stateful, teacher.repeatable) == (stateful, repeatable)
 
 
+def test_the_excitation_is_no_larger_than_the_controllers_own_moves():
+    def gentle(observation):
+        return 20 - 0.01 * observation
+
+    with ps.task(Plant).open(4) as envs:
+        episodes = Teacher(as_controller(gentle), ps.task(Plant), envs, 0).collect(None, 200)
+    added = np.vstack([each.actions - gentle(each.observations[:-1]) for each in episodes])
+    assert 0.001 < np.abs(added).max() < 0.05
+
+
 def test_predict_gets_batches_only_if_it_answers_them_rightly():
     class ForOne:
         def predict(self, observation, deterministic=True):

@@ -82,6 +82,15 @@ def test_each_environment_in_training_has_its_own_controller():
     assert restarted[:, 0].tolist() == seen[0][:, 1].tolist()
 
 
+def test_a_controller_with_a_reset_gets_it_even_if_its_state_hardly_shows():
+    faint = PI(ki=1e-6)
+    episode = untrained(faint).start()
+    for level in 3.0, 1.0:
+        episode.reset()
+        episode.act([level])
+        assert faint.integral == level
+
+
 def test_the_file_holds_the_bound_and_not_the_controller(tmp_path):
     wild().save(path := tmp_path / "residual.safetensors")
     loaded = ps.load(path)
@@ -161,10 +170,18 @@ def test_a_controller_whose_state_cannot_be_copied_is_refused_with_the_remedy():
             ps.train(Plant, start=controller, residual=1)
 
 
+@pytest.mark.filterwarnings("ignore:The correction is at its bound")
 def test_training_learns_the_correction_that_the_bound_allows(seed):
     policy = ps.train(Plant, start=Model(), residual=1, steps=6000, seed=seed, **OPTIONS)
     assert policy.act([1.5]) == pytest.approx(biased(1.5) - 1, abs=0.1)
     assert returns(policy, 30).mean() > 0.8 * returns(biased, 30).mean()
+
+
+def test_a_correction_that_stays_at_its_bound_is_reported():
+    start = untrained(Model(), bound=1)
+    start.actor.layers[-1].bias[:] = -3
+    with pytest.warns(ps.TrainingWarning, match="Raise `residual`"):
+        ps.train(Plant, start=start, steps=2000, **OPTIONS)
 
 
 @pytest.mark.slow

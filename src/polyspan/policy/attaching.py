@@ -38,8 +38,10 @@ def with_controller(policy: Policy | PathLike, controller: AnyController) -> Pol
             "was trained with, so the corrections may not suit it.",
             stacklevel=2,
         )
-    at_once = None if residual.stateful else batched(controller, *spaces, observations, found)
-    return replace(policy, residual=replace(residual, controller=controller, batched=at_once))
+    stateful = residual.stateful or controller.has_state
+    at_once = None if stateful else batched(controller, *spaces, observations, found)
+    residual = replace(residual, stateful=stateful, controller=controller, batched=at_once)
+    return replace(policy, residual=residual)
 
 
 def as_start(

@@ -54,5 +54,5 @@ class Fidelity:
         return (
             f"The copy scores {self.copy_return:.5g} and the controller "
             f"{self.controller_return:.5g} (± {self.standard_error:.2g} s.e. of the difference, "
-            f"{self.episodes} episodes). Their actions differ by {self.action_error:.1%}."
+            f"{self.episodes} episodes). Their actions differ by {self.action_error:.2%}."
         )

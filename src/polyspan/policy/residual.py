@@ -39,7 +39,7 @@ class Residual:
 
     Attributes:
         bound: The largest correction of each action, in the action's units, as a column.
-        stateful: Whether the controller's action depends on earlier observations.
+        stateful: Whether the controller has a `reset`, or acts on earlier observations.
         sample: Some of the controller's observations and actions.
         controller: The controller, or None in a policy that was loaded from a file.
         batched: The same controller, if it can act in many episodes with one call.

@@ -83,7 +83,8 @@ class Job:
         self.task, self.envs, self.settings = task, envs, settings
         self.began, self.until, self.role, start = began, until, role, role.start
         # A user's controller cannot be compiled, so a residual policy is trained on the host.
-        compiles = can_compile(task) and not (start and start.residual)
+        self.is_residual = bool(start and start.residual)
+        compiles = can_compile(task) and not self.is_residual
         off_policy = settings.algo.off_policy
         # A new anchor must decode its actions as the old ones do, whichever algorithm trains it.
         decoding = (start.large_bounds, start.squashed) if start else (large_bounds, off_policy)

@@ -52,7 +52,8 @@ def train_policy(
                 if row_due and report.outcomes.valid.any():
                     samples = (report.rollout.subsample(job.sample_size), *samples[:-1])
                     if not job.role.new_anchor:
-                        logger.diagnostics.check_actions(job.model.distribution, samples[0])
+                        diagnostics, distribution = logger.diagnostics, job.model.distribution
+                        diagnostics.check_actions(distribution, samples[0], job.is_residual)
                 state = LoopState(train, state.iteration + report.iterations, tally, samples)
                 unlogged.append((state, report, row_due))
                 if logger.callback or checkpoint_due() or iterations.waits:

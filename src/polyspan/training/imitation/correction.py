@@ -9,6 +9,7 @@ from polyspan.policy.network import Layer
 from polyspan.policy.policy import Policy
 from polyspan.policy.residual import Residual, Sample
 from polyspan.training.config import Settings
+from polyspan.training.finetuning import NARROWEST
 from polyspan.training.imitation.examples import Labelled, examples_of, probes_of
 from polyspan.training.imitation.teacher import Teacher
 from polyspan.training.imitation.untrained import untrained_policy
@@ -22,7 +23,10 @@ def zero_correction(teacher: Teacher, settings: Settings, bound: Array) -> Polic
     first = max(teacher.first_episodes, key=lambda episode: episode.length)
     length = min(first.length, SAMPLE_STEPS, max(SAMPLE_NUMBERS // observation_space.width, 2))
     sample = Sample(first.observations[:length].astype(float), first.actions[:length])
-    residual = Residual(bound, teacher.stateful, sample, teacher.controller, teacher.batched)
+    # State that a few episodes do not show could still build up, if it were never reset.
+    stateful = teacher.stateful or teacher.controller.has_state
+    batched = None if stateful else teacher.batched
+    residual = Residual(bound, stateful, sample, teacher.controller, batched)
 
     episodes = []
     for episode in teacher.collect(None, STEPS):
@@ -31,7 +35,10 @@ def zero_correction(teacher: Teacher, settings: Settings, bound: Array) -> Polic
     spaces = residual.input_space(*teacher.spaces), residual.correction_space
     policy = untrained_policy(settings, *spaces, np.vstack([e.observations for e in episodes]))
     *hidden, (weight, bias) = policy.actor.layers
-    actor = policy.actor._replace(layers=(*hidden, Layer(np.zeros_like(weight), bias)))
+    log_std = policy.actor.log_std - NARROWEST  # as in any fine-tuning
+    actor = policy.actor._replace(
+        layers=(*hidden, Layer(np.zeros_like(weight), bias)), log_std=log_std
+    )
     policy = replace(policy, actor=actor, probes=probes_of(examples_of(policy, episodes)))
     return replace(
         policy, observation_space=observation_space, action_space=action_space, residual=residual

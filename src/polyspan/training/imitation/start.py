@@ -33,6 +33,7 @@ Table = Mapping[str, Any]
 STEPS, MOST_NUMBERS = 80_000, 40_000_000  # the default budget is less if observations are large
 SIDE_BY_SIDE = 32  # episodes, at most
 HISTORY = 4  # steps, for a controller with state
+NOISE, NOISE_WITH_HISTORY = 0.5, 0.2  # of the standard deviation of the controller's actions
 SMALLEST_STD = 0.05  # an action that the controller hardly moves counts as moving this much
 
 
@@ -126,12 +127,16 @@ def _imitated(
 
 
 def _log_std(copy: Policy, settings: Settings) -> Array:
-    """Fine-tuning explores with half the spread of the copy's actions, or as usual if less."""
+    """Fine-tuning explores with a share of the spread of the copy's actions, or as usual if less.
+
+    A copy with a history may add its noise up from step to step, so it gets less.
+    """
     distribution = copy.step.distribution
     outputs, _ = copy.member.run(np, copy.activation, copy.step.picture, copy.probes)
     spread = np.maximum(distribution.means(outputs).std(axis=1), SMALLEST_STD)
     usual = np.where(distribution.bounded, settings.network.log_std - NARROWEST, math.inf)
-    return np.minimum(np.log(spread / 2), usual).astype(np.float32)
+    share = NOISE_WITH_HISTORY if copy.history_length else NOISE
+    return np.minimum(np.log(share * spread), usual).astype(np.float32)
 
 
 def _unfaithful(teacher: Teacher, copy: Policy, fidelity: Fidelity) -> str:

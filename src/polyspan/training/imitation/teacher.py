@@ -67,8 +67,7 @@ class Teacher:
     def collect(self, copy: Policy | None, steps: int) -> list[Episode]:
         """New episodes with at least so many steps in all. Half of them have excitation."""
         episodes: list[Episode] = []
-        # An environment object may be a real machine, so it gets no random actions.
-        sizes = (0, 0 if self.task.is_object else EXCITATION)
+        sizes = (0, self._excitation())
         while (taken := sum(max(episode.length, 1) for episode in episodes)) < steps:
             length = taken / len(episodes) if episodes else self.episode_length
             count = min(math.ceil((steps - taken) / length / len(sizes)), MOST_AT_ONCE)
@@ -105,6 +104,17 @@ class Teacher:
         """The return of the first episode, unless a second run of it gives another."""
         first, [again] = self.first_episodes[0], self.run(None, [first_seed(self.seed)])
         return first.total if same_return(first.total, again.total) else None
+
+    def _excitation(self) -> float:
+        """It is no larger than the controller's own moves, which may be small beside the bounds."""
+        space = self.envs.action_space
+        if self.task.is_object:  # which may be a real machine
+            return 0
+        moves = np.vstack([episode.actions for episode in self.first_episodes]).std(axis=0)
+        half_ranges = Decoder(space).scale[:, 0]
+        free = space.continuous & (half_ranges > 0)
+        shares = moves[free] / half_ranges[free]
+        return min(EXCITATION, float(shares.mean())) if free.any() else EXCITATION
 
     def _replay_errors(self, episodes: Sequence[Episode]) -> tuple[float, float]:
         """How differently it acts on its episodes' observations again, and on them shuffled."""

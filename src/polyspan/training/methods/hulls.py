@@ -22,7 +22,7 @@ def cosine_penalty(actor: Actor) -> Array:
     for weight, _ in actor.all_layers:
         flat = weight.reshape(len(weight), -1)
         products = flat @ flat.T
-        norms = jnp.diagonal(products) + 1e-12
+        norms = jnp.maximum(jnp.diagonal(products), 1e-8)  # a new correction's last layer is zero
         others = 1 - np.eye(len(weight), dtype=np.float32)
         total += (others * products**2 / jnp.outer(norms, norms)).sum()
     return total / len(actor.all_layers)

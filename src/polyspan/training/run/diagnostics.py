@@ -63,8 +63,13 @@ class Diagnostics:
                 "episodes, so the policy has had nothing to learn from. " + NEARER_TO_THE_GOAL,
             )
 
-    def check_actions(self, distribution: Distribution, sample: Transitions) -> None:
-        """Look at the likeliest actions in a `sample` of the latest rollout, once for each row."""
+    def check_actions(
+        self, distribution: Distribution, sample: Transitions, residual: bool = False
+    ) -> None:
+        """Look at the likeliest actions in a `sample` of the latest rollout, once for each row.
+
+        Those of a `residual` policy are its corrections.
+        """
         bounded = np.array(distribution.bounded, bool)
         if not (bounded.any() and sample.valid.any()):
             return
@@ -74,7 +79,16 @@ class Diagnostics:
         # A good gait may well hold one of several joints at its bound.
         self.saturated_rows = self.saturated_rows + 1 if 2 * saturated >= bounded.sum() else 0
         # A policy that wants to fail does so at full effort, and wider bounds are no remedy.
-        if self.saturated_rows == SATURATED_ROWS and "early endings" not in self.reported:
+        if self.saturated_rows != SATURATED_ROWS or "early endings" in self.reported:
+            return
+        if residual:
+            self._report(
+                "saturated",
+                f"The correction is at its bound in at least {SATURATED:.0%} of the steps, so the "
+                "bound limits what the policy can gain. Raise `residual` if that is safe, or "
+                "retune the controller.",
+            )
+        else:
             which = (
                 "The action is"
                 if len(bounded) == 1
