@@ -77,6 +77,8 @@ nav:
       - deploying.md
   - Your controller:
       - controllers.md
+      - from-a-pid-loop.md
+      - from-stable-baselines3.md
   - Research:
       - studies.md
       - extending.md

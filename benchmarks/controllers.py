@@ -3,14 +3,19 @@
     python benchmarks/controllers.py FOLDER [CONTROLLER ...] [--seeds N]
 
 It needs Stable-Baselines3 for `ppo` and `sac`. It can be stopped and started again. With
-`--seeds 0` it only prints the tables of what the folder holds. Only `oven` and the Pendulum
-systems in `mismatch.DEVELOPMENT` were used for tuning.
+`--seeds 0` it only prints the tables of what the folder holds, and `--publish` writes that to
+results/controllers.jsonl. Nothing was tuned on the three controllers that it runs by default.
+`oven` is there for that.
 """
 
 import argparse
+import json
 import os
 import warnings
+from collections.abc import Callable
 from functools import cache, partial
+from pathlib import Path
+from typing import NamedTuple
 
 os.environ.setdefault("OMP_NUM_THREADS", "1")
 
@@ -21,6 +26,8 @@ import simulators
 from store import Store
 
 import polyspan as ps
+from polyspan.policy.attaching import as_controller
+from polyspan.policy.batching import BatchedController
 
 TRIALS, FIRST_SEED, EPISODES = 5, 1000, 200
 PENDULUM = "Pendulum-v1"
@@ -50,122 +57,124 @@ def changed(make, noise, **kwargs):
     return ps.task(make, kwargs=kwargs, faults=[ps.DelayedActuators(2), ps.NoisySensors(noise)])
 
 
-# For each controller: how to get it, its simulator, the changed system, and the residual bound,
-# which is half of the action's range. The PID gains are the best of a grid on the stock plant.
-CASES = {
-    "ppo": (
-        partial(trained_with_baselines, name="ppo"),
-        PENDULUM,
-        mismatch.PENDULUM["saturation"],
-        2,
-    ),
-    "sac": (
-        partial(trained_with_baselines, name="sac"),
-        PENDULUM,
-        mismatch.PENDULUM["saturation"],
-        2,
-    ),
-    "pid": (
-        lambda store: pid.PID(200, 40, 100),
-        simulators.UNKNOWN["tank"],
-        changed(simulators.tank, 0.01, leak=0.2, lag=0.7),
-        50,
-    ),
-    "oven": (
-        lambda store: pid.PID(4, 0.2, 5),
-        pid.OVEN,
-        changed(pid.oven, 0.5, loss=0.05, lag=0.8),
-        50,
-    ),
+class Case(NamedTuple):
+    controller: Callable  # takes the store
+    simulator: object
+    systems: dict  # the changed ones, by name
+    bound: float  # of the residual mode: half of the action's range
+
+
+# The two Pendulum systems of the mismatch set that have a delay.
+PENDULUMS = {name: mismatch.PENDULUM[name] for name in ("saturation", "sensor-gain")}
+TANKS = {"tank": changed(simulators.tank, 0.01, leak=0.2, lag=0.7)}
+OVENS = {"oven": changed(pid.oven, 0.5, loss=0.05, lag=0.8)}
+CASES = {  # the PID gains are the best of a grid on the stock plant
+    "ppo": Case(partial(trained_with_baselines, name="ppo"), PENDULUM, PENDULUMS, 2),
+    "sac": Case(partial(trained_with_baselines, name="sac"), PENDULUM, PENDULUMS, 2),
+    "pid": Case(lambda store: pid.PID(200, 40, 100), simulators.UNKNOWN["tank"], TANKS, 50),
+    "oven": Case(lambda store: pid.PID(4, 0.2, 5), pid.OVEN, OVENS, 50),
 }
-TESTED = ("ppo", "sac", "pid")
+TESTED, MODES = ("ppo", "sac", "pid"), ("copy", "residual")
 
 
 @cache
 def controller_of(store, name):
-    return CASES[name][0](store)
+    return CASES[name].controller(store)
 
 
 def score(controller, system):
     """On starts that imitating and adapting never saw."""
+    if type(controller).__module__.startswith("stable_baselines3"):
+        controller = BatchedController(as_controller(controller))  # the same actions, sooner
     found = ps.evaluate(controller, system, EPISODES, seed=7)
     return {"return": found.mean, "error": found.standard_error}
 
 
-def baselines(store, name):
-    """The controller's returns, and those of `single` trained on the changed system itself."""
-    _, simulator, real, _ = CASES[name]
-
-    def specialist():
-        history = {"history": max(sum(fault.lag for fault in real.all_faults), 4)}
-        policy = ps.train(real, method="single", network=history, seed=FIRST_SEED, progress=False)
-        return score(policy, real)
-
-    def own():
-        controller = controller_of(store, name)
-        return {"stock": score(controller, stock(simulator)), "changed": score(controller, real)}
-
-    plant = "pendulum" if simulator == PENDULUM else name
-    return store.result(f"controller.{name}", own), store.result(f"specialist.{plant}", specialist)
+def stock(name):
+    return ps.task(ps.task(CASES[name].simulator).source)
 
 
-def stock(simulator):
-    return ps.task(ps.task(simulator).source)
+def unadapted(store, name, system="stock"):
+    real = stock(name) if system == "stock" else CASES[name].systems[system]
+    return store.result(
+        f"controller.{name}.{system}", lambda: score(controller_of(store, name), real)
+    )
+
+
+def specialist(store, name, system):
+    """`single` on the changed system itself, with a history that covers its delay."""
+    real, options = CASES[name].systems[system], dict(method="single", network={"history": 4})
+
+    def compute():
+        return score(ps.train(real, seed=FIRST_SEED, progress=False, **options), real)
+
+    return store.result(f"specialist.{system}", compute)
 
 
 def copied(store, name, seed):
     def compute():
-        simulator = CASES[name][1]
+        simulator = CASES[name].simulator
         copy = ps.imitate(controller_of(store, name), simulator, seed=seed, progress=False)
-        return {"fidelity": copy.fidelity.to_json(), **score(copy, stock(simulator))}
+        return {"fidelity": copy.fidelity.to_json(), **score(copy, stock(name))}
 
     return store.result(f"copy.{name}.{seed}", compute)
 
 
-def adapted(store, name, mode, seed):
-    _, simulator, real, bound = CASES[name]
+def adapted(store, name, system, mode, seed):
+    case = CASES[name]
 
     def compute():
-        options = dict(simulator=simulator, seed=seed, progress=False)
-        options |= {"residual": bound} if mode == "residual" else {}
-        found = ps.adapt(controller_of(store, name), real, TRIALS, **options)
+        options = dict(simulator=case.simulator, seed=seed, progress=False)
+        options |= {"residual": case.bound} if mode == "residual" else {}
+        found = ps.adapt(controller_of(store, name), case.systems[system], TRIALS, **options)
         return {
-            **score(found.policy, real),
+            **score(found.policy, case.systems[system]),
+            "changed": found.changed,
             "steps": found.simulator_steps,
             "verdict": found.calibration and found.calibration.verdict,
             "trials": [[trial.value, trial.predicted] for trial in found.trials],
         }
 
-    return store.result(f"adapted.{name}.{mode}.{seed}", compute)
+    return store.result(f"adapted.{name}.{system}.{mode}.{seed}", compute)
 
 
-def print_tables(store, names):
-    def header(*columns):
-        print("\n|", " | ".join(columns), "|\n" + "| --- " * len(columns) + "|")
+def mean(results, key):
+    return np.mean([each[key] for each in results])
 
-    def mean(results, key):
-        return np.mean([each[key] for each in results])
 
-    header("Controller", "Return", "Copy", "Difference by seed", "Action error", "CPU seconds")
-    for name in names:
-        if found := store.results(f"copy.{name}.*"):
-            own = baselines(store, name)[0]["stock"]["return"]
-            by_seed = ", ".join(f"{(each['return'] - own) / abs(own):+.1%}" for each in found)
-            error = mean([each["fidelity"] for each in found], "action_error")
-            print(f"| {name} | {own:.4g} | {mean(found, 'return'):.4g} | {by_seed} | ", end="")
-            print(f"{error:.1%} | {mean(found, 'seconds'):.0f} |")
-    header(
-        "Controller", "Mode", "Return", "Adapted", "Specialist", "Closed", "By seed", "CPU seconds"
-    )
-    for name in names:
-        for mode in ("copy", "residual"):
-            if found := store.results(f"adapted.{name}.{mode}.*"):
-                own, specialist = baselines(store, name)
-                before, best = own["changed"]["return"], specialist["return"]
-                closed = [(each["return"] - before) / (best - before) for each in found]
-                returns = " | ".join(f"{x:.4g}" for x in (before, mean(found, "return"), best))
-                print(f"| {name} | {mode} | {returns} | {np.mean(closed):.0%} | ", end="")
-                print(f"{', '.join(f'{x:.0%}' for x in closed)} | {mean(found, 'seconds'):.0f} |")
+def copy_cells(store, name):
+    if not (found := store.results(f"copy.{name}.*")):
+        return None
+    own = unadapted(store, name)["return"]
+    by_seed = ", ".join(f"{(each['return'] - own) / abs(own):+.1%}" for each in found)
+    error = mean([each["fidelity"] for each in found], "action_error")
+    returns = f"{own:.4g}", f"{mean(found, 'return'):.4g}"
+    return name, *returns, by_seed, f"{error:.2%}", f"{mean(found, 'seconds'):.0f}"
+
+
+def adapted_cells(store, name, system, mode):
+    """No share is given where the specialist's lead is within two standard errors."""
+    if not (found := store.results(f"adapted.{name}.{system}.{mode}.*")):
+        return None
+    own, best = unadapted(store, name, system), specialist(store, name, system)
+    distance = best["return"] - own["return"]
+    shares = [(each["return"] - own["return"]) / distance for each in found]
+    closed = f"{np.mean(shares):.0%}", ", ".join(f"{share:.0%}" for share in shares)
+    if distance < 2 * np.hypot(own["error"], best["error"]):
+        closed = "–", "–"
+    returns = (f"{x:.4g}" for x in (own["return"], mean(found, "return"), best["return"]))
+    return name, system, mode, *returns, *closed, f"{mean(found, 'seconds'):.0f}"
+
+
+def print_table(columns, rows):
+    lines = columns, ["---"] * len(columns), *filter(None, rows)
+    print(*(f"| {' | '.join(line)} |" for line in lines), "", sep="\n")
+
+
+def publish(store):
+    paths = sorted(store.folder.glob("*.json"))
+    lines = [json.dumps({"name": path.stem, **json.loads(path.read_text())}) for path in paths]
+    (Path(__file__).parent / "results" / "controllers.jsonl").write_text("\n".join([*lines, ""]))
 
 
 def main():
@@ -175,18 +184,23 @@ def main():
     parser.add_argument("--seeds", type=int, default=3)
     parser.add_argument("--first-seed", type=int, default=FIRST_SEED)
     parser.add_argument("--only", choices=("imitating", "copy", "residual"))
+    parser.add_argument("--publish", action="store_true")
     arguments = parser.parse_args()
     warnings.simplefilter("ignore", ps.SearchWarning)
     store, names, only = Store(arguments.folder), arguments.controllers, arguments.only
-    jobs = [partial(baselines, store, name) for name in names if arguments.seeds]
+    pairs = [(name, system) for name in names for system in CASES[name].systems]
+    rows = [(*pair, mode) for mode in MODES for pair in pairs]
+    jobs = [partial(job, store, *pair) for pair in pairs for job in (unadapted, specialist)]
     for seed in range(arguments.first_seed, arguments.first_seed + arguments.seeds):
-        jobs += [
-            partial(copied, store, name, seed) for name in names if only in (None, "imitating")
-        ]
-        for mode in ("copy", "residual"):
-            jobs += [partial(adapted, store, n, mode, seed) for n in names if only in (None, mode)]
-    store.run(jobs)
-    print_tables(store, names)
+        jobs += [partial(copied, store, n, seed) for n in names if only in (None, "imitating")]
+        jobs += [partial(adapted, store, *row, seed) for row in rows if only in (None, row[2])]
+    store.run(jobs if arguments.seeds else [])
+    columns = "Controller", "Return", "Copy", "Difference by seed", "Action error", "CPU seconds"
+    print_table(columns, [copy_cells(store, name) for name in names])
+    columns = "Controller", "System", "Mode", "Return", "Adapted", "Specialist", "Closed"
+    print_table((*columns, "By seed", "CPU seconds"), [adapted_cells(store, *row) for row in rows])
+    if arguments.publish:
+        publish(store)
 
 
 if __name__ == "__main__":
