@@ -14,6 +14,8 @@ from parts.harness import head, row
 from store import Store
 
 import polyspan as ps
+from polyspan.cli.words import nested
+from polyspan.training.config import setting_key
 
 ENVS = ("Reacher-v5", "LunarLander-v3")
 TRIALS, EPISODES = 20, 20
@@ -43,12 +45,14 @@ if __name__ == "__main__":
     for env in ENVS:
         found = ps.tune(env, steps=options.steps, trials=TRIALS, out=store.folder / env, workers=1)
         print(found, flush=True)
-        defaults = tuned = returns(store, env, "defaults", {"steps": options.steps}, options.seeds)
-        if found.confirmed:
-            tuned = returns(store, env, "tuned", found.settings, options.seeds)
+        budget = {"steps": options.steps}
+        best = budget | nested(found.winner.values, setting_key)
+        defaults = returns(store, env, "defaults", budget, options.seeds)
+        winner = returns(store, env, "winner", best, options.seeds)
         pruned = sum(trial.state == "pruned" for trial in found.trials)
-        chosen = f"trial {found.winner.number}" if found.confirmed else "the defaults"
-        rows.append((env, pruned, chosen, *map(with_error, (defaults, tuned, tuned - defaults))))
-    head("Environment", "Pruned", "Chosen", "Defaults", "Tuned", "Difference")
+        chosen = "the winner" if found.confirmed else "the defaults"
+        figures = map(with_error, (defaults, winner, winner - defaults))
+        rows.append((env, pruned, f"{found.winner.score:.4g}", chosen, *figures))
+    head("Environment", "Pruned", "Winner's trial", "Chosen", "Defaults", "Winner", "Difference")
     for cells in rows:
         row(*map(str, cells))
