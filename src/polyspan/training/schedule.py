@@ -31,8 +31,8 @@ class Schedule:
         return min(1.0, spent / self.budget)
 
     def remaining(self, spent: int) -> Remaining:
-        left = np.int32(np.clip(self.budget - spent, 1, Remaining().steps))
-        unlimited = np.int32(Remaining().steps)
+        most = Remaining().steps
+        left, unlimited = np.int32(min(max(self.budget - spent, 1), most)), np.int32(most)
         return Remaining(left, unlimited) if self.in_steps else Remaining(unlimited, left)
 
     def rates(self, iteration: int, spent: int) -> LearningRates:
