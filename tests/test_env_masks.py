@@ -15,6 +15,7 @@ from polyspan.envs.users import placement
 from polyspan.envs.users.masks import Masks, allowed_actions
 from polyspan.envs.users.serial import SerialVecEnv
 from polyspan.envs.users.spaces import from_gymnasium
+from polyspan.policy.masks import flat_masks
 
 COUNT = 3
 ALL, ON = np.arange(COUNT), np.ones(COUNT, bool)
@@ -127,6 +128,19 @@ def test_taxis_mask_passes_through_a_task():
         np.testing.assert_array_equal(*(call(env)[-1]["action_mask"] for env in (ours, theirs)))
 
 
+def test_a_late_action_that_the_mask_forbids_gives_way_to_the_latest():
+    with ps.task(Turns, faults=[ps.DelayedActuators(1)]).open(COUNT, workers=0) as envs:
+        follow_the_masks(envs)
+
+
+def test_a_late_action_that_the_mask_allows_still_arrives():
+    late, prompt = ps.task("Taxi-v4", faults=[ps.DelayedActuators(1)]).make(), gym.make("Taxi-v4")
+    south, north = 0, 1
+    late.reset(seed=1)
+    assert prompt.reset(seed=1)[1]["action_mask"][[south, north]].all()
+    assert late.step(north)[0] == prompt.step(south)[0]  # the actuator starts at zero
+
+
 GRID, SWITCHES = spaces.MultiDiscrete([2, 3]), spaces.MultiBinary(3)
 MIXED = spaces.Dict(a=spaces.Discrete(2), b=spaces.Box(0, 1), c=spaces.Tuple([GRID, SWITCHES]))
 
@@ -150,19 +164,31 @@ def read(space, mask):
         (SWITCHES, [True, False, False, True, True, True], "100111"),
         (SWITCHES, np.int8([0, 1, 2]), "100111"),
         (MIXED, {"c": (None, np.int8([0, 1, 2])), "b": None, "a": [0, 1]}, "0111111100111"),
+        (spaces.Dict(a=SWITCHES, b=SWITCHES), {"b": [0, 0, 0], "a": [1, 1, 1]}, "010101101010"),
         (MIXED, {"a": [1, 0]}, "1011111111111"),
         (MIXED, np.arange(13) != 3, "1110111111111"),
     ],
 )
 def test_the_forms_of_a_mask(space, mask, expected):
     assert read(space, mask) == expected
+    for count in (1, 3):  # `act` reads it as training does
+        for column in flat_masks(mask, from_gymnasium(space, "action"), count).T:
+            assert "".join(map(str, column.astype(int))) == expected
+
+
+def test_a_batch_of_masks_has_a_row_for_each_environment():
+    space = from_gymnasium(spaces.Dict(a=spaces.Discrete(2), b=spaces.Discrete(2)), "action")
+    a, b = np.int8([[1, 0], [1, 1]]), np.int8([[0, 1], [1, 0]])
+    flat = np.hstack([a, b])
+    for mask in (flat, flat.astype(float), flat.tolist(), tuple(flat), [a, b], {"b": b, "a": a}):
+        np.testing.assert_array_equal(flat_masks(mask, space, 2), flat.T)
 
 
 @pytest.mark.parametrize(
     ("space", "mask", "message"),
     [
-        (spaces.Discrete(3), [1, 0], "makes 3, but the environment gave 2"),
-        (GRID, ([1, 1, 1], [1, 1]), r"makes 2 \+ 3, but the environment gave 3 \+ 2"),
+        (spaces.Discrete(3), [1, 0], "makes 3, but it has 2"),
+        (GRID, ([1, 1, 1], [1, 1]), r"makes 2 \+ 3, but it has 3 \+ 2"),
         (spaces.Discrete(3), [0, 0, 0], "allows no option, but the episode has not ended"),
         (GRID, [1, 1, 0, 0, 0], "no option of its discrete number 1"),
         (spaces.Discrete(2), [0, -np.inf], "it holds -inf"),

@@ -151,10 +151,10 @@ def test_a_masked_option_is_never_chosen(first, second, sample):
 @pytest.mark.parametrize(
     ("mask", "complaint"),
     [
-        ([1, 1, 1], "6 flags"),
+        ([1, 1, 1], "a number for each option"),
         ([0, 0, 1, 1, 1, 1], "allows no option"),
         ([0, 1, 2, 3, 0, 0], "1 or True"),
-        ("all", "6 flags"),
+        ("all", "numbers or booleans"),
     ],
 )
 def test_a_wrong_mask_is_refused(mask, complaint):

@@ -13,6 +13,7 @@ import numpy as np
 from polyspan.arrays import Array, Namespace
 from polyspan.envs.faults import Fault
 from polyspan.envs.noise import Noise
+from polyspan.envs.users.masks import allowed_actions
 from polyspan.envs.vec_env import Snapshot, Step, VecEnv, as_pixels, observation_dtype
 from polyspan.envs.wrapper import VecEnvWrapper
 from polyspan.errors import InputError
@@ -110,9 +111,14 @@ class FaultyVecEnv(VecEnvWrapper):
 
     def step(self, actions: Array, active: Array) -> Step:
         fault = self.stacked = self.stacked or _stacked(self.faults)
+        delivered = actions
         if self.acts:
-            queue, actions = actuate(np, fault, self.queue, actions, self.action_bounds)
-        step = self.inner.step(actions, active)
+            queue, delivered = actuate(np, fault, self.queue, actions, self.action_bounds)
+        if len(self.queue) and (masks := self.inner.masks()) is not None:
+            # A late action that the mask now forbids gives way to the one that was just chosen.
+            is_allowed = allowed_actions(self.action_space, delivered, masks) == delivered
+            delivered = np.where(is_allowed, delivered, actions)
+        step = self.inner.step(delivered, active)
         self.unseen_steps = self.inner.unseen_steps
         if len(self.queue):
             all_moved = np.count_nonzero(step.valid) == self.num_envs

@@ -183,7 +183,7 @@ class Policy:
             rng = np.random.default_rng(rng)
             noise = self.decoder.distribution.noise(rng, 1, columns.shape[1])[0]
         if mask is not None:
-            mask = flat_masks(mask, self.decoder.distribution.discrete_sizes, columns.shape[1])
+            mask = flat_masks(mask, self.action_space, columns.shape[1])
         carry, flat = self.flat_step(self.member, carry, columns, noise, mask)
         actions = self.action_space.unflatten(flat)
         if batched:

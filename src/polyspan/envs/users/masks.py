@@ -1,4 +1,4 @@
-"""Action masks: finding an environment's, and reading the forms in which people write them."""
+"""Finding the action masks of an environment, and keeping the latest ones."""
 
 import warnings
 from collections.abc import Callable, Mapping
@@ -9,7 +9,8 @@ import numpy as np
 from polyspan.arrays import Array
 from polyspan.errors import InputError
 from polyspan.policy.coding import discrete_sizes
-from polyspan.policy.spaces import CONTAINERS, Space
+from polyspan.policy.masks import as_booleans, flags_of
+from polyspan.policy.spaces import Space
 
 KEY, METHOD = "action_mask", "action_masks"  # in `info`, as in Gymnasium; and as in sb3-contrib
 
@@ -54,16 +55,11 @@ class Masks:
     def put(self, index: int, mask: Any) -> None:
         """A mask of None allows everything."""
         is_flat = type(mask) is np.ndarray and mask.shape == self.shape and mask.dtype.kind in "bi"
-        self.rows[index] = mask if is_flat else _flat(self.space, mask)
+        self.rows[index] = mask if is_flat else flags_of(self.space, mask)
 
     def checked(self) -> Array:
         """All masks, as a new boolean array (options, num_envs)."""
-        allowed = self.rows == 1
-        if np.count_nonzero(allowed) != np.count_nonzero(self.rows):
-            raise InputError(
-                "an action mask must hold only 1 or True for what is allowed, and 0 or False for "
-                f"what is not, but it holds {self.rows[~allowed & (self.rows != 0)][0]:g}"
-            )
+        allowed = as_booleans(self.rows)
         has_option = np.logical_or.reduceat(allowed, self.firsts, axis=1)
         if np.count_nonzero(has_option) < has_option.size:
             which = has_option.all(axis=0).argmin()
@@ -86,60 +82,3 @@ def allowed_actions(space: Space, actions: Array, masks: Array | None) -> Array:
         distances = (np.arange(size)[:, None] - (actions[row] - low)) % size
         actions[row] = low + np.where(allowed, distances, size).argmin(axis=0)
     return actions
-
-
-def _flat(space: Space, mask: Any) -> Array:
-    """The options of each discrete number, one after another."""
-    sizes = discrete_sizes(space).astype(int)
-    if mask is None or not len(sizes):
-        return np.ones(sizes.sum())
-    if space.kind in CONTAINERS and (parts := _parts(space, mask)):
-        return np.concatenate([_flat(*pair) for pair in zip(space.parts, parts, strict=True)])
-    pieces = _pieces(mask)
-    flat = np.concatenate(pieces, dtype=float)
-    lengths = [len(piece) for piece in pieces]
-    if len(flat) == sizes.sum() and (len(pieces) == 1 or lengths == sizes.tolist()):
-        return flat
-    if space.kind == "MultiBinary" and len(flat) == space.width and np.isin(flat, (0, 1, 2)).all():
-        if any(piece.dtype == bool for piece in pieces):
-            raise InputError(
-                f"an action mask for {space} with one boolean for each switch could mean several "
-                "things; give two for each switch, which say whether it may be 0 and whether it "
-                "may be 1"
-            )
-        # As in Gymnasium's `sample`: 0 and 1 fix the switch at that value, and 2 leaves it free.
-        return np.stack([flat != 1, flat != 0], axis=1).ravel()
-    wanted = " + ".join(map(str, sizes[:12])) + " + ..." * (len(sizes) > 12)
-    found = " + ".join(map(str, lengths[:12])) + " + ..." * (len(lengths) > 12)
-    raise InputError(
-        f"an action mask for {space} needs a number for each option, which makes {wanted}, "
-        f"but the environment gave {found}"
-    )
-
-
-def _parts(space: Space, mask: Any) -> list[Any] | None:
-    """A mask for each part of a `Dict` or a `Tuple`, unless `mask` is flat."""
-    if isinstance(mask, Mapping):
-        if unknown := mask.keys() - set(space.keys):
-            raise InputError(f"the action mask has the key {unknown.pop()!r}, which {space} lacks")
-        return [mask.get(key) for key in space.keys]
-    is_nested = _is_nested(mask) and len(mask) == len(space.parts)
-    return list(mask) if is_nested and space.kind == "Tuple" else None
-
-
-def _pieces(mask: Any) -> list[Array]:
-    """The innermost vectors of nested lists, tuples and arrays."""
-    if _is_nested(mask):
-        return [piece for part in mask for piece in _pieces(part)]
-    piece = np.asarray(mask.tolist() if isinstance(mask, np.ndarray) else mask)
-    if piece.dtype.kind not in "biuf":
-        raise InputError(f"an action mask must be made of numbers or booleans, not {mask!r:.80}")
-    return [piece.ravel()]
-
-
-def _is_nested(mask: Any) -> bool:
-    if isinstance(mask, np.ndarray) and (mask.dtype != object or not mask.ndim):
-        return False
-    containers = (list, tuple, np.ndarray, Mapping, type(None))
-    is_sequence = isinstance(mask, list | tuple | np.ndarray)
-    return is_sequence and any(isinstance(part, containers) for part in mask)
