@@ -1,20 +1,15 @@
-"""The training of one policy on one task: what it is made of, how it starts, and its result."""
+"""The training of one policy on one task: what it is made of, and how it starts and resumes."""
 
 import math
 from collections.abc import Mapping
 from typing import NamedTuple
 
-import jax
 import numpy as np
 
 from polyspan.arrays import Array
-from polyspan.envs.residual import ResidualVecEnv
 from polyspan.envs.tasks import Task
 from polyspan.envs.vec_env import Snapshot, VecEnv
 from polyspan.policy.coding import Decoder
-from polyspan.policy.distribution import EXCLUDED
-from polyspan.policy.network import Actor
-from polyspan.policy.normaliser import Normaliser
 from polyspan.policy.policy import Policy
 from polyspan.seeds import stream
 from polyspan.training.collect.base import Collector
@@ -28,6 +23,7 @@ from polyspan.training.finetuning import may_cut, starting_weights
 from polyspan.training.iteration import OnPolicy, TrainState
 from polyspan.training.model import Model
 from polyspan.training.networks import Builder
+from polyspan.training.result import Trained, empty_samples
 from polyspan.training.run.episodes import Tally
 from polyspan.training.run.trees import filled, named_arrays
 from polyspan.training.sac.learner import SoftActorCritic
@@ -35,9 +31,6 @@ from polyspan.training.schedule import Schedule
 from polyspan.training.stuck import CutWhenStuck
 from polyspan.training.transitions import Transitions
 
-SAMPLES, SAMPLE_SIZE = 8, 128  # so many transitions are kept from each of the last logged rollouts
-SAMPLED_PIXELS = 2**17  # fewer transitions are kept, if their pictures would hold more than this
-PROBES = 128  # inputs that a policy keeps, to compare its members on
 LATEST_START = 0.05  # of the budget: staggering never holds an environment back for longer
 
 
@@ -50,14 +43,6 @@ class LoopState(NamedTuple):
     samples: tuple[Transitions, ...]  # the latest first
 
 
-class Trained(NamedTuple):
-    """The arrays of a trained policy, and some of its last transitions."""
-
-    actor: Actor
-    normaliser: Normaliser
-    sample: Transitions
-
-
 class Role(NamedTuple):
     """How a job differs from training a first policy."""
 
@@ -67,7 +52,7 @@ class Role(NamedTuple):
 
 
 class Job:
-    """It lasts from `began` to `until` of the run's budget."""
+    """One stage of a run. It starts with `began` of the budget spent, and ends at `until`."""
 
     def __init__(
         self,
@@ -96,9 +81,6 @@ class Job:
         self.model = Model(
             network.activation, distribution, settings.algo, settings.method, step, length
         )
-        self.sample_size = SAMPLE_SIZE
-        if step.picture:
-            self.sample_size = min(SAMPLE_SIZE, max(1, SAMPLED_PIXELS // step.picture.pixels))
         self.extras = provide_extras(task, envs, network.critic_extras)
         budget, in_steps = max(until - began, 1), bool(settings.steps)
         self.schedule = Schedule(
@@ -139,7 +121,8 @@ class Job:
         episodes = self.collector.start(rng, offsets)
         train = TrainState(self.learner.start(builder), scaling, episodes)
         tally = Tally.start(self.collector.cut_short(offsets))
-        return LoopState(train, np.array(0), tally, (self._empty_sample(),) * SAMPLES)
+        samples = empty_samples(self.model, self.envs.action_space.width)
+        return LoopState(train, np.array(0), tally, samples)
 
     def stored(self, state: LoopState) -> tuple[dict[str, Array], Snapshot]:
         """The state for a checkpoint, without the episodes under way if they cannot be restored."""
@@ -174,36 +157,10 @@ class Job:
         return self._unseen_steps - before
 
     def result(self, state: LoopState) -> Trained:
-        parameters = jax.tree.map(np.array, state.train.learner.actor.parameters)
-        actor = jax.tree.map(np.array, self.model.method.actor(parameters))
-        normaliser = Normaliser(*(np.array(x, float) for x in state.train.scaling.normaliser))
-        if start := self.role.start:  # a compiled program has rounded the frozen part to float32
-            old, frozen = start.normaliser, start.normaliser.scale != 0
-            mean = np.where(frozen, old.mean, normaliser.mean)
-            normaliser = Normaliser(mean, np.where(frozen, old.scale, normaliser.scale), old.clip)
-        sample = jax.tree.map(lambda *parts: np.concatenate(parts, axis=-1), *state.samples)
-        valid = sample.valid
-        return Trained(actor, normaliser, jax.tree.map(lambda x: x[..., valid], sample))
+        return Trained.of(self.model, state.train, state.samples, self.role.start)
 
     def policy(self, trained: Trained) -> Policy:
-        domain = self.model.method.domain
-        policy = Policy(
-            actor=trained.actor,
-            activation=self.model.activation,
-            normaliser=trained.normaliser,
-            observation_space=self.envs.observation_space,
-            action_space=self.envs.action_space,
-            domain=domain,
-            point=domain.centre,
-            probes=trained.sample.inputs[:, :PROBES],
-            history_length=self.model.step.history,
-            large_bounds=self.decoder.large_bounds,
-            convolutions=self.settings.network.convolutions,
-            squashed=self.model.distribution.squashed,
-            # A resumed run may never reset its environments, but its samples show the masks.
-            masked=self.envs.has_masks or bool((trained.sample.outputs <= EXCLUDED).any()),
-        )
-        return self.envs.joined(policy) if isinstance(self.envs, ResidualVecEnv) else policy
+        return trained.policy(self.model, self.envs, self.decoder.large_bounds)
 
     def distances(self, state: LoopState) -> dict[str, float]:
         """The metrics that say how far apart the anchors are."""
@@ -222,20 +179,3 @@ class Job:
             return envs.limit
         period = min(envs.limit, int(LATEST_START * schedule.budget / envs.num_envs))
         return period if period > self.settings.algo.rollout_steps else 0
-
-    def _empty_sample(self) -> Transitions:
-        def zeros(*rows: int, dtype: type = np.float32) -> Array:
-            return np.zeros((*rows, self.sample_size), dtype)
-
-        inputs, distribution = self.model.step.input_size, self.model.distribution
-        return Transitions(
-            inputs=zeros(inputs),
-            next_inputs=zeros(inputs),
-            points=zeros(self.model.method.domain.size),
-            outputs=zeros(distribution.size + distribution.num_continuous),
-            actions=zeros(self.envs.action_space.width),
-            rewards=zeros(),
-            terminated=zeros(dtype=bool),
-            truncated=zeros(dtype=bool),
-            valid=zeros(dtype=bool),
-        )

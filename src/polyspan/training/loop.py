@@ -9,6 +9,7 @@ import numpy as np
 from polyspan.errors import SimulationError
 from polyspan.training.dispatch import Report, dispatcher
 from polyspan.training.job import Job, LoopState
+from polyspan.training.result import sample_size
 from polyspan.training.run.logger import Logger
 
 
@@ -50,10 +51,11 @@ def train_policy(
                 row_due = logger.spent >= min(logger.next_row_at, job.until)
                 samples = state.samples
                 if row_due and report.outcomes.valid.any():
-                    samples = (report.rollout.subsample(job.sample_size), *samples[:-1])
+                    sample = report.rollout.subsample(sample_size(job.model.step))
+                    samples = (sample, *samples[:-1])
                     if not job.role.new_anchor:
                         diagnostics, distribution = logger.diagnostics, job.model.distribution
-                        diagnostics.check_actions(distribution, samples[0], job.is_residual)
+                        diagnostics.check_actions(distribution, sample, job.is_residual)
                 state = LoopState(train, state.iteration + report.iterations, tally, samples)
                 unlogged.append((state, report, row_due))
                 if logger.callback or checkpoint_due() or iterations.waits:

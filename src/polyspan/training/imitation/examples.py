@@ -8,7 +8,7 @@ import numpy as np
 from polyspan.arrays import Array
 from polyspan.policy.coding import Decoder
 from polyspan.policy.policy import Policy
-from polyspan.training.job import PROBES
+from polyspan.training.result import PROBES
 
 
 class Labelled(NamedTuple):
