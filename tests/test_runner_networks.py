@@ -1,5 +1,6 @@
 """The episode runner heeds masks, and runs policies with a memory, pictures or squashed actions."""
 
+import gymnasium as gym
 import numpy as np
 import pytest
 from policies import built
@@ -72,3 +73,15 @@ def test_adapting_with_a_simulator_and_a_delay(settings):
     found = ps.adapt(policy, Machine(delay=1), 3, simulator=simulator, progress=False)
     before, after = (ps.evaluate(x, Machine(delay=1), 5).mean for x in (policy, found.policy))
     assert after > before / 2
+
+
+@pytest.mark.parametrize("shape", [(5, 6), (2, 5, 5, 3)])
+def test_grayscale_and_stacked_pictures_stay_bytes_and_are_not_calibrated(shape):
+    def make():
+        space = gym.spaces.Box(0, 255, shape, np.uint8)
+        return gym.wrappers.TransformObservation(Screen(), lambda x: np.resize(x, shape), space)
+
+    with ps.task(make).open(1) as envs:
+        assert envs.reset(np.zeros(1, int), [0]).dtype == np.uint8
+    with pytest.raises(ps.InputError, match="cannot be fitted to pictures"):
+        ps.adapt(policy_for(make, convolutions=((2, 2, 1),)), make, simulator=make)

@@ -16,6 +16,7 @@ from polyspan.envs.ranges import middles
 from polyspan.envs.tasks import Task
 from polyspan.envs.vec_env import VecEnv
 from polyspan.errors import InputError
+from polyspan.policy.picture import is_picture
 from polyspan.policy.spaces import Space
 from polyspan.recordings.reading import read_logs
 from polyspan.recordings.recording import Recording
@@ -66,7 +67,7 @@ def prepare(task: Task, sources: Any, **options: Any) -> Prepared:
 
 
 def check_sensors(task: Task, space: Space) -> None:
-    if any(len(leaf.shape) == 3 and leaf.dtype in ("uint8", "bool") for leaf in space.leaves):
+    if any(map(is_picture, space.leaves)):
         raise InputError(
             f"a simulator cannot be fitted to pictures, and the observations of {task} are "
             f"{space}. Adapt by returns, with no simulator, or grow an anchor in a changed one"

@@ -15,6 +15,7 @@ import numpy as np
 from polyspan.arrays import Array
 from polyspan.envs.wrapper_names import changing_by_name
 from polyspan.errors import InputError, SimulationError
+from polyspan.policy.picture import is_picture
 from polyspan.policy.spaces import Space
 
 EPISODE_CAP = 100_000  # steps, unless the environment declares a longer time limit
@@ -206,8 +207,7 @@ class Simulator(VecEnv):
 
 def observation_dtype(space: Space) -> Any:
     """That of flat observations. A picture would take eight times the memory as float64."""
-    is_picture = space.kind == "Box" and len(space.shape) == 3 and space.dtype in ("uint8", "bool")
-    return np.uint8 if is_picture else np.float64
+    return np.uint8 if is_picture(space) else np.float64
 
 
 def as_pixels(values: Array) -> Array:

@@ -109,6 +109,14 @@ class Picture:
         return xp.concatenate([inputs[: self.start], inputs[self.rows.stop :]])
 
 
+def is_picture(space: Space) -> bool:
+    """Whether `space` is one `Box` of pixels in bytes. A small matrix does not count."""
+    if space.kind != "Box" or space.dtype not in BYTES:
+        return False
+    axes = len(space.shape)
+    return axes in (3, 4) or (axes == 2 and min(space.shape) >= SMALLEST_SIDE)
+
+
 def default_convolutions(space: Space) -> tuple[Convolution, ...]:
     """None, unless `space` holds a picture of bytes. A large one is shrunk to 8 pixels a side."""
     picture = Picture.largest(space, ())
