@@ -1,6 +1,7 @@
 """Defaults follow the environment, and a run that is failing says so."""
 
 import warnings
+from contextlib import ExitStack
 from functools import partial
 
 import gymnasium as gym
@@ -13,10 +14,11 @@ from probes import SMALL, Steady
 import polyspan as ps
 from polyspan.policy.distribution import Distribution
 from polyspan.training.config import resolve, resolve_for
-from polyspan.training.config.profile import Profile
+from polyspan.training.config.profile import Profile, RandomPlay
 from polyspan.training.config.rules import gamma_for_ending_cost
 from polyspan.training.iteration import Outcomes
 from polyspan.training.run.diagnostics import SATURATED_ROWS, Diagnostics
+from polyspan.training.run.progress import Display
 from polyspan.training.transitions import Transitions
 
 
@@ -148,6 +150,19 @@ def test_a_run_gives_its_reasons_counts_every_step_and_repeats_from_its_file(tmp
     again = ps.train(make, **given, **options, progress=False)
     assert again.history.steps == first.history.steps
     np.testing.assert_array_equal(again.actor.layers[0].weight, first.actor.layers[0].weight)
+
+
+@pytest.mark.parametrize(
+    ("network", "bound", "suggested"),
+    [({}, 1, True), ({"memory": "gru"}, 1, False), ({}, np.inf, False)],
+)
+def test_a_slow_step_suggests_sac_only_where_it_can_train(network, bound, suggested, capsys):
+    box, flags = ps.Space.box([-bound], [bound]), np.zeros(3, bool)
+    profile = Profile(box, box, play=RandomPlay(np.zeros(3), flags, flags, seconds=0.01))
+    settings = resolve(ps.task(Ledge), {"network": network}, profile=profile)
+    with ExitStack() as closing:
+        Display("slow", settings, profile, 0, closing)
+    assert ("SAC" in capsys.readouterr().err) == suggested
 
 
 def warned(episodes, reaches_limit=False):

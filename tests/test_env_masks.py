@@ -9,6 +9,7 @@ from gymnasium import spaces
 from gymnasium.vector import AsyncVectorEnv, AutoresetMode, SyncVectorEnv
 from hypothesis import given
 from hypothesis import strategies as st
+from probes import SMALL
 
 import polyspan as ps
 from polyspan.envs.users import placement
@@ -131,6 +132,12 @@ def test_taxis_mask_passes_through_a_task():
 def test_a_late_action_that_the_mask_forbids_gives_way_to_the_latest():
     with ps.task(Turns, faults=[ps.DelayedActuators(1)]).open(COUNT, workers=0) as envs:
         follow_the_masks(envs)
+
+
+@pytest.mark.slow
+def test_the_default_method_never_takes_a_masked_action():
+    policy = ps.train(Turns, steps=2000, **SMALL)  # `Turns` raises on one
+    assert "delayed" in policy.origin["anchors"][-1] and policy.masked
 
 
 def test_a_late_action_that_the_mask_allows_still_arrives():

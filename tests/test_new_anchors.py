@@ -4,6 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
+from policies import built, leaf
 from probes import random_policy
 
 import polyspan as ps
@@ -117,3 +118,9 @@ def test_a_new_anchor_takes_over_the_tasks_that_it_suits():
             after.at(each["point"]).act(seen), policy.at(corners[anchor]).act(seen), atol=1e-6
         )
     assert [met.best for met in earlier] == [100, 120, 100, 100, 100]
+
+
+def test_a_subspace_takes_a_mask_once_an_anchor_was_trained_with_one():
+    policy = built(ps.Space.box([0], [1]), leaf("MultiDiscrete", [0], [2]), ps.Simplex(1))
+    assert add_anchor(policy, replace(policy, masked=True), "masked").masked
+    assert not add_anchor(policy, policy, "plain").masked

@@ -44,7 +44,8 @@ class Extras:
                 present = ", ".join(map(repr, info)) if isinstance(info, Mapping) else ""
                 raise InputError(
                     f"the critic's extra {key!r} is not in the info of a step, which has "
-                    f"{present or 'no keys'}; it must be there at every step"
+                    f"{present or 'no keys'}; give it at every step, or leave it out of "
+                    "network.critic_extras"
                 )
             self._put(index, key, numbers)
 

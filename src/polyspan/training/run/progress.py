@@ -10,10 +10,13 @@ import numpy as np
 from rich.console import Console
 from rich.progress import BarColumn, Progress, TextColumn, TimeRemainingColumn
 
+from polyspan.errors import InputError
+from polyspan.policy.coding import Decoder
+from polyspan.training.algorithms import SAC
 from polyspan.training.config import Settings
-from polyspan.training.config.defaults import OFF_POLICY
 from polyspan.training.config.profile import Profile
 from polyspan.training.config.rules import choices
+from polyspan.training.sac.limits import check_supported
 
 SLOW_STEP = 2e-3  # seconds; about what one of SAC's updates takes
 TIMED_ROWS = 3  # where no random play has timed a step, the first rows do
@@ -50,11 +53,7 @@ class Display:
             closing.enter_context(self.bar)
         self.unit, self.console = unit, console
         self.first_rows: list[Mapping[str, float]] = []
-        self.may_suggest_sac = bool(
-            profile
-            and profile.action_space.continuous.all()
-            and table["algo"]["name"] not in OFF_POLICY
-        )
+        self.may_suggest_sac = bool(profile and _could_change_to_sac(settings, profile))
         if profile and profile.play:
             self._advise(profile.play.seconds)
 
@@ -77,6 +76,17 @@ class Display:
                 "since it usually needs far fewer steps: try the algorithm sac."
             )
         self.may_suggest_sac = False
+
+
+def _could_change_to_sac(settings: Settings, profile: Profile) -> bool:
+    sac = SAC()
+    if settings.algo.off_policy or sac.refusal(Decoder(profile.action_space).distribution):
+        return False
+    try:
+        check_supported(sac, settings.method, settings.network, profile.observation_space)
+    except InputError:
+        return False
+    return True
 
 
 def _reasons(settings: Settings, profile: Profile) -> list[str]:

@@ -41,6 +41,7 @@ def add_anchor(policy: Policy, member: Policy, trained_for: str) -> Policy:
         point=domain.corners()[:, -1],
         probes=np.hstack([old.probes[:, ::2], member.probes[:, :: 2 if half else 1]]),
         origin=origin,
+        masked=policy.masked or member.masked,
     )
 
 
