@@ -30,7 +30,11 @@ _LOCOMOTION: Table = {
 # "all" holds for every built-in algorithm that has the setting, "proximal" for `ppo` and `ppo-kl`,
 # and an algorithm's name for it alone.
 TASKS: dict[str, Table] = {
-    "CartPole-v1": {"steps": 300_000, "all": _USUAL, "reinforce": {"num_envs": 4}},
+    "CartPole-v1": {
+        "steps": 300_000,
+        "all": _USUAL,
+        "reinforce": {"num_envs": 8, "steps": 1_000_000},
+    },
     "Acrobot-v1": {"steps": 500_000, "all": _USUAL},
     "Pendulum-v1": {
         "steps": 600_000,
