@@ -2,6 +2,7 @@
 
 import threading
 import warnings
+from types import SimpleNamespace
 
 import gymnasium as gym
 import numpy as np
@@ -60,6 +61,16 @@ def test_state_is_neither_shared_nor_kept_between_episodes():
     assert all(returns(twin) == returns(pid) for twin in twins)
 
 
+class Filtering:
+    """Its `predict` is that of a Kalman filter, and its `sample` is a sampling time."""
+
+    def predict(self, estimate):
+        return 0.9 * estimate[:1]
+
+    def __call__(self, observation, sample=0.5):
+        return -sample * float(observation[2])
+
+
 def spoiling(observation):
     action = damper(observation)
     observation[:] = np.nan
@@ -73,6 +84,7 @@ def spoiling(observation):
         lambda seen: np.array([damper(seen)], np.float32),
         lambda seen: (np.clip(damper(seen), -2, 2), None),
         spoiling,
+        Filtering,
         lambda: damper,
     ],
 )
@@ -93,6 +105,11 @@ def test_a_sloppy_controller_equals_its_tidy_twin(sloppy):
         (lambda seen: 0.4, "CartPole-v1", "0.4 is not in Discrete"),
         (lambda seen, goal: 0, "CartPole-v1", r"takes \(seen, goal\)"),
         (3, "CartPole-v1", "not int"),
+        ("loops.py:PI", "CartPole-v1", "not its file, as in loops:PI"),
+        ("loops.py", "CartPole-v1", "as in loops:NAME"),
+        (SimpleNamespace(update=damper), "CartPole-v1", "as in controller.update"),
+        (SimpleNamespace(predict=damper, reset=damper), "CartPole-v1", "`reset` is called with no"),
+        (gym.make("CartPole-v1"), "CartPole-v1", "the controller comes first"),
         ("no_such_module:pid", "CartPole-v1", "cannot import"),
     ],
 )
@@ -222,6 +239,11 @@ def test_a_plain_model_may_give_actions_or_logits_and_have_a_state(tmp_path):
     logits.write_bytes(b"not a model")
     with pytest.raises(ps.InputError, match="is not an ONNX model"):
         returns(logits)
+
+
+def test_exporting_a_controller_points_to_imitating_it(tmp_path):
+    with pytest.raises(ps.InputError, match=r"ps\.imitate"):
+        ps.export(Integrator(), tmp_path / "loop.h")
 
 
 def test_a_started_policy_is_a_controller_too():

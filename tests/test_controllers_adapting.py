@@ -55,6 +55,28 @@ def test_a_controller_that_nothing_beats_is_kept(quick_copy, machine):
     assert found.policy is perfect and not found.changed and found.chosen == 0
 
 
+class Counting:
+    steps = 0
+
+    def reset(self):
+        self.steps = 0
+
+    def __call__(self, observation):
+        self.steps += 1
+        return perfect(observation)
+
+
+def test_no_simulated_state_is_left_in_the_controller_that_the_user_runs(quick_copy, tmp_path):
+    search = ps.Search(own := Counting(), 2, **OPTIONS)
+    assert search.ask().policy is own and own.steps == 0
+    search.save(tmp_path)
+    search = ps.Search.load(tmp_path, simulator=UNKNOWN, controller=own)
+    assert own.steps == 0
+    search.tell(search.ask(), recording=log_of(perfect))
+    search.ask()
+    assert own.steps == 0
+
+
 def test_what_cannot_be_done_is_refused_before_any_episode():
     machine = Machine()
     for refused in (lambda: ps.adapt(regulator, machine), lambda: ps.Monitor(regulator, trials=3)):
@@ -136,6 +158,17 @@ def test_the_commands_never_hand_out_the_copy_for_the_controller(quick_copy, pol
     assert report["fidelity"]["faithful"] and not Path("best.safetensors").exists()
     with pytest.raises(ps.InputError, match="name the environment"):
         polyspan("evaluate tanks:perfect")
+
+
+def test_a_policy_that_the_header_refuses_is_not_lost(quick_copy, polyspan, monkeypatch):  # noqa: F811
+    def refuse(*_):
+        raise ps.InputError("float32 cannot hold it")
+
+    monkeypatch.setattr("polyspan.policy.export.check_float32", refuse)
+    line = f"adapt tanks:regulator tanks:Machine --episodes 3 {TANK} --unknown leak=0.5:5"
+    with pytest.raises(ps.InputError, match=r"cannot hold it.* is in tank-2\.safetensors"):
+        polyspan(f"{line} --out tank.h")
+    assert score(ps.load("tank-2.safetensors")) > GOOD
 
 
 def test_stored_samples_open(tmp_path):

@@ -87,6 +87,22 @@ def test_state_is_found_from_behaviour(controller, stateful, repeatable):
     assert (teacher.stateful, teacher.repeatable) == (stateful, repeatable)
 
 
+def test_state_is_found_when_the_bounds_are_far_wider_than_the_actions():
+    assert teacher_of(PI(kp=1e-3, ki=4e-4)).stateful
+
+
+def test_an_integrator_with_no_reset_is_refused_before_it_winds_up():
+    loop = PI()
+
+    def wrapper(observation):
+        return loop(observation)
+
+    with pytest.warns(UserWarning), pytest.raises(ps.InputError, match=r"loop\.integral.*`reset`"):
+        ps.imitate(wrapper, Plant, **QUICK)
+    wrapper.reset = loop.reset  # as the message advises
+    assert teacher_of(wrapper).repeatable
+
+
 def test_the_excitation_is_no_larger_than_the_controllers_own_moves():
     def gentle(observation):
         return 20 - 0.01 * observation

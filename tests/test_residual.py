@@ -91,6 +91,37 @@ def test_a_controller_with_a_reset_gets_it_even_if_its_state_hardly_shows():
         assert faint.integral == level
 
 
+def test_two_episodes_never_share_the_state_of_one_controller():
+    first, second = wild().start(), wild().start()
+    action = first.act([1.0])
+    assert second.act([1.0]) == action
+    with pytest.raises(ps.InputError, match="reset for another episode"):
+        first.act([1.0])
+    first.reset()
+    assert first.act([1.0]) == action
+    returns(wild(), 1)
+    with pytest.raises(ps.InputError, match="reset for another episode"):
+        first.act([1.0])
+
+
+def test_each_episode_has_its_own_state_of_predict():
+    class Recurrent:
+        def predict(self, observation, state=None, deterministic=True):
+            total = (state or 0) + float(observation[0])
+            return [20 - total], total
+
+    policy = untrained(Recurrent())
+    first, second = policy.start(), policy.start()
+    assert [each.act([1.0])[0] for each in (first, second, first, second)] == [19, 19, 18, 18]
+
+
+def test_state_that_reset_misses_is_pointed_out():
+    loop = PI()
+    loop.reset = lambda: None
+    with pytest.warns(ps.ImitationWarning, match="no `reset` clears"):
+        untrained(loop)
+
+
 def test_the_file_holds_the_bound_and_not_the_controller(tmp_path):
     wild().save(path := tmp_path / "residual.safetensors")
     loaded = ps.load(path)

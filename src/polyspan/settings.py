@@ -189,7 +189,11 @@ def import_object(name: str) -> Any:
     try:
         return pkgutil.resolve_name(name)
     except (ImportError, AttributeError, SyntaxError, ValueError) as error:
-        raise InputError(f"cannot import {name}: {error}") from error
+        module, _, rest = name.rpartition(":")
+        hint = ""
+        if module.endswith(".py"):
+            hint = f". Name a module and not its file, as in {Path(module).stem}:{rest}"
+        raise InputError(f"cannot import {name}: {error}{hint}") from error
 
 
 def read_toml(path: Path) -> dict[str, Any]:

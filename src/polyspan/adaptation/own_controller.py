@@ -85,3 +85,4 @@ class OwnController:
                 "the folder began, so the earlier results would not hold for it. Give that one, "
                 "or begin again in a new folder"
             )
+        self.agent.reset()  # the check has left state in it

@@ -51,7 +51,14 @@ class Start:
 
         own = OwnController.of(given, simulator)
         options: dict[str, Any] = dict(residual=residual, settings=settings, progress=progress)
-        return cls(starting_policy(own.agent, simulator, **options), own)
+        start = cls(starting_policy(own.agent, simulator, **options), own)
+        start.reset_controller()
+        return start
+
+    def reset_controller(self) -> None:
+        """The user runs the same object on the system, so no simulated state may stay in it."""
+        if self.own:
+            self.own.agent.reset()
 
     def in_place_of(self, policy: Policy) -> AnyController:
         """What the user runs for this member."""

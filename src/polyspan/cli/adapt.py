@@ -25,7 +25,7 @@ from polyspan.cli.options import (
     Number,
     shown_as,
 )
-from polyspan.cli.outputs import check_outputs, numbered_folder
+from polyspan.cli.outputs import check_outputs, numbered_folder, write_result
 from polyspan.cli.printing import (
     predicted_line,
     predicted_row,
@@ -97,7 +97,6 @@ def adapt(
         json: Print the result as JSON.
     """
     from polyspan.adaptation.strategies import DEFAULT_STRATEGY
-    from polyspan.policy.export import write_policy
 
     unadapted, logs = opened(policy, controller), log_files(log)
     simulator = simulation.first(unadapted, env)
@@ -154,7 +153,7 @@ def adapt(
         if which == "controller" and not kept.residual:  # a copy must not pass for it
             say("No policy was written.")
         elif out:
-            write_policy(kept, out)
+            write_result(kept, out)
             report["out"] = str(out)
             what = (
                 "A policy that corrects nothing" if which == "controller" else f"The {which} policy"

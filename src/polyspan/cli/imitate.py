@@ -6,6 +6,7 @@ from typing import Annotated
 
 import polyspan as ps
 from polyspan.cli.options import UNCHANGED, ChangeOptions, Number, Words, check_new, shown_as
+from polyspan.cli.outputs import write_result
 from polyspan.cli.printing import print_json
 from polyspan.cli.words import nested, pairs
 from polyspan.settings import choose
@@ -33,7 +34,7 @@ def imitate(
         set: Settings of the network or the algorithm, as in network.history=8.
         json: Print the result as JSON.
     """
-    from polyspan.policy.export import check_ending, write_policy
+    from polyspan.policy.export import check_ending
 
     target = changes.applied(env)
     settings = nested(pairs(set), lambda key: choose(key, ("algo", "network"), "setting"))
@@ -42,7 +43,7 @@ def imitate(
     check_ending(out)
     check_new(out)
     copy = ps.imitate(controller, target, steps=steps, seed=seed, **settings)
-    write_policy(copy, out)
+    write_result(copy, out)
     assert copy.fidelity
     if json:
         report = {"env": str(target), "history": copy.history_length, "out": str(out)}

@@ -29,6 +29,22 @@ def check_outputs(policy: "ps.Policy | None", out: Path | None, plot: Path | Non
         _rehearse(out, partial(write_policy, policy) if policy else _write_noise)
 
 
+def write_result(policy: "ps.Policy", out: Path) -> None:
+    """If the export is refused, write a policy file, so that the work is not lost."""
+    from polyspan.policy.endings import POLICY
+    from polyspan.policy.export import write_policy
+
+    try:
+        write_policy(policy, out)
+    except InputError as error:
+        stems = itertools.chain([out.stem], (f"{out.stem}-{n}" for n in itertools.count(2)))
+        spare = next(p for stem in stems if not (p := out.with_name(stem + POLICY)).exists())
+        policy.save(spare)
+        raise InputError(
+            f"{out} was not written: {error}. The policy is in {spare}, for `polyspan export`"
+        ) from error
+
+
 def numbered_folder(stem: str) -> Path:
     """The first of stem-1, stem-2 and so on that does not exist."""
     return next(p for number in itertools.count(1) if not (p := Path(f"{stem}-{number}")).exists())

@@ -15,7 +15,7 @@ from polyspan.errors import InputError, SimulationError
 from polyspan.policy.agent import Act
 from polyspan.policy.batching import same_actions
 from polyspan.policy.policy import Policy
-from polyspan.policy.residual import Residual, Sample, inside
+from polyspan.policy.residual import Residual, Sample
 from polyspan.policy.spaces import Space
 from polyspan.policy.user_controller import UserController
 
@@ -47,7 +47,7 @@ class ResidualVecEnv(VecEnvWrapper):
         return np.concatenate([observations, self.actions[:, indices]])
 
     def step(self, actions: Array, active: Array) -> Step:
-        step = super().step(inside(self.inner.action_space, self.actions + actions), active)
+        step = super().step(self.inner.action_space.clip(self.actions + actions), active)
         # The critic needs the controller's action at a time limit, but not in a terminal state.
         moved = np.flatnonzero(step.valid & ~step.terminated)
         self._ask(moved, step.observations[:, moved])

@@ -7,7 +7,7 @@ import numpy as np
 from polyspan.arrays import Array
 from polyspan.policy.agent import Act, Agent
 from polyspan.policy.spaces import Space
-from polyspan.policy.user_controller import UserController
+from polyspan.policy.user_controller import UserController, function_of
 
 
 class BatchedController(Agent):
@@ -30,8 +30,7 @@ class BatchedController(Agent):
             batch = observation_space.unflatten(seen)
             actions, _ = self.controller.given.predict(batch, deterministic=True)
             actions = action_space.columns(actions)[0]
-            inside = np.minimum(np.maximum(actions, action_space.bounds[0]), action_space.bounds[1])
-            return np.where(np.isfinite(actions), inside, np.nan)
+            return np.where(np.isfinite(actions), action_space.clip(actions), np.nan)
 
         return act
 
@@ -47,7 +46,7 @@ def batched(
 
     Both have a row for each step.
     """
-    if not hasattr(controller.given, "predict") or len(observations) < 2:
+    if function_of(controller.given) is controller.given or len(observations) < 2:
         return None
     agent = BatchedController(controller)
     act = agent.start_episodes(observation_space, action_space, ())

@@ -15,6 +15,7 @@ from polyspan.settings import import_object
 # A policy, a policy file or a run folder; a function of the observation, or an object with
 # `predict`; the name of one as `module:object`; or an ONNX file.
 AnyController: TypeAlias = Any
+USUAL_METHODS = ("act", "update", "compute", "control", "step")  # that give a controller's action
 OBJECT_NAME = re.compile(r"[^\W\d][\w.]*:[^\W\d][\w.]*")
 
 
@@ -23,6 +24,8 @@ def as_agent(given: AnyController) -> Policy | Agent:
     name = None
     if is_object_name(given):
         name, given = given, import_object(given)
+    elif isinstance(given, str) and given.endswith(".py"):
+        raise InputError(f"name the controller in that file too, as in {Path(given).stem}:NAME")
     if _is_factory(given):
         given = given()
     if isinstance(given, Policy | Agent):
@@ -60,9 +63,17 @@ def _is_factory(given: Any) -> bool:
 
 
 def _check_callable(given: Any, name: str | None) -> None:
-    function, what = getattr(given, "predict", given), name or type(given).__name__
+    from polyspan.policy.user_controller import function_of, name_of
+
+    function, what = function_of(given), name or name_of(given)
     if not callable(function):
-        hint = "; use its `.policy`" if getattr(given, "policy", None) is not None else ""
+        hint = ""
+        if getattr(given, "policy", None) is not None:
+            hint = "; use its `.policy`"
+        elif hasattr(given, "observation_space") and hasattr(given, "step"):
+            hint = "; the controller comes first, and the environment second"
+        elif method := next((x for x in USUAL_METHODS if callable(getattr(given, x, None))), None):
+            hint = f"; give its method, as in controller.{method}, or give its class a `__call__`"
         raise InputError(
             "expected a Policy, a policy file, a run folder, an ONNX file, a function of the "
             f"observation or an object with `predict`, not {what}{hint}"
@@ -71,6 +82,11 @@ def _check_callable(given: Any, name: str | None) -> None:
         raise InputError(
             f"a controller is called with the observation alone, but {what} takes "
             f"{inspect.signature(function)}"
+        )
+    if callable(reset := getattr(given, "reset", None)) and not _accepts(reset, 0):
+        raise InputError(
+            f"a controller's `reset` is called with no arguments, but that of {what} takes "
+            f"{inspect.signature(reset)}"
         )
 
 

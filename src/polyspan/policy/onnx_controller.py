@@ -32,7 +32,7 @@ class OnnxController(UserController):
         self._outputs = [each.name for each in self._session.get_outputs()]
         self._declared: dict[str, Space] = {}  # the parts of the spaces, if the model is ours
         self._fixed: dict[str, Array] = {}
-        self.has_state = False
+        self.has_state, self.leaking, self._reset, self._episodes = False, None, None, 0
         if text := self._session.get_modelmeta().custom_metadata_map.get(KEY):
             with reading(f"the contract in {path} is damaged"):
                 self._read_contract(path, json.loads(text))

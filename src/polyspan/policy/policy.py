@@ -24,7 +24,7 @@ from polyspan.policy.masks import flat_masks
 from polyspan.policy.network import Actor
 from polyspan.policy.normaliser import Normaliser
 from polyspan.policy.picture import Convolution, Picture
-from polyspan.policy.residual import Residual, inside
+from polyspan.policy.residual import Residual
 from polyspan.policy.spaces import Space
 from polyspan.policy.step import PolicyStep
 from polyspan.storage import PathLike
@@ -105,6 +105,9 @@ class Policy:
 
     def start(self) -> Controller:
         """A controller for one episode, whose `act` keeps any history or memory."""
+        if self.residual and self.residual.stateful and self.residual.controller:
+            # A new `Residual` has no episode under way, so two controllers never share one.
+            return Controller(replace(self, residual=replace(self.residual))._advance)
         return Controller(self._advance)
 
     def predict(
@@ -150,7 +153,7 @@ class Policy:
         carry, decision = self.step(np, network, carry, features, noise, masks)
         actions = self.decoder(np, decision.samples)
         if self.residual:
-            actions = inside(self.action_space, observations[-len(actions) :] + actions)
+            actions = self.action_space.clip(observations[-len(actions) :] + actions)
         return carry, actions
 
     def _advance(
@@ -308,7 +311,11 @@ def as_policy(given: Policy | PathLike) -> Policy:
         return given
     if isinstance(given, str | os.PathLike):
         return load(given)
-    hint = "; use its `.policy`" if isinstance(getattr(given, "policy", None), Policy) else ""
+    hint = ""
+    if isinstance(getattr(given, "policy", None), Policy):
+        hint = "; use its `.policy`"
+    elif callable(given) or hasattr(given, "predict"):
+        hint = "; `ps.imitate` copies a controller into a policy"
     raise InputError(
         f"expected a Policy, a policy file or a run folder, not {type(given).__name__}{hint}"
     )

@@ -50,6 +50,7 @@ class Residual:
     sample: Sample
     controller: Base | None = None
     batched: Base | None = None
+    # The controller's episode under way in `Policy.act` or `predict`, if there is one.
     _episode: list[Act] = field(default_factory=list, init=False, repr=False)
 
     @cached_property
@@ -97,7 +98,7 @@ class Residual:
             )
         if not np.isfinite(actions).all():
             raise InputError("the controller's action holds a NaN or an infinity")
-        return np.concatenate([observations, inside(action_space, actions)])
+        return np.concatenate([observations, action_space.clip(actions)])
 
     def _asked(self, observation_space: Space, action_space: Space, observations: Array) -> Array:
         controller, count = self.needed_controller(), observations.shape[1]
@@ -132,10 +133,6 @@ class Residual:
         if [each.shape for each in sample] != shapes:
             raise ValueError("the sample of its controller does not fit its spaces")
         return cls(checked_bound(tensors["residual.bound"], action_space), stateful, sample)
-
-
-def inside(space: Space, actions: Array) -> Array:
-    return np.minimum(np.maximum(actions, space.bounds[0]), space.bounds[1])
 
 
 def checked_bound(given: Any, action_space: Space) -> Array:

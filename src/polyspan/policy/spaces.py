@@ -90,6 +90,10 @@ class Space:
         """A column that is sure to lie in the space."""
         return np.zeros((self.width, 1)).clip(*self.bounds)
 
+    def clip(self, columns: Array) -> Array:
+        """Flat values (width, count), moved inside the bounds."""
+        return np.minimum(np.maximum(columns, self.bounds[0]), self.bounds[1])
+
     def flatten(self, value: Any) -> Array:
         """One value as a vector, perhaps a view of it. Stray axes of length one are let through."""
         if self.kind in CONTAINERS:

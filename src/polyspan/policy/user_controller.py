@@ -11,6 +11,7 @@ import numpy as np
 from polyspan.arrays import Array
 from polyspan.errors import InputError
 from polyspan.policy.agent import Act, Agent
+from polyspan.policy.controller import Controller
 from polyspan.policy.kept_state import KeptState
 from polyspan.policy.spaces import Space
 
@@ -24,7 +25,7 @@ class UserController(Agent):
 
     def __init__(self, given: Any, name: str | None = None) -> None:
         self.given, self.name = given, name or name_of(given)
-        self._call = getattr(given, "predict", given)
+        self._call = function_of(given)
         self._is_predict = self._call is not given or getattr(given, "__name__", "") == "predict"
         self._keywords = _keywords(self._call)
         # The `reset` of `pid` also serves `pid.act` and `functools.partial(pid, ...)`.
@@ -32,8 +33,11 @@ class UserController(Agent):
         self._owner = inner.__self__ if inspect.ismethod(inner) else inner
         resets = (getattr(each, "reset", None) for each in (given, self._owner))
         self._reset = next(filter(callable, resets), None)
-        self.has_state = self._reset is not None  # as far as has been seen
-        self._kept: KeptState | None = KeptState(self._owner)
+        # Whether it says that it has state: by a `reset`, or by a state that `predict` has given.
+        self.has_state = self._reset is not None
+        self.leaking: str | None = None  # a value that has changed, and that no `reset` clears
+        self._kept = KeptState(self._owner)
+        self._episodes = 0  # how often it has been reset
 
     def check_spaces(self, observation_space: Space, action_space: Space) -> None:
         """A Stable-Baselines3 model scales its actions to the bounds that it was trained with."""
@@ -57,9 +61,16 @@ class UserController(Agent):
         if len(seeds) != 1:
             raise ValueError("a user's controller runs one episode at a time")
         decide, step = self._start(observation_space, action_space, sample), 0
+        episode = self._episodes
 
         def act(observations: Array, running: Array, masks: Array | None) -> Array:
             nonlocal step
+            if episode != self._episodes:
+                raise InputError(
+                    f"the controller {self.name} has been reset for another episode since this one "
+                    "began. It has only one state, so give each episode that runs at the same "
+                    "time its own controller, with ps.with_controller or controller_action"
+                )
             try:
                 action = decide(observations, None if masks is None else masks[:, 0].copy())
             except Exception as error:
@@ -88,10 +99,15 @@ class UserController(Agent):
             actions[step] = act(row[:, None], running, mask)[:, 0]
         return actions
 
-    def _start(self, observation_space: Space, action_space: Space, sample: bool) -> Decide:
+    def reset(self) -> None:
+        """Call its `reset`, if it has one. That ends any episode under way."""
         if self._reset:
             self._reset()
-        else:
+            self._episodes += 1
+
+    def _start(self, observation_space: Space, action_space: Space, sample: bool) -> Decide:
+        self.reset()
+        if not self._reset:
             self._warn_of_kept_state()
         state, first = None, True
 
@@ -99,7 +115,9 @@ class UserController(Agent):
             nonlocal state, first
             [observation] = observation_space.items(observation_space.unflatten(column))  # a copy
             offered: dict[str, Any] = {} if mask is None else dict.fromkeys(MASK_NAMES, mask)
-            offered |= {"deterministic": not sample, "sample": sample}
+            offered["deterministic"] = not sample
+            if isinstance(self._owner, Controller):  # a user's `sample` may be a sampling time
+                offered["sample"] = sample
             if self._is_predict:
                 offered |= {"state": state, "episode_start": np.array([first])}
             result = self._call(observation, **{k: offered[k] for k in self._keywords & {*offered}})
@@ -120,8 +138,8 @@ class UserController(Agent):
         return result[1] is None
 
     def _warn_of_kept_state(self) -> None:
-        if self._kept and (changed := self._kept.changed()):
-            self.has_state, self._kept = True, None  # it warns once
+        if not self.leaking and (changed := self._kept.changed()):
+            self.leaking = changed
             warnings.warn(
                 f"The controller {self.name} has no `reset`, and its {changed!r} has changed "
                 "since its last episode began. If it acts on that, one episode leaks into the "
@@ -140,13 +158,23 @@ def tidy_action(action: Any, space: Space) -> Array:
     column = space.flatten(action).astype(np.float64)[:, None]
     if not np.isfinite(column).all():
         return np.full(column.shape, np.nan)
-    low, high = space.bounds
-    inside = np.minimum(np.maximum(column, low), high)
+    inside = space.clip(column)
     if not space.continuous.all():
         wrong = (np.rint(inside) != column)[:, 0] & ~space.continuous
         if wrong.any():
             raise InputError(f"{column[wrong][0, 0]:g} is not in {space}")
     return space.columns(space.unflatten(inside))[0]
+
+
+def function_of(given: Any) -> Any:
+    """What gives the action: Stable-Baselines3's `predict`, or else the controller itself.
+
+    A controller that can be called may have a `predict` of another kind, as a Kalman filter has.
+    """
+    if not callable(predict := getattr(given, "predict", None)):
+        return given
+    is_for_actions = not callable(given) or _keywords(predict) & {"deterministic", "episode_start"}
+    return predict if is_for_actions else given
 
 
 def name_of(given: Any) -> str:

@@ -103,12 +103,14 @@ class Guide(Planner):
         draft = replace(self, simulation=simulation, findings=list(self.findings))
         draft._update(now.trials, now.left)
         vars(self).update(vars(draft))
+        simulation.start.reset_controller()
 
     def propose(self, now: Situation) -> list[Proposal]:
         """One at a time, since each log may change the fit."""
         simulation, tried = self.simulation, tried_in(now.trials)
         if self.trusted and (member := Ranking(simulation, now.trials).next_member(now.strategy)):
             simulation.score([member])
+            simulation.start.reset_controller()
             policy, repeat = self._policy(member, now.trials), Counter(tried)[member]
             proposal = Proposal(policy, repeat, simulation.predicted(member))
         else:
@@ -229,8 +231,8 @@ class Guide(Planner):
         assert fit
         trained_on = simulation.unadapted.origin.get("env", {}).get("name")
         # A controller was never trained, so it may gain on an unchanged system too.
-        at_home = trained_on == str(simulation.simulator.nominal()) and not simulation.is_untrained
-        if at_home and not fit.changed:
+        is_same_system = trained_on == str(simulation.simulator.nominal()) and not fit.changed
+        if is_same_system and not simulation.is_untrained:
             self.findings += [remarks.UNCHANGED] * (not simulation.has_grown)
             return
         width = 1.0

@@ -1,9 +1,9 @@
 """Training a member in the fitted simulator, with as few of the simulator's steps as it needs.
 
 No one recipe always wins, and the simulator can tell which did. So we fine-tune, and go on for as
-long as that gains. A member that stays far below what the policy once scored may be stuck in its
-old habits, so we also try one from new weights. So we do for the copy of a controller, once its
-fine-tuning stops gaining: the controller's return says nothing of what a policy could score.
+long as that gains. A member that stays far below what the policy once scored may be stuck in
+a local optimum, so we also train one from new weights. The copy of a controller has no earlier
+score to compare with, so for it we train from new weights as soon as fine-tuning stops gaining.
 """
 
 from collections.abc import Callable

@@ -49,17 +49,10 @@ class Simulation:
     def begin(
         cls, source: Source, start: Start, algo: Any, seed: int, progress: bool
     ) -> "Simulation":
-        from polyspan.training.config import resolve
         from polyspan.training.grow import training_steps
 
-        policy, steps = start.policy, training_steps(start.policy, source.task)
-        own, chosen = (resolve(source.task, {"algo": x}, start=policy) for x in (None, algo))
-        # The steps of one algorithm are no budget for another, each of whose steps may cost more.
-        if type(chosen.algo) is not type(own.algo) or "steps" not in policy.origin.get(
-            "settings", {}
-        ):
-            steps = min(steps, chosen.budget)
-        return cls(source, start, policy, seed, steps, progress, algo)
+        steps = training_steps(start.policy, source.task, algo)
+        return cls(source, start, start.policy, seed, steps, progress, algo)
 
     @property
     def unadapted(self) -> Policy:

@@ -35,6 +35,11 @@ SIDE_BY_SIDE = 32  # episodes, at most
 HISTORY = 4  # steps, for a controller with state
 NOISE, NOISE_WITH_HISTORY = 0.5, 0.2  # of the standard deviation of the controller's actions
 SMALLEST_STD = 0.05  # an action that the controller hardly moves counts as moving this much
+UNREPEATABLE = (
+    "The controller {} gives other actions when it sees the same episode again. That is harmless "
+    "if it acts at random. Otherwise it keeps state that no `reset` clears, which carries over "
+    "between episodes and spoils the correction."
+)
 
 
 def starting_policy(
@@ -88,6 +93,8 @@ def from_controller(
             return replace(settings, network=replace(settings.network, **changes))
 
         if bound is not None:
+            if not teacher.repeatable:
+                warnings.warn(UNREPEATABLE.format(controller), ImitationWarning, stacklevel=4)
             policy = zero_correction(teacher, settings, bound)
             record |= {"residual": bound[:, 0].tolist(), "steps": teacher.steps}
         else:

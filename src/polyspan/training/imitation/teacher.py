@@ -11,7 +11,7 @@ from polyspan.envs.compatibility import wrapper_effects
 from polyspan.envs.episodes import Episode, run_episodes
 from polyspan.envs.tasks import Task
 from polyspan.envs.vec_env import VecEnv
-from polyspan.errors import SimulationError
+from polyspan.errors import InputError, SimulationError
 from polyspan.policy.agent import Agent
 from polyspan.policy.batching import batched
 from polyspan.policy.coding import Decoder
@@ -23,7 +23,7 @@ from polyspan.seeds import reset_seeds, stream
 EXCITATION = 0.25  # disturbs half of the episodes, so that they also show how to recover
 MOST_AT_ONCE = 256  # episodes
 PROBING_EPISODES = 4
-SAME = 1e-3  # actions that differ by a smaller share of their range count as the same
+SAME = 1e-3  # actions that differ by a smaller share of the range they cover count as the same
 
 
 class Teacher:
@@ -38,6 +38,13 @@ class Teacher:
         self.first_episodes = self.run(None, reset_seeds(seed, "probing", PROBING_EPISODES))
         in_order, out_of_order = self._replay_errors(self.first_episodes)
         self.repeatable = in_order <= SAME
+        if controller.leaking and not self.repeatable:
+            raise InputError(
+                f"the controller {controller} has no `reset`, so its {controller.leaking!r} "
+                "carries over from one episode to the next, and would reach the system after "
+                "thousands of simulated steps. Give it a `reset`; if a function wraps an object "
+                "that has one, set function.reset = object.reset"
+            )
         # One that acts at random differs even when it sees the observations in order.
         self.stateful = out_of_order > SAME + 1.5 * in_order
         if not (self.stateful or envs.has_masks):
@@ -124,8 +131,9 @@ class Teacher:
             usual.append(episode.actions[order])
             again.append(self.actions_in(episode)[order])
             shuffled.append(self.actions_in(episode, order))
+        # The bounds may be far wider than what the controller uses, and would hide its state.
         in_order, out_of_order = (
-            action_error(self.envs.action_space, np.vstack(usual), np.vstack(each))
+            action_error(self.envs.action_space, np.vstack(usual), np.vstack(each), bounds=False)
             for each in (again, shuffled)
         )
         return in_order, out_of_order
@@ -139,14 +147,14 @@ def same_return(one: float, other: float) -> bool:
     return math.isclose(one, other, rel_tol=1e-4)
 
 
-def action_error(space: Space, actions: Array, others: Array) -> float:
-    """As in `Fidelity`. An action with no bounds has the range that `actions` cover."""
+def action_error(space: Space, actions: Array, others: Array, bounds: bool = True) -> float:
+    """As in `Fidelity`. With no `bounds`, an action has the range that `actions` cover."""
     decoder, known = Decoder(space), np.isfinite(actions + others).all(axis=1)
     if not known.any():
         return math.nan
     actions, others = actions[known], others[known]
     bounded = np.zeros(space.width, bool)
-    bounded[space.continuous] = decoder.distribution.bounded
+    bounded[space.continuous] = decoder.distribution.bounded if bounds else False
     ranges = np.where(bounded, 2 * decoder.scale[:, 0], np.ptp(actions, axis=0))
     shares = np.abs(actions - others) / np.where(ranges > 0, ranges, 1)
     return float(np.where(space.continuous, shares, actions != others).mean())
