@@ -19,7 +19,7 @@ def check_shapes(
     fits &= mean.shape == scale.shape == (step.features, 1) and clip.shape == ()
     fits &= probes.ndim == 2 and len(probes) == step.input_size
     fits &= not (step.picture and step.history)
-    shapes = list(step.picture.weight_shapes) if step.picture else []
+    shapes: list[tuple[int, ...]] = list(step.picture.weight_shapes) if step.picture else []
     if actor.gru:
         fits &= step.memory > 0
         shapes += [(3 * step.memory, inputs - step.memory), (3 * step.memory, step.memory)]
