@@ -79,17 +79,10 @@ def one_environment(store, env, seed):
 
 
 def part_of(policy, points):
-    """The subspace that the members at `points` span, standing at the unadapted member.
-
-    If that member is not in it, it stands at the last of them.
-    """
+    """The subspace that the members at `points` span, standing at the unadapted member."""
     point = np.linalg.lstsq(points, policy.point, rcond=None)[0].round(9)
-    point = point if point.any() else np.eye(len(point))[-1]
-    origin = dict(policy.origin)
-    if "returns" in origin:
-        origin["returns"] = (np.array(origin["returns"], float) @ points).tolist()
     actor, domain = policy.members(points), ps.Simplex(points.shape[1])
-    return replace(policy, actor=actor, domain=domain, point=point, origin=origin)
+    return replace(policy, actor=actor, domain=domain, point=point)
 
 
 def with_ranges(row, ranges, store, env, seed):
@@ -98,7 +91,6 @@ def with_ranges(row, ranges, store, env, seed):
     policies = {
         "span": span,
         "span unadapted": lambda: part_of(span(), span().point[:, None]),
-        "span with only its first two anchors": lambda: part_of(span(), np.eye(4)[:, :2]),
         "single": trained(store, f"{env}.single", env, "single", seed),
         "randomised": trained(store, f"{env}.{row}.single", task, "single", seed),
     }

@@ -87,12 +87,12 @@ def test_the_first_two_anchors_scale_the_velocity_alone(seed):
 def test_with_ranges_the_anchors_go_where_the_policy_does_worst(seed):
     policy = ps.train(ps.task(Aim(), gain=(0.25, 2.4)), steps=24_000, seed=seed, **SMALL | QUICK)
     table = np.array(policy.origin["returns"])
-    assert table.shape == (16, 4) and policy.history.steps <= 24_000
-    assert policy.origin["anchors"][1] == str(ps.task(Aim(), gain=(0.25, 2.4)))
-    assert policy.origin["anchors"][2].endswith("to 2.4)")
-    assert table[table[:, 0].argmin(), 2] > 0.6 * table[:, :2].max(axis=1).min()
+    assert table.shape == (16, 3) and policy.history.steps <= 24_000
+    assert policy.origin["anchors"][0] == str(ps.task(Aim(), gain=(0.25, 2.4)))
+    assert policy.origin["anchors"][1].endswith("to 2.4)")
+    assert table[table[:, 0].argmin(), 1] > 0.6 * table[:, 0].min()
     assert table.max(axis=1).min() > 0.6 * table[:, 0].min()
-    assert ps.evaluate(policy, Aim()).mean > -0.1  # unadapted, it suits the nominal system
+    assert ps.evaluate(policy, ps.task(Aim(), gain=0.8)).mean > -0.1  # unadapted, on the median
 
 
 def test_training_then_adapting_raises_the_return_on_changed_physics(seed):

@@ -134,9 +134,8 @@ def train(
         identity = identify(target, settings.steps)[0] if spare else None
 
         environments = closing.enter_context(Environments(workers, start))
-        first = target.nominal() if isinstance(settings.method, Span) else target
         resumed = folder.checkpoint if folder else None
-        settings, envs = environments.open_first(first, settings_for, bool(resumed))
+        settings, envs = environments.open_first(target, settings_for, bool(resumed))
         if folder and not identity:
             identity = identify(target, envs=envs)[0]
         origin = _origin(target, envs.wrappers, settings, start)
@@ -164,7 +163,7 @@ def train(
         with Checkpointer(checkpoint_seconds, folder.store if folder else None) as checkpointer:
             trainer = Trainer(settings, origin, environments, logger, checkpointer, resumed)
             if isinstance(settings.method, Span):
-                policy = train_span(trainer, settings.method, target, first, start)
+                policy = train_span(trainer, settings.method, target, start)
             else:
                 policy = train_jointly(trainer, target, start)
             trainer.keep(policy)

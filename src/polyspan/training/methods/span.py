@@ -13,9 +13,8 @@ class Span(Single):
     """One policy, trained exactly as `single` is, and anchors that are grown from it.
 
     Attributes:
-        anchors: How many the subspace has: 3 for one environment and 4 for many systems, if
-            left out.
-        share: The part of the budget that the new anchors get: 0.1 for one environment and 0.4
+        anchors: How many the subspace has: 3, if left out.
+        share: The part of the budget that the new anchors get: 0.1 for one environment and 0.2
             for many systems, if left out.
         tempo: The share by which the two velocity anchors scale the velocities.
     """

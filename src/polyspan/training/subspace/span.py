@@ -16,7 +16,7 @@ from polyspan.training.finetuning import for_new_anchor
 from polyspan.training.job import Role
 from polyspan.training.methods import Span
 from polyspan.training.subspace.anchors import add_anchor
-from polyspan.training.subspace.scoring import ERROR_RATE, affordable, clear_winner
+from polyspan.training.subspace.scoring import ERROR_RATE, affordable, clear_winner, means
 from polyspan.training.subspace.velocities import with_velocity_anchors
 from polyspan.training.trainer import Trainer
 
@@ -28,16 +28,13 @@ MOST_GAINS = 8  # that are drawn for an episode; further actuators share them
 REACH = 0.125  # of each range: how far a region extends to either side of its system
 
 
-def train_span(
-    trainer: Trainer, method: Span, task: Task, first: Task, start: Policy | None
-) -> Policy:
-    """`first` is the task of the first policy."""
+def train_span(trainer: Trainer, method: Span, task: Task, start: Policy | None) -> Policy:
     if task.varies:
-        return _for_many_systems(trainer, method, task, first, start)
+        return _for_many_systems(trainer, method, task, start)
     # An environment object may be a real machine, so it never gets faults.
     count = 0 if task.is_object else (method.anchors or 3) - 2
-    ends = _ends_of_stages(trainer, [1] * count, 0.1 if method.share is None else method.share)
-    single, sample = trainer.train(first, ends[0], Role(start))
+    ends = _ends_of_stages(trainer, count, 0.1 if method.share is None else method.share)
+    single, sample = trainer.train(task, ends[0], Role(start))
     policy = with_velocity_anchors(single, sample, method.tempo)
     purposes = [f"{task}, seeing its velocities as {word}" for word in ("lower", "higher")]
     policy = replace(policy, origin={"anchors": purposes})
@@ -66,19 +63,14 @@ def _fine_tuned(trainer: Trainer, start: Policy, task: Task, steps: int, until: 
     return trainer.train(task, until, Role(start, new_anchor=True), settings)[0]
 
 
-def _for_many_systems(
-    trainer: Trainer, method: Span, task: Task, first: Task, start: Policy | None
-) -> Policy:
-    """One anchor is trained on all the systems, and the others where the subspace does worst."""
-    settings, count = trainer.settings, (method.anchors or 4) - 1
-    # A first policy that was trained on all the systems needs no anchor that repeats it.
-    general = int(not first.varies)
-    sizes = [2] * general + [1] * (count - general)
-    ends = _ends_of_stages(trainer, sizes, 0.4 if method.share is None else method.share)
-    envs = trainer.environments.for_training(first, settings, ends[0])
-    reserved = int(SCORING_SHARE * (ends[-1] - ends[0]) / sum(sizes))
-    policy, _ = trainer.train(first, ends[0] - reserved, Role(start))
-    policy = replace(policy, origin={"anchors": [str(first)]})
+def _for_many_systems(trainer: Trainer, method: Span, task: Task, start: Policy | None) -> Policy:
+    """The first policy meets all the systems, and each new anchor those where it does worst."""
+    settings, count = trainer.settings, (method.anchors or 3) - 1
+    ends = _ends_of_stages(trainer, count, 0.2 if method.share is None else method.share)
+    envs = trainer.environments.for_training(task, settings, ends[0])
+    reserved = int(SCORING_SHARE * (ends[-1] - ends[0]) / count)
+    policy, _ = trainer.train(task, ends[0] - reserved, Role(start))
+    policy = replace(policy, origin={"anchors": [str(task)]})
     if len(ends) == 1 or trainer.logger.stopped:
         return policy
 
@@ -103,13 +95,10 @@ def _for_many_systems(
         trainer.keep(policy)
         if trainer.logger.stopped:
             break
-        start, region = policy, task
-        if index >= general:
-            trained.append(worst := _worst_system(returns, trained, 1 + general))
-            best = np.nan_to_num(returns[worst], nan=-np.inf).argmax()
-            start = policy.at(policy.domain.corners()[:, best])
-            region = _around(systems[worst], task)
-        member = _fine_tuned(trainer, start, region, until - ends[index], until - reserved)
+        trained.append(worst := _worst_system(returns, trained))
+        best = policy.at(policy.domain.corners()[:, means(returns[[worst]]).argmax()])
+        region = _around(systems[worst], task)
+        member = _fine_tuned(trainer, best, region, until - ends[index], until - reserved)
         policy = add_anchor(policy, member, str(region)).at([*policy.point, 0])
         returns = scored(policy)
     if not seeds:
@@ -119,14 +108,13 @@ def _for_many_systems(
     return replace(policy, origin={**policy.origin, "returns": table})
 
 
-def _worst_system(returns: Array, trained: list[int], general: int) -> int:
-    """Of the `returns` (systems, anchors), whose first `general` anchors have no region.
+def _worst_system(returns: Array, trained: list[int]) -> int:
+    """Of the `returns` (systems, anchors). Systems where a new anchor already wins come last.
 
-    Systems where a region's anchor already wins come last. Some systems pay less whatever the
-    policy, and would otherwise attract every anchor.
+    Some systems pay less whatever the policy, and would otherwise attract every anchor.
     """
     known = np.nan_to_num(returns, nan=-np.inf)
-    is_trained, served = np.isin(np.arange(len(known)), trained), known.argmax(axis=1) >= general
+    is_trained, served = np.isin(np.arange(len(known)), trained), known.argmax(axis=1) > 0
     return int(np.lexsort((known.max(axis=1), served, is_trained))[0])
 
 
@@ -142,13 +130,10 @@ def _around(system: Task, task: Task) -> Task:
     return system.at(ranges)
 
 
-def _ends_of_stages(trainer: Trainer, sizes: list[int], share: float) -> list[int]:
-    """How much of the budget is spent after the first policy, and after each new anchor.
-
-    The new anchors divide `share` of it in proportion to their `sizes`.
-    """
+def _ends_of_stages(trainer: Trainer, count: int, share: float) -> list[int]:
+    """How much of the budget is spent after the first policy, and after each new anchor."""
     budget = trainer.settings.budget
-    unit = int(share * budget / sum(sizes)) if sizes else 0
-    if unit < (FEWEST_STEPS if trainer.settings.steps else 1):
+    each = int(share * budget / count) if count else 0
+    if each < (FEWEST_STEPS if trainer.settings.steps else 1):
         return [budget]
-    return [budget - unit * sum(sizes[done:]) for done in range(len(sizes) + 1)]
+    return [budget - each * left for left in range(count, -1, -1)]
