@@ -14,8 +14,8 @@ study: $(VENV)/installed
 	$(BIN)/polyspan study CartPole-v1 --methods single lop span --seeds 5
 
 demo: $(VENV)/installed
-	$(BIN)/polyspan train Pendulum-v1 --seed 4 --out $(RUN)
-	$(BIN)/polyspan adapt $(RUN) --scale mass=2 --simulator --episodes 5 --seed 4 \
+	$(BIN)/polyspan train Pendulum-v1 --seed 1 --out $(RUN)
+	$(BIN)/polyspan adapt $(RUN) --scale mass=2 --simulator --episodes 5 --seed 1 \
 		--out $(RUN)/adapted.safetensors --plot $(RUN)/trials.png
 
 install: $(VENV)/installed

@@ -70,6 +70,7 @@ def test_snippets_run(page, tmp_path):
     result = subprocess.run(
         [sys.executable, "page.py"], cwd=tmp_path, env=variables, capture_output=True, text=True
     )
+    print(result.stdout)  # `pytest -rP` shows it, to compare with the outputs on the page
     assert result.returncode == 0, result.stderr
 
 

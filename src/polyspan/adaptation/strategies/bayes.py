@@ -30,10 +30,16 @@ SPREAD = 21  # evenly spread candidates
 
 @dataclass(frozen=True)
 class Bayes(Strategy):
-    """Try the member with the highest bound on its gain, and keep it only if that gain is sure."""
+    """The default strategy: try promising members, and keep one only if its gain is likely.
 
-    confidence: Fraction = 0.93  # the least probability that the winner beats the unadapted policy
-    shared_confidence: Fraction = 0.91  # replaces `confidence` where the starts are shared
+    Attributes:
+        confidence: After five trials, a member wins only if it beats the unadapted policy with this
+            probability. With many more trials, the bar is higher.
+        shared_confidence: Takes the place of `confidence` where the trials share their starts.
+    """
+
+    confidence: Fraction = 0.93
+    shared_confidence: Fraction = 0.91
 
     def candidates(self, policy: Policy, trials: Sequence[Trial]) -> Array:
         """The points that may be tried next."""

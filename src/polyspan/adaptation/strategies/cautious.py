@@ -18,7 +18,12 @@ STRIDES = np.array([1 / 16, 1 / 8, 3 / 16, 1 / 4, 3 / 8, 1 / 2])  # of the way t
 
 @dataclass(frozen=True)
 class Cautious(Bayes):
-    """Try only members that act much like the best so far, and unlike any that failed."""
+    """`Bayes`, but only on members that act like the best so far, and unlike any that failed.
+
+    Attributes:
+        step: The largest change of behaviour from the best member so far, as a share of that
+            between the farthest corners.
+    """
 
     # The largest change of behaviour, as a share of that between the subspace's farthest corners.
     step: Annotated[float, Bounds(0, 1, open_low=True)] = 0.3
