@@ -45,13 +45,13 @@ class Far(Cue):
         return observation.astype(float) + 1e5, *rest
 
 
-class Reversed(gym.ActionWrapper):
+class Weak(gym.ActionWrapper):
     def action(self, action):
-        return -action
+        return 0.6 * action
 
 
-def reversed_cue():
-    return Reversed(CUE())
+def weak_cue():
+    return Weak(CUE())
 
 
 @pytest.mark.parametrize(("env", "pay"), [(CUE, 1), (Far, 1e-6)])
@@ -99,9 +99,9 @@ def test_the_whole_subspace_solves_the_probe(method, seed):
 
 def test_it_grows_an_anchor_and_the_old_one_acts_as_before(seed):
     policy = ps.train(CUE, steps=3000, seed=seed, **SINGLE)
-    grown = ps.grow(policy, reversed_cue, steps=4000, seed=seed, progress=False)
+    grown = ps.grow(policy, weak_cue, steps=4000, seed=seed, progress=False)
     assert "temperature" in grown.history.metrics
-    assert ps.evaluate(grown, reversed_cue).mean > 0.9
+    assert ps.evaluate(policy, weak_cue).mean < 0.7 and ps.evaluate(grown, weak_cue).mean > 0.9
     assert ps.evaluate(grown.at([1, 0]), CUE).mean == pytest.approx(ps.evaluate(policy, CUE).mean)
 
 
@@ -111,9 +111,9 @@ def test_either_learner_grows_the_other_ones_policy(first, then, seed):
     algos, steps = {"sac": ALGO, "ppo": SMALL["algo"]}, {"sac": 5000, "ppo": 30_000}
     policy = ps.train(CUE, steps=steps[first], seed=seed, **SINGLE | {"algo": algos[first]})
     given = {"algo": algos[then], "steps": steps[then], "seed": seed, "progress": False}
-    grown = ps.grow(policy, reversed_cue, **given)
+    grown = ps.grow(policy, weak_cue, **given)
     assert grown.squashed == (first == "sac")
-    assert ps.evaluate(grown, reversed_cue).mean > 0.9 < ps.evaluate(grown.at([1, 0]), CUE).mean
+    assert ps.evaluate(grown, weak_cue).mean > 0.9 < ps.evaluate(grown.at([1, 0]), CUE).mean
 
 
 HOPPER = ps.task("Hopper-v5", gravity=(0.5, 2), faults=[ps.DelayedActuators(ps.Range(0, 2))])
@@ -190,3 +190,12 @@ def test_what_cannot_work_is_refused_before_any_step(make, given, message):
 def test_defaults_solve_pendulum(seed):
     policy = ps.train("Pendulum-v1", algo="sac", seed=seed, progress=False)
     assert ps.evaluate(policy, "Pendulum-v1", 200).mean >= -175
+
+
+@slow
+def test_fine_tuning_does_not_spoil_a_good_policy(seed):
+    """With nothing to restrain it, the pendulum ends up spinning, for a return near -1,000."""
+    heavy, given = ps.task("Pendulum-v1", mass=1.5), {"seed": seed, "progress": False}
+    policy = ps.train("Pendulum-v1", algo="sac", method="single", steps=10_000, **given)
+    tuned = ps.train(heavy, start=policy, steps=2000, **given)
+    assert ps.evaluate(tuned, heavy, 100).mean > ps.evaluate(policy, heavy, 100).mean - 100

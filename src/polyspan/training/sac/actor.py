@@ -12,11 +12,17 @@ from polyspan.training.learn.sgd import Metrics, Trainable
 from polyspan.training.model import Model
 from polyspan.training.sac.block import Batch, Block
 from polyspan.training.sac.critics import Layers, q_values
+from polyspan.training.sac.finetuning import Restraint
 from polyspan.training.transitions import Samples
 
 
 def actor_loss(
-    parameters: Any, model: Model, critics: Layers, temperature: Array, batch: Batch
+    parameters: Any,
+    model: Model,
+    critics: Layers,
+    temperature: Array,
+    batch: Batch,
+    restraint: Restraint | None,
 ) -> Loss:
     """The gradient reaches the actor through its actions a = f(s, noise), by way of the critics."""
     algo, distribution = model.algo, model.distribution
@@ -32,6 +38,8 @@ def actor_loss(
     penalty, method_metrics = model.method.penalty(model, parameters, fresh, outputs)
     if not distribution.squashed:  # no gradient passes through an action that is clipped
         penalty += algo.bound_penalty * fresh.mean(distribution.overshoot(jnp, outputs))
+    if restraint:
+        penalty += restraint.penalty(model, inputs, points, outputs)
     entropy = -log_probabilities.mean()
     metrics = {"policy_loss": policy_loss, "entropy": entropy, **metrics, **method_metrics}
     return policy_loss + penalty, metrics
@@ -53,7 +61,7 @@ def update_actor(
         actor, log_temperature = state
         temperature = jnp.exp(log_temperature.parameters)
         gradients, metrics = jax.grad(actor_loss, has_aux=True)(
-            actor.parameters, model, critics, temperature, block.batch(index)
+            actor.parameters, model, critics, temperature, block.batch(index), block.restraint
         )
         actor = actor.descended(gradients, learning_rate, algo.max_grad_norm)
         excess = metrics["entropy"] - target_entropy

@@ -6,6 +6,7 @@ import jax.numpy as jnp
 
 from polyspan.arrays import Array
 from polyspan.policy.normaliser import Normaliser
+from polyspan.training.sac.finetuning import Restraint
 
 
 class Batch(NamedTuple):
@@ -26,6 +27,7 @@ class Block(NamedTuple):
     reward_scale: Array
     points: Array  # (updates, point size, samples)
     noise: Array  # (updates, actions, samples)
+    restraint: Restraint | None = None  # in a fine-tuning
 
     @property
     def indices(self) -> Array:

@@ -82,5 +82,7 @@ def update_critics(
     # In a loop of their own, or XLA would compute a target anew for each unit of the last layer.
     targets_of = partial(soft_targets, model, critics, actor, jnp.exp(log_temperature))
     targets = jax.lax.map(lambda index: targets_of(block.batch(index)), block.indices)
+    if block.restraint:
+        targets = jnp.minimum(targets, block.restraint.highest_value)
     critics, metrics = jax.lax.scan(step, critics, block.indices)
     return critics, jax.tree.map(jnp.mean, metrics)

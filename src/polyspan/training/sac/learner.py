@@ -8,6 +8,7 @@ import jax
 import numpy as np
 
 from polyspan.arrays import Array
+from polyspan.policy.network import Actor
 from polyspan.policy.normaliser import Normaliser
 from polyspan.training.algorithms.sac import SAC
 from polyspan.training.collect.base import Collector
@@ -19,6 +20,7 @@ from polyspan.training.networks import Builder
 from polyspan.training.sac.actor import update_actor
 from polyspan.training.sac.block import Block
 from polyspan.training.sac.critics import Critics, update_critics
+from polyspan.training.sac.finetuning import RATE_SHARE, TEMPERATURE_SHARE, Restraint
 from polyspan.training.sac.replay import Replay
 from polyspan.training.transitions import Transitions
 
@@ -28,6 +30,7 @@ class SoftState(NamedTuple):
     critics: Critics
     log_temperature: Trainable
     replay: Replay
+    start: Actor | None  # the member that a fine-tuning began from
 
 
 class SoftActorCritic(Learner):
@@ -39,11 +42,13 @@ class SoftActorCritic(Learner):
         self.block_size = round(updates / self.blocks)
 
     def start(self, builder: Builder) -> SoftState:
+        temperature = self.algo.temperature * (TEMPERATURE_SHARE if builder.start else 1)
         return SoftState(
             actor=Trainable.start(self.model.method.init(builder)),
             critics=Critics.start(self.model, builder),
-            log_temperature=Trainable.start(np.array(math.log(self.algo.temperature), np.float32)),
+            log_temperature=Trainable.start(np.array(math.log(temperature), np.float32)),
             replay=Replay.start(self.model.step, builder.extras),
+            start=builder.start,
         )
 
     def weights(self, state: SoftState) -> Any:
@@ -53,19 +58,22 @@ class SoftActorCritic(Learner):
         self, thread: Executor, state: TrainState, inputs: Inputs
     ) -> tuple[TrainState, Transitions, Metrics]:
         model, rates = self.model, inputs.rates
-        actor, critics, log_temperature, replay = state.learner
+        actor, critics, log_temperature, replay, start = state.learner
         scaling, episodes, rollout = self._collect(state, inputs)
         replay = replay.plus(self.algo, model.step, rollout, scaling)
         normaliser = replay.normaliser(model.step, scaling)
+        restraint = Restraint.of(self.algo, start, replay) if start else None
+        actor_rate = np.float32(rates.actor * (RATE_SHARE if start else 1))
         for _ in range(self.blocks):
-            block, old_critics = self._block(replay, normaliser, inputs), critics.network.parameters
+            block = self._block(replay, normaliser, inputs)._replace(restraint=restraint)
+            old_critics = critics.network.parameters
             critics, critic_metrics = compiled_in(thread, update_critics)(
                 model, critics, actor.parameters, log_temperature.parameters, block, rates.critic
             )
             actor, log_temperature, metrics = compiled(update_actor)(
-                model, actor, log_temperature, old_critics, block, rates.actor
+                model, actor, log_temperature, old_critics, block, actor_rate
             )
-        learner = SoftState(actor, critics, log_temperature, replay)
+        learner = SoftState(actor, critics, log_temperature, replay, start)
         return TrainState(learner, scaling, episodes), rollout, metrics | critic_metrics
 
     def _collect(self, state: TrainState, inputs: Inputs) -> tuple[Scaling, Any, Transitions]:

@@ -26,13 +26,16 @@ class Replay(NamedTuple):
     rows: Array  # (transitions, width); it grows until it has the ring's length
     count: Array  # (): how many transitions were ever added
     reward_squares: Array  # (): the sum over them
+    highest_reward: Array  # (): or 0 if that is higher, which is what an ended episode pays
     extras: Moments | None
 
     @classmethod
     def start(cls, step: PolicyStep, extras: int) -> "Replay":
         width = 2 * (step.input_size + extras) + step.distribution.num_continuous + 2
         moments = Moments.start(extras) if extras else None
-        return cls(np.zeros((0, width), np.float32), np.array(0), np.array(0.0), moments)
+        return cls(
+            np.zeros((0, width), np.float32), np.array(0), np.zeros(()), np.zeros(()), moments
+        )
 
     def plus(self, algo: SAC, step: PolicyStep, rollout: Transitions, scaling: Scaling) -> "Replay":
         """With the valid steps of a `rollout`, whose inputs `scaling` has normalised."""
@@ -42,12 +45,14 @@ class Replay(NamedTuple):
             rows = np.pad(rows, ((0, min(count + count // 2 + 1, ring) - len(rows)), (0, 0)))
         rows = np.require(rows, requirements="W")  # those of a checkpoint may be read-only
         rows[np.arange(self.count, count) % len(rows)] = new
-        squares = np.square(rollout.rewards[rollout.valid], dtype=float).sum()
+        rewards = rollout.rewards[rollout.valid].astype(float)
+        squares = np.array(self.reward_squares + np.square(rewards).sum())
+        highest = np.array(rewards.max(initial=self.highest_reward))
         extras = self.extras
         if extras and len(new):
             seen = rollout.extras.swapaxes(0, 1)[:, rollout.valid].astype(float)
             extras = extras.plus(np, Sums.start(np, seen).plus(np, seen, True), len(new))
-        return Replay(rows, np.array(count), np.array(self.reward_squares + squares), extras)
+        return Replay(rows, np.array(count), squares, highest, extras)
 
     def sample(self, algo: SAC, rng: np.random.Generator, updates: int) -> Array:
         """Uniformly drawn rows: (updates, batch size, width)."""
