@@ -88,6 +88,7 @@ nav:
       - algorithms/reinforce.md
       - algorithms/a2c.md
       - algorithms/ppo.md
+      - algorithms/sac.md
       - methods.md
       - methods/span.md
   - Reference:

@@ -11,7 +11,18 @@ import sys
 import time
 from pathlib import Path
 
-from parts import commands, compiled, harness, host, networks, scaling, solving, starting, textbook
+from parts import (
+    commands,
+    compiled,
+    harness,
+    host,
+    networks,
+    sac,
+    scaling,
+    solving,
+    starting,
+    textbook,
+)
 
 MAIN = {
     "rejax": compiled.beside_rejax,
@@ -21,6 +32,7 @@ MAIN = {
     "factory": host.beside_rltools,
     "host": host.beside_baselines,
     "networks": networks.rates,
+    "sac": sac.rates,
     "study": commands.study,
     "starting": starting.times,
     "seeds": compiled.seeds,
@@ -29,6 +41,8 @@ FURTHER = {
     "more-sizes": compiled.more_sizes,
     "methods": compiled.methods,
     "network-returns": networks.returns,
+    "sac-pendulum": sac.pendulum_returns,
+    "sac-cheetah": sac.cheetah_returns,
     "solving": solving.race,
     "textbook": textbook.race,
     "commands": commands.times,
