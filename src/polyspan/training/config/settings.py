@@ -58,11 +58,12 @@ class Settings(Checked):
         algo = self.algo
         extras = {
             "observation scaling": self.normalise_observations,
-            "critic with return scaling": algo.has_critic,
+            "critic with return scaling": algo.has_critic and not algo.off_policy,
+            "reward scaling": algo.off_policy,
             "advantage scaling": algo.normalise_advantages,
             f"gradient clipping at {algo.max_grad_norm:g}": algo.max_grad_norm,
             f"entropy bonus {algo.entropy_bonus:g}": algo.entropy_bonus,
-            f"bound penalty {algo.bound_penalty:g}": algo.bound_penalty,
+            f"bound penalty {algo.bound_penalty:g}": algo.bound_penalty and not algo.off_policy,
             "falling learning rate": algo.anneal,
         }
         return [name for name, in_force in extras.items() if in_force]
