@@ -8,15 +8,15 @@ LOG := $(VENV)/install.log
 pip-install = echo "Installing polyspan into $(VENV)"; \
 	$(BIN)/python -m pip install $(1) > $(LOG) 2>&1 || { tail -n 40 $(LOG); exit 1; }
 
-.PHONY: study demo install docs lint test test-quick test-oldest test-slow benchmark
-
-study: $(VENV)/installed
-	$(BIN)/polyspan study CartPole-v1 --methods single lop span --seeds 5
+.PHONY: demo study install docs lint test test-quick test-oldest test-slow benchmark
 
 demo: $(VENV)/installed
 	$(BIN)/polyspan train Pendulum-v1 --seed 1 --out $(RUN)
 	$(BIN)/polyspan adapt $(RUN) --scale mass=2 --simulator --episodes 5 --seed 1 \
 		--out $(RUN)/adapted.safetensors --plot $(RUN)/trials.png
+
+study: $(VENV)/installed
+	$(BIN)/polyspan study CartPole-v1 --methods single lop span --seeds 5
 
 install: $(VENV)/installed
 
