@@ -65,7 +65,6 @@ nav:
       - networks.md
       - defaults.md
       - tuning.md
-      - defaults.md
       - varying.md
       - growing.md
       - evaluating.md
