@@ -11,6 +11,7 @@ import jax.numpy as jnp
 from polyspan.arrays import Array
 
 F = TypeVar("F", bound=Callable[..., Any])
+T = TypeVar("T")
 OPTIONS = {
     "xla_cpu_prefer_vector_width": 512,
     # Handing half of a small elementwise operation to another thread costs more than it saves.
@@ -33,17 +34,17 @@ def compiled(function: F) -> F:
     return cast(F, jax.jit(program, static_argnums=0, compiler_options=OPTIONS))
 
 
-def compiled_in(thread: Executor, function: F) -> F:
-    """`compiled`, and started from another thread. The call returns once the program is started.
+def start_in(thread: Executor, function: Callable[..., T], *arguments: Any) -> Callable[[], T]:
+    """Have another thread compile and start a program. Return a function that gives its result.
 
     JAX runs the programs of one thread one after another, and those of two threads side by side.
     """
 
-    def start(device: Any, *arguments: Any) -> Any:
+    def start(device: Any) -> T:
         with jax.default_device(device):  # which applies only to the thread that sets it
             return compiled(function)(*arguments)
 
-    return cast(F, lambda *args: thread.submit(start, jax.default_device.value, *args).result())
+    return thread.submit(start, jax.default_device.value).result
 
 
 def product(weight: Array, x: Array) -> Array:

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from polyspan.arrays import Array
-from polyspan.training.compiling import compiled, compiled_in
+from polyspan.training.compiling import compiled, start_in
 from polyspan.training.learn.actor import update_actor
 from polyspan.training.learn.critic import Critic, update_critic
 from polyspan.training.learn.samples import estimate
@@ -46,19 +46,17 @@ def learn(
     rates: LearningRates,
     *,
     run: Callable[[Any], Any] = lambda function: function,
-    run_critic: Callable[[Any], Any] = lambda function: function,
+    start: Callable[..., Callable[[], Any]] = partial,
 ) -> tuple[LearnerState, Metrics]:
-    """A pure function. `run` and `run_critic` only say how its three parts are executed."""
+    """A pure function. `run` and `start` only say how its three parts are executed."""
     actor, critic, algo = state
     dataset, metrics = run(estimate)(model, actor.parameters, critic, rollout)
-    critic_metrics: Metrics = {}
     if critic:
-        critic, critic_metrics = run_critic(update_critic)(
-            model, critic, dataset, minibatches, rates.critic
-        )
+        updated_critic = start(update_critic, model, critic, dataset, minibatches, rates.critic)
     actor, algo, actor_metrics = run(update_actor)(
         model, actor, algo, dataset, minibatches, rates.actor
     )
+    critic, critic_metrics = updated_critic() if critic else (None, {})
     return LearnerState(actor, critic, algo), metrics | actor_metrics | critic_metrics
 
 
@@ -81,5 +79,5 @@ def learn_on_two_cores(
     minibatches = shuffle(model, rng, rollout.valid.size)
     if not state.critic or is_small(model, rollout.valid.size):
         return compiled(learn)(model, state, rollout, minibatches, rates)
-    beside = partial(compiled_in, thread)
-    return learn(model, state, rollout, minibatches, rates, run=compiled, run_critic=beside)
+    beside = partial(start_in, thread)
+    return learn(model, state, rollout, minibatches, rates, run=compiled, start=beside)

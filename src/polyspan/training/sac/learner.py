@@ -13,7 +13,7 @@ from polyspan.policy.normaliser import Normaliser
 from polyspan.training.algorithms.sac import SAC
 from polyspan.training.collect.base import Collector
 from polyspan.training.collect.scaling import Scaling
-from polyspan.training.compiling import compiled, compiled_in
+from polyspan.training.compiling import compiled, start_in
 from polyspan.training.iteration import Inputs, Learner, TrainState
 from polyspan.training.learn.sgd import Metrics, Trainable
 from polyspan.training.networks import Builder
@@ -66,13 +66,14 @@ class SoftActorCritic(Learner):
         actor_rate = np.float32(rates.actor * (RATE_SHARE if start else 1))
         for _ in range(self.blocks):
             block = self._block(replay, normaliser, inputs)._replace(restraint=restraint)
-            old_critics = critics.network.parameters
-            critics, critic_metrics = compiled_in(thread, update_critics)(
-                model, critics, actor.parameters, log_temperature.parameters, block, rates.critic
+            policy = actor.parameters, log_temperature.parameters
+            updated_critics = start_in(
+                thread, update_critics, model, critics, *policy, block, rates.critic
             )
             actor, log_temperature, metrics = compiled(update_actor)(
-                model, actor, log_temperature, old_critics, block, actor_rate
+                model, actor, log_temperature, critics.network.parameters, block, actor_rate
             )
+            critics, critic_metrics = updated_critics()
         learner = SoftState(actor, critics, log_temperature, replay, start)
         return TrainState(learner, scaling, episodes), rollout, metrics | critic_metrics
 
