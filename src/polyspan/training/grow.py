@@ -34,6 +34,7 @@ Table = Mapping[str, Any]
 SHARE_OF_TRAINING = 0.25  # the default budget
 REUSE = 0.05  # the default for a sequence
 SCORING_SHARE, MOST_EPISODES = 0.04, 64  # before the training, and again after it
+LARGEST_SHARE, FEW_EPISODES = 0.12, 4
 EARLIER_SHARE, EARLIER_EPISODES = 0.1, 6  # at most: for all earlier tasks, and for each of them
 
 
@@ -157,6 +158,8 @@ def _grown(
     settings = trainer.settings
     envs = trainer.environments.for_training(target, settings, settings.budget)
     reserved = reserve(trainer, envs, SCORING_SHARE, MOST_EPISODES)
+    if envs.limit:  # a budget as small as SAC's must still notice an anchor that got worse
+        reserved = max(reserved, reserve(trainer, envs, LARGEST_SHARE, FEW_EPISODES))
     revisits = sum(met.can_be_scored_again(envs.limit) for met in earlier)
     most = EARLIER_EPISODES * revisits
     for_earlier = reserve(trainer, envs, EARLIER_SHARE, most) if revisits else 0
