@@ -103,7 +103,9 @@ def test_each_factor_changes_the_trajectory_without_compounding_or_leaking(name,
     np.testing.assert_array_equal(trajectory(ps.task(name).make()), stock)
 
 
-@pytest.mark.parametrize("name", IDS)
+@pytest.mark.parametrize(
+    "name", [n if n == "Pendulum-v1" else pytest.param(n, marks=pytest.mark.slow) for n in IDS]
+)
 def test_each_factor_reaches_an_already_compiled_rollout(name, updates):
     for factors in ({}, *({factor: 1.5} for factor in ALL[name].factors), {}):
         ps.train(ps.task(name, **factors), method="single", steps=128, **SMALL)

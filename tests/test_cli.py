@@ -72,7 +72,7 @@ def test_adapt_and_evaluate_agree_with_the_library(run, polyspan, folder):
     [
         ("traim", "did you mean 'train'"),
         ("train Pendulum-v9", "did you mean 'Pendulum-v1'.*valid: CartPole-v1"),
-        ("train Pendulum-v1 --algo sac", "valid: reinforce, a2c"),
+        ("train Pendulum-v1 --algo dqn", "valid: reinforce, a2c"),
         ("train Pendulum-v1 --set algo.gamma=2", "at most 1"),
         ("train Pendulum-v1 --set gamma=0.9", "did you mean 'algo.gamma'"),
         ("train tank.py:Tank-v0", "without its .py: tank:Tank-v0"),

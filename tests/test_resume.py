@@ -76,9 +76,12 @@ RUNS = {
     "Ant": (ps.task("Ant-v5", variant="dead-sensors-20"), SINGLE | {"steps": 1200}),
     "Hopper": ("Hopper-v5", SINGLE | {"steps": 1200}),
 }
+QUICK_RUNS = ("lop", "history")
 
 
-@pytest.mark.parametrize("name", RUNS)
+@pytest.mark.parametrize(
+    "name", [n if n in QUICK_RUNS else pytest.param(n, marks=pytest.mark.slow) for n in RUNS]
+)
 def test_a_resumed_run_ends_bit_for_bit_like_a_whole_one(name, tmp_path):
     (env, given), whole, cut = RUNS[name], tmp_path / "whole", tmp_path / "cut"
     expected = ps.train(env, out=whole, **given)
@@ -96,7 +99,7 @@ def test_a_resumed_run_ends_bit_for_bit_like_a_whole_one(name, tmp_path):
     "env",
     [
         "Pendulum-v1",
-        ps.task("Pendulum-v1", mass=(0.5, 2)),
+        pytest.param(ps.task("Pendulum-v1", mass=(0.5, 2)), marks=pytest.mark.slow),
         pytest.param("HalfCheetah-v5", marks=pytest.mark.slow),  # its stuck episodes are cut
     ],
 )

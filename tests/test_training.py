@@ -57,7 +57,14 @@ def test_compiled_tasks_bootstrap_from_the_true_last_observation(updates):
 
 
 @pytest.mark.parametrize("method", ["ensemble", "lop"])
-@pytest.mark.parametrize("env", ["Pendulum-v1", hosted("Pendulum-v1"), hosted("CartPole-v1")])
+@pytest.mark.parametrize(
+    "env",
+    [
+        pytest.param("Pendulum-v1", marks=pytest.mark.slow),
+        hosted("Pendulum-v1"),
+        pytest.param(hosted("CartPole-v1"), marks=pytest.mark.slow),
+    ],
+)
 def test_the_first_ratio_of_every_update_is_one(env, method, updates):
     ps.train(env, method=method, steps=1200, **SMALL)  # which ends in a part of a rollout
     assert not updates[-1][1].valid.all()

@@ -102,6 +102,7 @@ def test_it_homes_in_on_the_best_value_and_prunes_the_slow(formula, tmp_path):
     assert len((tmp_path / "trials.csv").read_text().splitlines()) == 25
 
 
+@pytest.mark.slow
 def test_a_lucky_winner_leaves_the_defaults(formula):
     formula.score = lambda rate, seed: rate if len(formula.trained) < 8 else -rate
     found = tune(prune=False)
@@ -121,6 +122,7 @@ def test_defaults_that_win_need_no_confirming(formula):
     ("error", "state"),
     [(ps.SimulationError, "diverged"), (ZeroDivisionError, "failed"), (MemoryKill, "failed")],
 )
+@pytest.mark.slow
 def test_a_broken_trial_loses_no_other(formula, tmp_path, error, state):
     sound = formula.score
 
@@ -158,6 +160,7 @@ def test_defaults_that_raise_stop_the_search_and_those_that_diverge_do_not(formu
     assert found.confirmed and "diverged on 5" in " ".join(str(found).split())
 
 
+@pytest.mark.slow
 def test_an_interrupted_search_ends_like_an_unbroken_one(formula, tmp_path):
     def outcome(found):
         return [replace(trial, seconds=0) for trial in found.trials], found.settings
@@ -198,6 +201,7 @@ def test_the_folder_is_guarded(formula, tmp_path):
     assert not formula.trained
 
 
+@pytest.mark.slow
 def test_no_secret_reaches_a_file_or_the_screen(formula, tmp_path, capsys):
     secret = "hunter2-hunter2"
 
@@ -241,6 +245,7 @@ def test_bad_input_is_refused_before_any_work(formula, tmp_path, options, messag
     assert not formula.trained and not (tmp_path / "out").exists()
 
 
+@pytest.mark.slow
 def test_a_search_takes_lists_flags_and_ranges_that_miss_the_defaults(formula):
     search = {"network": {"actor": [[8], [64, 64]]}, "normalise_observations": [True, False]}
     search |= {"algo.epochs": {"low": 1, "high": 3}, "algo.gamma": ps.Range(0.9995, 0.9999)}
