@@ -141,6 +141,7 @@ def test_a_monitor_replaces_the_controller_and_keeps_no_superseded_files(quick_c
     assert monitor.unadapted is regulator and score(monitor.policy) > GOOD
 
 
+@pytest.mark.slow
 def test_the_commands_never_hand_out_the_copy_for_the_controller(quick_copy, polyspan):  # noqa: F811
     unknown, again = "--unknown leak=0.5:5", f"{TANK} --controller tanks:perfect"
     assert "The copy scores" in polyspan(f"trial start tanks:perfect rig {TANK} {unknown}")
@@ -160,6 +161,7 @@ def test_the_commands_never_hand_out_the_copy_for_the_controller(quick_copy, pol
         polyspan("evaluate tanks:perfect")
 
 
+@pytest.mark.slow
 def test_a_policy_that_the_header_refuses_is_not_lost(quick_copy, polyspan, monkeypatch):  # noqa: F811
     def refuse(*_):
         raise ps.InputError("float32 cannot hold it")

@@ -344,6 +344,7 @@ def test_pictures_stay_bytes(mode):
         np.testing.assert_array_equal(two_pictures(source), PICTURES.astype(kinds[0]))
 
 
+@pytest.mark.slow
 def test_pictures_come_from_workers_as_bytes():
     np.testing.assert_array_equal(two_pictures(Screen, steps=10, workers=1), PICTURES)
 

@@ -63,6 +63,7 @@ def test_an_ensemble_member_learns_from_its_own_environments_only(updates):
 
 
 @pytest.mark.parametrize("method", [partial(ps.DIAYN, skills=3), ps.DIAYNL2, ps.LatentConditioned])
+@pytest.mark.slow
 def test_skills_become_distinguishable_only_with_their_weight(method, seed):
     without, paid = (
         ps.train(Wander, method=method(beta=beta), steps=6000, seed=seed, **SMALL)

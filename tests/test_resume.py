@@ -231,6 +231,7 @@ def test_with_no_checkpoint_the_run_starts_over(run, tmp_path):
         resumed(HEAVY, None)
 
 
+@pytest.mark.slow
 def test_fine_tuning_resumes_without_its_start(tmp_path):
     given = {"start": random_policy(HEAVY), "steps": 600, "algo": SMALL["algo"], "progress": False}
     ps.train(HEAVY, out=tmp_path / "whole", **given)

@@ -76,6 +76,7 @@ def test_an_anchor_that_scores_worse_gives_way_to_the_unadapted_policy(polyspan)
     assert report["kept"] == "unadapted" and ps.load("p").domain == trained().domain
 
 
+@pytest.mark.slow
 def test_old_logs_alone_need_no_environment(polyspan):
     log_of(trained()).save("old.csv")
     report = polyspan(f"adapt tank.safetensors {TANK} --log old.csv --out p --json")
@@ -89,6 +90,7 @@ def test_stop_if_is_imported_by_name(polyspan):
         polyspan("adapt tank.safetensors tanks:Machine --episodes 1 --stop-if limits:low")
 
 
+@pytest.mark.slow
 def test_slips_in_trials_by_hand_are_pointed_out(polyspan):
     assert polyspan(START).rstrip().endswith("ask FOLDER --simulator ENV")
     polyspan(f"trial ask rig {TANK}")
@@ -160,6 +162,7 @@ def test_trials_by_hand_with_logs(polyspan):
     assert score(ps.load("best")) > GOOD and "<svg" in Path("rig/report.html").read_text("utf-8")
 
 
+@pytest.mark.slow
 def test_a_correction_during_the_slow_step_is_neither_kept_waiting_nor_lost(polyspan, monkeypatch):
     polyspan(START), polyspan("trial ask rig"), record_trial(0)
     polyspan("trial tell rig -83 --log run.csv")

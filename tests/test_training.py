@@ -122,6 +122,7 @@ def test_a_run_repeats_from_its_seed_and_episodes_start_differently(env, updates
     assert len(np.unique(starts, axis=0)) == len(starts) > 10
 
 
+@pytest.mark.slow
 def test_one_program_learns_what_two_threads_do(monkeypatch):
     runs = []
     for few in (0, 10**6):
@@ -203,6 +204,7 @@ def test_one_sample_minibatches_and_equal_advantages_give_a_finite_update():
     assert all(np.isfinite(column).all() for column in policy.history.metrics.values())
 
 
+@pytest.mark.slow
 def test_overflowing_physics_is_reported():
     with pytest.raises(ps.SimulationError, match=r"Acrobot-v1 \(torque.*NaN"):
         ps.train(
@@ -317,6 +319,7 @@ class WholeEpisodes(gym.Wrapper):
 
 @pytest.mark.parametrize("method", ["span", "lop"])
 @pytest.mark.parametrize("is_object", [False, True])
+@pytest.mark.slow
 def test_no_episode_of_a_users_environment_is_cut_short(method, is_object):
     def rig():
         return WholeEpisodes(gym.wrappers.TimeLimit(Steady(7), 7))

@@ -230,6 +230,7 @@ def test_names_stay_text(finished):
 
 
 @posix
+@pytest.mark.slow
 def test_a_job_that_raises_or_dies_loses_no_other(tmp_path):
     def task(name, **kwargs):
         return {"name": name, "env": "lab:Dial", "kwargs": kwargs, "variants": "lab:TESTS"}
