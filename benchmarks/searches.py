@@ -10,41 +10,21 @@ Tune the search on the policies and changes of `--tuning`, and measure it on the
 
 import argparse
 import hashlib
+import sys
 import warnings
 from pathlib import Path
 from typing import NamedTuple
 
-import gymnasium as gym
 import numpy as np
 
 import polyspan as ps
 
+sys.path.append(str(Path(__file__).resolve().parents[1] / "examples"))
+from tank import Tank
+
 TRIALS = (2, 3, 5, 10)
 HARM = 0.05  # a choice does harm if it is worse than the unadapted policy by over this share
 CLEAR_LEAD = 2  # in standard deviations of an episode's return
-
-
-class Tank(gym.Env):
-    """The tank of examples/tank.py."""
-
-    observation_space = gym.spaces.Box(0, 4, (2,), np.float64)
-    action_space = gym.spaces.Box(0, 100, (1,), np.float64)
-
-    def __init__(self, leak=0.1, lag=0.5):
-        self.leak, self.lag = leak, lag
-
-    def reset(self, *, seed=None, options=None):
-        super().reset(seed=seed)
-        self.level, self.target = self.np_random.uniform(0.5, 2.5, 2)
-        self.flow, self.steps = 0.0, 0
-        return np.array([self.level, self.target]), {}
-
-    def step(self, action):
-        self.flow += (1 - self.lag) * (0.004 * action[0] - self.flow)
-        self.level = min(max(self.level + self.flow - self.leak * self.level**0.5, 0), 4)
-        self.steps += 1
-        reward = -abs(self.level - self.target)
-        return np.array([self.level, self.target]), reward, False, self.steps == 100, {}
 
 
 def late(steps, std):
