@@ -45,6 +45,7 @@ test-slow: $(VENV)/installed-dev
 	$(BIN)/pytest -n auto --maxprocesses 4 -m slow
 
 benchmark: $(VENV)/installed-dev
+	@$(call pip-install,popgym minatar)
 	$(BIN)/python benchmarks/speed.py
 
 $(BIN)/python:
