@@ -404,3 +404,33 @@ def test_the_default_set_finds_changes_to_mujoco(env, values):
     fit = ps.calibrate(env, recorded(changed(env, **values), 400, size=0.3))
     assert fit.verdict == "good"
     assert {name: fit.values[name] for name in fit.moved} == pytest.approx(values, rel=1e-3)
+
+
+class Stage(gym.Env):
+    observation_space = gym.spaces.Box(-np.inf, np.inf, (2,), np.float64)
+    action_space = gym.spaces.Box(-1, 1, (1,))
+
+    def __init__(self, stiffness=1.0):
+        self.stiffness = stiffness
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.state = self.np_random.uniform(-1, 1, 2)
+        return self.state, {}
+
+    def step(self, action):
+        position, speed = self.state
+        speed += 0.1 * (action[0] - self.stiffness * position - speed)
+        self.state = np.array([position + 0.1 * speed, speed])
+        return self.state, 0.0, False, False, {}
+
+
+def test_a_poor_fit_with_no_ranges_asks_for_them_and_names_the_worst_column():
+    [log] = recorded(ps.task(Stage, kwargs={"stiffness": 4.0}), 80)
+    notes = " ".join(ps.calibrate(Stage, replace(log, observation_names=("x", "v"))).notes)
+    assert "none has a range" in notes and ("(x)" in notes or "(v)" in notes)
+
+
+def test_a_pair_that_breaks_the_simulator_is_pointed_out():
+    with pytest.raises((TypeError, ValueError), match=r"got stiffness as a pair.*ps\.Range"):
+        ps.calibrate(ps.task(Stage, kwargs={"stiffness": (0.5, 3)}), recorded(Stage, 20))

@@ -76,3 +76,26 @@ def test_calibrate_fits_a_faster_log_that_a_spreadsheet_saved(python, tmp_path):
 
     again = python("-m", "polyspan", *words.split(), cwd=tmp_path)
     assert "fit already exists" in again.stderr and not again.stdout
+
+
+def test_calibrate_takes_the_unknowns_as_adapt_does(python, tmp_path):
+    with ps.task("Pendulum-v1").open(1) as envs:
+        policy = built(envs.observation_space, envs.action_space)
+    ps.record(policy, ps.task("Pendulum-v1", mass=1.5), excitation=0.5, out=tmp_path / "logs")
+    words = "calibrate Pendulum-v1 logs --unknown mass=0.5:2 delay=0:1 --json"
+    done = python("-m", "polyspan", *words.split(), cwd=tmp_path)
+    assert json.loads(done.stdout)["values"] == pytest.approx({"mass": 1.5, "delay": 0}, rel=1e-3)
+
+
+@pytest.mark.parametrize(
+    ("words", "message"),
+    [
+        ("calibrate Pendulum-v1 --actions u log.csv", "before any flags"),
+        ("calibrate stage.py log.csv", "as in stage:Name"),
+        ("calibrate cart.xml log.csv", "subclass of polyspan.Robot"),
+        ("calibrate MountainCar-v0 log.csv --scale mass=1:2", "--kwargs NAME=VALUE"),
+        ("trial tell rig --log log.csv --actions u -12", "put the return -12 before --actions"),
+    ],
+)
+def test_a_first_try_is_told_what_to_write(python, tmp_path, words, message):
+    assert message in python("-m", "polyspan", *words.split(), cwd=tmp_path).stderr

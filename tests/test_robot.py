@@ -148,6 +148,11 @@ def test_a_mistake_is_named(changes, message):
         arm(**changes)
 
 
+def test_code_for_one_environment_is_told_about_the_columns():
+    with pytest.raises(ValueError, match=r"(?s)could not be broadcast.*one in each column"):
+        arm(observe=lambda _, data: data.site("tip").xpos - np.zeros(3))
+
+
 def test_a_robot_is_a_task_with_variants_and_ranges():
     heavy = ps.task(Arm, variant="heavy", **{"mass.lower": 0.5})
     np.testing.assert_array_equal(run(heavy.open(1)), run(opened(arm(), **{"mass.lower": 1.5})))

@@ -85,7 +85,10 @@ def result_of(value: Any, failed: bool) -> float | None:
 
 def check_log_options(log: Any, options: Mapping[str, Any] | None) -> None:
     if options and log is None:
-        raise InputError(f"{min(options)} says how to read a log, but no log is given")
+        raise InputError(
+            f"the option {min(options)} says how to read a log, but no log is given. Such options "
+            "are not remembered, so give them with each log"
+        )
 
 
 def total_reward(logs: "Sequence[Recording]") -> float:

@@ -91,8 +91,8 @@ def assess(fit: Solution, parts: Split, rng: np.random.Generator) -> Assessment:
         doubts.insert(
             0,
             f"Beyond sensor noise, the error is {unexplained:.0%} of how far the signals move in "
-            f"{parts.horizon} steps, and is largest for sensor {shares.argmax()}. The intervals "
-            "are for the values that fit best, which need not be the true ones.",
+            f"{parts.horizon} steps, and is largest for {_sensor(logs, int(shares.argmax()))}. The "
+            "intervals are for the values that fit best, which need not be the true ones.",
         )
     elif not (failures or predictor.workload.failures or own.size.any()):
         # The method has no excuse here, so a few large errors count even if the mean is small.
@@ -123,6 +123,13 @@ def assess(fit: Solution, parts: Split, rng: np.random.Generator) -> Assessment:
     traces = tuple(_traces(problem, before, prediction.observations[0], parts))
     lost = accuracy.lost_readings(every, prediction)
     return Assessment(final, unsure, verdict, doubts, unexplained, noise, lost, fields, traces)
+
+
+def _sensor(logs: Logs, index: int) -> str:
+    """Its position, and the name of its column if the logs give one."""
+    names = logs.recordings[0].observation_names
+    named = index < len(names) and names[index] != str(index)
+    return f"sensor {index} ({names[index]})" if named else f"sensor {index}"
 
 
 def _doubts(

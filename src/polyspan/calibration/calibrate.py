@@ -59,7 +59,8 @@ def calibrate(
         raise InputError(f"start must be an earlier Calibration, not a {type(start).__name__}")
     # The matrices are small, and MuJoCo's threads need the cores.
     with _bar(checked("progress", progress, bool)) as report, threadpool_limits(1, "blas"):
-        prepared = prepare(target, logs, **options)
+        with _noting_pairs(target):
+            prepared = prepare(target, logs, **options)
         delayed = with_unknown_delay(target)
         if start and delayed and delayed.ranges.keys() == start.unknowns.source.ranges.keys():
             target, delayed = delayed, None  # the earlier fit found a delay
@@ -80,6 +81,21 @@ def calibrate(
                 result.final.problem.predictor, prepared.logs, prepared.typical
             )
         return summarised(result, mistake, added_delay=target.faults != given.faults)
+
+
+@contextmanager
+def _noting_pairs(target: Task) -> Iterator[None]:
+    """A pair is a range for a factor, but a constructor gets it as it is, and may fail on it."""
+    try:
+        yield
+    except (TypeError, ValueError) as error:
+        for name, value in target.kwargs.items():
+            if isinstance(value, tuple) and len(value) == 2 and not isinstance(error, InputError):
+                error.add_note(
+                    f"The constructor got {name} as a pair. If you meant a range, write "
+                    "ps.Range(low, high)."
+                )
+        raise
 
 
 def _assessed(

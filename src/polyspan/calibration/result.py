@@ -150,7 +150,8 @@ class Calibration(Findings):
                 return cls(**stored, unknowns=unknowns, stepwise=Stepwise(unknowns))
         raise InputError(
             f"the calibration is of {stored['simulator']!s:.200}, and {target} has other "
-            "parameters or sensors; give the simulator that was calibrated"
+            "parameters or sensors; give the simulator that was calibrated, as a task with the "
+            "same ranges"
         )
 
     def __str__(self) -> str:

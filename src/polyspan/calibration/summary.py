@@ -16,6 +16,11 @@ ADDED_DELAY = (
     "The task has no range for a delay, but one was fitted, since the logs clearly need it. "
     "Actions that were logged too early look the same."
 )
+NO_PHYSICS = (
+    "None of the simulator's own parameters was fitted, since none has a range. Give ranges for "
+    "its constructor's arguments: --unknown NAME=LOW:HIGH in a command, or "
+    'ps.task(simulator, kwargs={"NAME": ps.Range(LOW, HIGH)}) in Python.'
+)
 STAND_INS = 6  # parameters that are varied in place of whatever the simulator lacks
 
 
@@ -128,6 +133,8 @@ def _notes(
     if mistake:
         yield f"Check the logs: {mistake}."
     yield from assessment.doubts
+    if assessment.verdict != "good" and unknowns.sparse and not unknowns.source.physics_family:
+        yield NO_PHYSICS
     if not mistake and assessment.unexplained > 0.25:
         yield "If the simulator should be closer than that, check the columns' order and units."
     low, high = problem.predictor.actuators.bounds[:, :, 0]

@@ -5,8 +5,9 @@ from typing import Annotated
 
 import polyspan as ps
 from polyspan.cli.logs import NO_OPTIONS, LogOptions
-from polyspan.cli.options import UNCHANGED, ChangeOptions, shown_as
+from polyspan.cli.options import UNCHANGED, ChangeOptions, Words, shown_as
 from polyspan.cli.printing import print_json
+from polyspan.cli.simulator import Simulator
 from polyspan.errors import InputError
 
 
@@ -14,6 +15,7 @@ def calibrate(
     env: Annotated[str, shown_as("ENV")],
     logs: Annotated[tuple[Path, ...], shown_as("LOG ...")],
     /,
+    unknown: Annotated[Words, shown_as("NAME=LOW:HIGH ...")] = (),
     out: Annotated[Path | None, shown_as("DIR")] = None,
     seed: int = 0,
     json: bool = False,
@@ -23,9 +25,11 @@ def calibrate(
     """Fit a simulator's parameters to recorded episodes, and say how well it explains them.
 
     Args:
-        env: The simulator. Ranges say what to fit: --scale mass=0.5:2 or --kwargs leak=0.02:0.5.
-            With none, a built-in task fits its default parameters and a delay.
+        env: The simulator: an id, or module:Name for your own.
         logs: CSV, TSV or NPZ files, or folders of them.
+        unknown: What to fit: factors, constructor's arguments, delay, gain or bias. A number
+            fixes one. Ranges in --scale and --kwargs are fitted too. With no range, a default
+            set is fitted, which has the physics only of built-in tasks, MuJoCo and Equations.
         out: A new folder for the fitted values and an HTML report.
         seed: Fixes the random choices of the fit.
         json: Print the result as JSON.
@@ -33,8 +37,10 @@ def calibrate(
     from polyspan.recordings.record import new_folder
 
     if not logs:
-        raise InputError("name at least one log file or folder after the simulator")
-    simulator = changes.applied(env)
+        raise InputError(
+            "name at least one log file or folder right after the simulator, before any flags"
+        )
+    simulator = Simulator(unknown=unknown).with_unknowns(changes.applied(env))
     folder = out and new_folder(out)
     fit = ps.calibrate(simulator, logs, seed=seed, progress=True, **columns.options())
     try:

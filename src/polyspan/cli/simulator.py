@@ -46,7 +46,7 @@ class Simulator:
                 f"the policy was trained on {trained.get('name', 'an unknown environment'):.200}, "
                 "which needs your own code; name it, as in --simulator module:Name"
             )
-        return self._with_unknowns(with_stored_changes(self._changes().applied(name), trained))
+        return self.with_unknowns(with_stored_changes(self._changes().applied(name), trained))
 
     def again(self) -> "ps.Task | None":
         """The simulator of a stored search, if the user names it."""
@@ -71,9 +71,9 @@ class Simulator:
         )
 
     def _made(self, env: str) -> "ps.Task":
-        return self._with_unknowns(self._changes().applied(env))
+        return self.with_unknowns(self._changes().applied(env))
 
-    def _with_unknowns(self, task: "ps.Task") -> "ps.Task":
+    def with_unknowns(self, task: "ps.Task") -> "ps.Task":
         """A name that is no setting, fault or factor of the task is a constructor's argument."""
         from polyspan.envs.task_settings import FAULT_OF
 

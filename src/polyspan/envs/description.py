@@ -219,9 +219,10 @@ class Description:
                 "constructor arguments (kwargs) cannot be combined with a variant or factors"
             )
         return InputError(
-            f"{self} is not a built-in task, so it has no variants, and it has factors only if "
-            "polyspan makes it and it is a MujocoEnv; change it through its constructor's "
-            f"arguments (kwargs) or with faults. Built in: {', '.join(FAMILIES)}"
+            f"{self} has no variants or factors. Change it with faults, or through its "
+            "constructor's arguments: --kwargs NAME=VALUE in a command, kwargs={...} in Python. "
+            "Factors belong to Equations, a Robot, a MujocoEnv (only if polyspan makes it), and "
+            f"the built-in tasks: {', '.join(FAMILIES)}"
         )
 
     def _with_factors(self, factors: Mapping[str, float | Range]) -> Self:

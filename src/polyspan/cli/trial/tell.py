@@ -48,8 +48,8 @@ def tell(
         json: Print the result as JSON.
     """
     logs, told = log_files(log), (value is not None) + failed + veto
-    if logs and value is None and _is_number(last := logs[-1]):
-        raise InputError(f"put the return {last} before --log, which takes all words after it")
+    if value is None:
+        _check_no_flag_took_the_return(logs, columns)
     if told > 1 or not (told or logs):
         raise InputError("tell one of these: the return, --failed or --veto")
     if veto and logs:
@@ -114,6 +114,20 @@ def _number(text: str) -> float:
         raise InputError(
             f"the return must be a number such as -1234.5, with no comma or unit, not {text!r}"
         ) from None
+
+
+def _check_no_flag_took_the_return(logs: list[Path] | None, columns: LogOptions) -> None:
+    taken = [("--log", logs[-1])] if logs and _is_number(logs[-1]) else []
+    for role in ("observations", "actions"):
+        # A whole number from 0 up may be a column's position.
+        taken += [
+            (f"--{role}", words[-1])
+            for words in getattr(columns, role)
+            if len(words) > 1 and words[-1].startswith("-") and _is_number(Path(words[-1]))
+        ]
+    if taken:
+        flag, number = taken[0]
+        raise InputError(f"put the return {number} before {flag}, which takes all words after it")
 
 
 def _is_number(word: Path) -> bool:

@@ -22,6 +22,11 @@ from polyspan.policy.spaces import Space
 
 PROBE_ENVS = 37  # an unlikely number of rows, so that a transposed result shows
 CACHED_BATCHES = 4
+COLUMNS = (
+    f"A Robot's methods get all environments at once, here {PROBE_ENVS}, one in each column. "
+    "Stack with np.vstack, write a constant vector as a column, as in goal[:, None], and use "
+    "np.where, & and | in place of `if`, `and` and `or`."
+)
 SHARED = (
     "which all environments share. Keep a goal in a mocap body, read the last step from "
     "data.previous, and vary the physics with ranges"
@@ -149,7 +154,12 @@ class Engine:
         self.rest_state = physics.blank[self.layout.columns["state"]]
         for seed in range(2):
             self.start(physics, np.arange(PROBE_ENVS), [np.random.default_rng(seed)] * PROBE_ENVS)
-            width = _check_results(self.robot, physics.read(self.weights({})))
+            try:
+                width = _check_results(self.robot, physics.read(self.weights({})))
+            except ValueError as error:  # NumPy's, from code that was written for one environment
+                if not isinstance(error, InputError):
+                    error.add_note(COLUMNS)
+                raise
             kept.append(dict(vars(self.robot)))
         if varying := [k for k, v in kept[1].items() if not _same(v, kept[0].get(k))]:
             raise InputError(f"its methods change self.{varying[0]}, {SHARED}")

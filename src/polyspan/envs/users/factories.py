@@ -4,6 +4,7 @@ import dataclasses
 import difflib
 from collections.abc import Mapping, Sequence
 from functools import partial
+from pathlib import PurePath
 from typing import Any
 
 import gymnasium
@@ -60,6 +61,14 @@ def _spec(name: str, built_in: Sequence[str]) -> EnvSpec:
 
 
 def _unknown(env_id: str, built_in: Sequence[str]) -> str:
+    if env_id.endswith(".py"):
+        module = PurePath(env_id).stem
+        return f"{env_id} is a file; name the class or function in it, as in {module}:Name"
+    if env_id.endswith(".xml"):
+        return (
+            f"{env_id} is a model, which has no reward; name it in a subclass of polyspan.Robot, "
+            "or give it to a built-in robot's task with --model"
+        )
     known = {name.casefold(): name for name in (*gymnasium.registry, *built_in)}
     near = difflib.get_close_matches(env_id.casefold(), known, n=1, cutoff=0.7)
     hint = f" (did you mean {known[near[0]]!r}?)" if near else ""
