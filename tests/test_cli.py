@@ -1,7 +1,10 @@
 """The command, run as a user runs it."""
 
 import json
+import os
 import re
+import subprocess
+import sys
 from pathlib import Path
 
 import pytest
@@ -103,6 +106,16 @@ def test_help_names_every_choice_without_importing_jax(run, python, folder):
         result = python("-X", "importtime", "-m", "polyspan", *words, cwd=folder, COLUMNS="200")
         assert result.returncode == 0 and " tyro" in result.stderr and " jax" not in result.stderr
     assert all(name in result.stdout for name in (*ALGORITHMS.kinds, *METHODS.kinds))
+
+
+def test_the_policy_is_saved_though_nobody_reads_the_output(run, folder):
+    reading, writing = os.pipe()
+    os.close(reading)
+    words = "adapt", run["out"], "--episodes", "2", "--out", "unread.safetensors"
+    command = sys.executable, "-m", "polyspan", *words
+    status = subprocess.call(command, cwd=folder, stdout=writing, stderr=writing)
+    os.close(writing)
+    assert status == 0 and ps.load(folder / "unread.safetensors").domain.anchors == 3
 
 
 def test_tasks_lists_factors_and_variants(polyspan):

@@ -16,7 +16,7 @@ import tyro
 from tyro.constructors import ConstructorRegistry, PrimitiveConstructorSpec
 
 from polyspan import __version__
-from polyspan.cli.printing import reserve_stdout_for_json
+from polyspan.cli.printing import reserve_stdout_for_json, survive_closed_pipes
 from polyspan.cli.tracebacks import users_part
 from polyspan.cli.words import whole_number
 from polyspan.compile_cache import use_compile_cache
@@ -94,6 +94,7 @@ def _run(arguments: list[str]) -> None:
         reserve_stdout_for_json()
     if any(":" in word or word.lower().endswith(".toml") for word in arguments):
         sys.path.insert(0, str(Path.cwd()))  # where `module:Name` may be, as with `python -m`
+    survive_closed_pipes()
     for output in (sys.stdout, sys.stderr):  # a pipe on Windows may lack "±"
         output.reconfigure(errors="replace")  # type: ignore[union-attr]
     warnings.formatwarning = lambda message, *_, **__: f"note: {message}\n"

@@ -1,5 +1,6 @@
 """What several commands print."""
 
+import io
 import json
 import math
 import os
@@ -22,6 +23,26 @@ def reserve_stdout_for_json() -> None:
     if sys.stdout is sys.__stdout__:  # or else a program that called `main` is capturing it
         _json_output = os.fdopen(os.dup(1), "w", encoding="utf-8")
         os.dup2(2, 1)
+
+
+class _Pipe(io.FileIO):
+    """Drops what is written after the reader has gone."""
+
+    def write(self, data: Any) -> int:
+        try:
+            return super().write(data)
+        except BrokenPipeError:
+            return len(data)
+
+
+def survive_closed_pipes() -> None:
+    """Let a command finish and save its result when its reader stops early, as `| head` does."""
+    for name in ("stdout", "stderr"):
+        output = getattr(sys, name)
+        if output is getattr(sys, f"__{name}__") and not output.isatty():
+            output.flush()
+            pipe = io.BufferedWriter(_Pipe(output.fileno(), "w", closefd=False))
+            setattr(sys, name, io.TextIOWrapper(pipe, output.encoding, line_buffering=True))
 
 
 def outcome(trial: "ps.Trial") -> str:
