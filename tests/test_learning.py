@@ -11,22 +11,26 @@ from polyspan.training.algorithms import ALGORITHMS
 from polyspan.training.methods import METHODS
 
 QUICK = {("reinforce", "bop"), ("a2c", "cop"), ("ppo-kl", "span"), ("ppo", "single")}
+# The quick pairs have ten seeds in the slow suite. Ten seeds of every pair would take an hour.
 PAIRS = [
     pytest.param(
-        algo, method, continuous, marks=() if (algo, method) in QUICK else pytest.mark.slow
+        algo,
+        method,
+        continuous,
+        seed,
+        marks=() if (algo, method) in QUICK and not seed else pytest.mark.slow,
     )
     for algo, kind in ALGORITHMS.kinds.items()
     if not kind.off_policy  # which tests/test_sac.py has
     for method in METHODS.kinds
     for continuous in (False, True)
     if continuous or method != "lc"
+    for seed in range(10 if (algo, method) in QUICK else 1)
 ]
 
 
-@pytest.mark.parametrize(("algo", "method", "continuous"), PAIRS)
+@pytest.mark.parametrize(("algo", "method", "continuous", "seed"), PAIRS)
 def test_the_whole_subspace_solves_the_probe(algo, method, continuous, seed):
-    if seed and (algo, method) not in QUICK:
-        pytest.skip("ten seeds of every pair would take an hour")
     env, table = (
         partial(Cue, continuous),
         {"name": algo, "learning_rate": 0.02 if algo in ("reinforce", "a2c") else 0.005},
