@@ -22,6 +22,7 @@ from polyspan.training.config.memory import check_memory
 from polyspan.training.config.profile import Profile
 from polyspan.training.config.settings import Settings, random_play, shape_of, tuned_for
 from polyspan.training.methods import METHODS
+from polyspan.training.plugins import check_defaults
 from polyspan.training.sac.limits import check_supported
 
 Workers = Annotated[int, Bounds(0, 1024)] | None
@@ -99,8 +100,11 @@ def check_trainable(settings: Settings, envs: VecEnv, start: Policy | None) -> N
                 f"{start.history_length}"
             )
     method = METHODS.name(settings.method)
+    if callable(settings.method.domain):
+        raise InputError(f"the domain of {method} is a function; decorate it with @property")
     distribution = Decoder(envs.action_space, not start or start.large_bounds).distribution
     for name, part in (ALGORITHMS.name(settings.algo), settings.algo), (method, settings.method):
+        check_defaults(part)
         if refusal := part.refusal(distribution):
             raise InputError(f"{name} {refusal}, but the action space is {envs.action_space}")
     if isinstance(settings.algo, SAC):

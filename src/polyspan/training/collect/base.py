@@ -8,6 +8,7 @@ import numpy as np
 from polyspan.arrays import Array
 from polyspan.training.collect.scaling import Scaling
 from polyspan.training.model import Model
+from polyspan.training.plugins import checked_points
 from polyspan.training.transitions import Transitions
 
 
@@ -52,7 +53,10 @@ class Collector(ABC):
         return {}
 
     def draw_points(self, rng: np.random.Generator, count: int, progress: float) -> Array:
-        return np.asarray(self.model.method.draw(rng, count, progress), np.float32)
+        method = self.model.method
+        return checked_points(
+            method.draw(rng, count, progress), method, (method.domain.size, count)
+        )
 
     def env_points(self, rng: np.random.Generator, progress: float) -> Array:
         """A new point for every environment, shared within each group: (point size, envs)."""

@@ -1,5 +1,6 @@
 """Collecting from a task's equations and built-in faults, in one compiled program."""
 
+import traceback
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -9,6 +10,7 @@ import numpy as np
 
 from polyspan.arrays import Array
 from polyspan.envs.tasks import Task
+from polyspan.errors import InputError
 from polyspan.training.collect.base import Collector, Remaining
 from polyspan.training.collect.dynamics import Dynamics, EnvState, Start
 from polyspan.training.collect.scaling import Scaling, Sums
@@ -16,6 +18,9 @@ from polyspan.training.compiling import compiled
 from polyspan.training.model import Model
 from polyspan.training.packing import layout_of, pack, unpack
 from polyspan.training.transitions import Transitions
+
+# What JAX raises when Python or NumPy asks for the values of an array that is being traced.
+NEEDS_VALUES = (jax.errors.TracerArrayConversionError, jax.errors.ConcretizationTypeError)
 
 
 class Setup(NamedTuple):
@@ -90,6 +95,18 @@ class CompiledCollector(Collector):
         return self.setup.dynamics.draw(rng, self.ranges, steps, self.num_envs)
 
 
+def _not_compilable(dynamics: Dynamics, error: Exception) -> InputError:
+    """Name the line of the user's equations that JAX could not trace."""
+    file = getattr(getattr(dynamics.equations.step, "__code__", None), "co_filename", None)
+    frames = [each for each in traceback.extract_tb(error.__traceback__) if each.filename == file]
+    place = f" at line {frames[-1].lineno} of {file}" if frames else ""
+    return InputError(
+        f"the equations of {type(dynamics.equations).__name__} cannot be compiled{place}; use "
+        "the functions of `xp` in place of those of `numpy` and `math`, and `xp.where` in "
+        "place of `if`"
+    )
+
+
 def collect(
     setup: Setup,
     parameters: Any,
@@ -111,8 +128,11 @@ def collect(
             jnp, partial(network, points), now.carry, features, draws.action_noise[t]
         )
         actions = model.distribution.squash(jnp, decision.samples)
-        env, rewards, terminated = dynamics.step(now.env, actions, draws.factors)
-        next_features = scaling.normaliser(jnp, dynamics.observe(jnp, env, noise))
+        try:
+            env, rewards, terminated = dynamics.step(now.env, actions, draws.factors)
+            next_features = scaling.normaliser(jnp, dynamics.observe(jnp, env, noise))
+        except NEEDS_VALUES as error:
+            raise _not_compilable(dynamics, error) from error
         transitions = Transitions(
             inputs=decision.inputs,
             next_inputs=model.step.inputs(jnp, carry, next_features),

@@ -13,6 +13,7 @@ from polyspan.training.learn.sequences import unrolled
 from polyspan.training.learn.sgd import Metrics, Trainable, sgd
 from polyspan.training.model import Model
 from polyspan.training.packing import Dataset
+from polyspan.training.plugins import checked_loss
 from polyspan.training.transitions import Samples
 
 MASK_WEIGHT, MASK_MARGIN = 0.01, 0.25  # see `mask_loss`
@@ -26,9 +27,12 @@ def actor_loss(model: Model, algo_state: Any, parameters: Any, batch: Samples) -
     else:
         unmasked, _ = model.acting(jnp, actor, batch.points)(batch.points, batch.inputs)
     outputs = distribution.masked(jnp, unmasked, batch.masks)
-    policy_loss, metrics = algo.loss(NewPolicy(distribution, batch, outputs), algo_state)
+    new = NewPolicy(distribution, batch, outputs)
+    policy_loss, metrics = checked_loss(algo.loss(new, algo_state), algo, "loss")
     entropy = batch.mean(distribution.entropy(jnp, outputs))
-    penalty, method_metrics = model.method.penalty(model, parameters, batch, outputs)
+    penalty, method_metrics = checked_loss(
+        model.method.penalty(model, parameters, batch, outputs), model.method, "penalty"
+    )
     loss = policy_loss + penalty
     if algo.entropy_bonus:
         loss -= algo.entropy_bonus * entropy

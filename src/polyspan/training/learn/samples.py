@@ -12,6 +12,7 @@ from polyspan.training.learn.sgd import Metrics
 from polyspan.training.model import Model
 from polyspan.training.packing import Dataset
 from polyspan.training.pixels import expanded
+from polyspan.training.plugins import checked_bonus
 from polyspan.training.transitions import Samples, Transitions
 
 
@@ -34,6 +35,7 @@ def estimate(
     flat = stored.expanded(jnp)
     bonus = model.method.bonus(model, parameters, flat)
     if bonus is not None:
+        bonus = checked_bonus(bonus, model.method, steps * num_envs)
         rollout = rollout._replace(rewards=rollout.rewards + by_step(bonus))
     values, next_values = jnp.zeros_like(flat.rewards), jnp.zeros_like(rollout.rewards)
     if critic:

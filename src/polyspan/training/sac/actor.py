@@ -10,6 +10,7 @@ from polyspan.training.algorithms.base import Loss, NewPolicy
 from polyspan.training.algorithms.sac import SAC
 from polyspan.training.learn.sgd import Metrics, Trainable
 from polyspan.training.model import Model
+from polyspan.training.plugins import checked_loss
 from polyspan.training.sac.block import Batch, Block
 from polyspan.training.sac.critics import Layers, q_values
 from polyspan.training.sac.finetuning import Restraint
@@ -35,7 +36,9 @@ def actor_loss(
 
     fresh = Samples(inputs, points, outputs, samples, log_probabilities, q, q, jnp.ones_like(q))
     policy_loss, metrics = algo.loss(NewPolicy(distribution, fresh, outputs), temperature)
-    penalty, method_metrics = model.method.penalty(model, parameters, fresh, outputs)
+    penalty, method_metrics = checked_loss(
+        model.method.penalty(model, parameters, fresh, outputs), model.method, "penalty"
+    )
     if not distribution.squashed:  # no gradient passes through an action that is clipped
         penalty += algo.bound_penalty * fresh.mean(distribution.overshoot(jnp, outputs))
     if restraint:
