@@ -27,11 +27,18 @@ class Choice(NamedTuple):
     reason: str
 
 
-def choices(profile: Profile, steps: int | None, num_envs: int) -> Iterator[Choice]:
-    """Those of every rule. `steps` is the budget, unless that is in episodes."""
+def choices(
+    profile: Profile, steps: int | None, num_envs: int, *, convolutions: bool = True
+) -> Iterator[Choice]:
+    """Those of every rule.
+
+    `steps` is the budget that rollouts are sized for, or None to leave their size alone.
+    `convolutions` says whether the network may have them.
+    """
     yield from for_episodes(profile)
     yield from for_actions(profile)
-    yield from for_pictures(profile)
+    if convolutions:
+        yield from for_pictures(profile)
     yield from for_states(profile)
     yield from for_budget(profile, steps, num_envs)
 

@@ -208,15 +208,12 @@ def _overlaid(table: dict[str, Any], layer: Mapping[str, Any]) -> dict[str, Any]
 
 def _by_rules(profile: Profile, given: Mapping[str, Any]) -> dict[str, Any]:
     """Defaults in the form of a built-in task's, from the rules that suit what is `given`."""
-    choices = [*rules.for_episodes(profile), *rules.for_actions(profile)]
-    choices += rules.for_states(profile)
     network = given["network"]
-    if not network.get("history") and network.get("convolutions", True):
-        choices += rules.for_pictures(profile)
-    if not ALGORITHMS.table(given["algo"]).keys() & {"num_envs", "minibatches"}:
-        choices += rules.for_budget(profile, given.get("steps"), Proximal.num_envs)
+    convolutions = bool(not network.get("history") and network.get("convolutions", True))
+    user_sized_rollouts = ALGORITHMS.table(given["algo"]).keys() & {"num_envs", "minibatches"}
+    steps = None if user_sized_rollouts else given.get("steps")
     tuned: dict[str, Any] = {}
-    for choice in choices:
+    for choice in rules.choices(profile, steps, Proximal.num_envs, convolutions=convolutions):
         tuned.setdefault(choice.table, {})[choice.name] = choice.value
     return tuned
 
