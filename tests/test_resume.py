@@ -188,6 +188,7 @@ def run(unfinished, tmp_path):
     [
         (HEAVY, {"seed": 2}, "seed was 1 and is now 2$"),
         (HEAVY, {"episodes": 9}, "steps was 600 and is now not set; episodes"),
+        (HEAVY, {"steps": 900}, "steps was 600 and is now 900.*for longer.*--start"),
         (HEAVY, {"algo": {"gamma": 0.5}}, "algo.gamma was 0.997 and is now 0.5$"),
         (HEAVY, {"preset": "textbook"}, 'algo.name was "ppo"'),
         (HEAVY, {"method": "lop"}, 'method.name was "single"'),

@@ -10,7 +10,7 @@ from probes import SMALL, Cue, Steady, random_policy, weights
 
 import polyspan as ps
 from polyspan.policy.domains import Curve
-from polyspan.training.subspace.anchors import add_anchor
+from polyspan.training.subspace.anchors import add_anchor, is_copy
 from polyspan.training.subspace.scoring import ERROR_RATE, clear_winner
 
 QUICK = {"algo": replace(SMALL["algo"], gamma=0.0), "progress": False}
@@ -160,6 +160,12 @@ def test_a_task_that_reused_a_point_of_a_curve_keeps_its_member_when_an_anchor_i
     grown = add_anchor(curve, curve.at([1]), "second")
     again = grown.at(grown.origin["tasks"][0]["point"])
     np.testing.assert_allclose(again.act(SEEN[:, :2]), curve.act(SEEN[:, :2]), atol=1e-6)
+
+
+def test_a_new_anchor_is_known_to_be_a_copy_of_an_old_member():
+    curve = random_policy(Aim(), Curve(3)).at([0.25])
+    for point, copy in (([0.25], True), ([1], True), ([0.6], False)):
+        assert is_copy(add_anchor(curve, curve.at(point), "new"), curve) == copy
 
 
 def test_growing_can_add_a_history(aimed):

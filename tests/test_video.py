@@ -191,6 +191,8 @@ def test_other_faults_are_named_before_any_episode(tmp_path, monkeypatch):
     env, policy = Lamp("rgb_array"), random_policy(Lamp)
     with pytest.raises(ps.InputError, match=r"valid endings: .gif, .mp4"):
         ps.watch(policy, env, tmp_path / "v.avi")
+    with pytest.raises(ps.InputError, match="several policies by their labels"):
+        ps.watch([policy, policy], env, tmp_path / "v.gif")
     with pytest.raises(ps.InputError, match="observation space"):
         ps.watch({"a": policy, "b": random_policy("CartPole-v1")}, env, tmp_path / "v.gif")
     with pytest.raises(ps.InputError, match="make it with render_mode"):

@@ -127,6 +127,9 @@ def test_recovered_is_over_the_variants_where_the_distance_is_clear():
     found = [table.recovered(row) for row in table.rows]
     assert [each and each.value for each in found[:2]] == pytest.approx([0.75, -0.1], abs=1e-3)
     assert found[2] is None and "2 of 3 for single" in " ".join(table.notes())
+    assert table.has_recovered
+    table = table_of(study, returns | {"specialist": [100, 200, 300]})
+    assert not table.has_recovered and 'no column "recovered"' in " ".join(table.notes())
 
 
 def test_a_distance_within_the_noise_of_the_seeds_is_not_clear():

@@ -56,6 +56,7 @@ def grow(
     """
     from polyspan.policy.attaching import as_start
     from polyspan.policy.export import check_ending, write_policy
+    from polyspan.training.subspace.anchors import is_copy
 
     before = as_start(policy, controller, residual or None)
     known = before if isinstance(before, ps.Policy) else None
@@ -76,13 +77,17 @@ def grow(
     write_policy(grown, out)
     assert grown.history
     added = grown.domain.anchors > (known.domain.anchors if known else 1)
+    copied = bool(added and known and is_copy(grown, known))
     if json:
-        report = {"env": str(target), "added": added, "anchors": grown.origin.get("anchors")}
+        report = {"env": str(target), "added": added, "copied": copied}
+        report |= {"anchors": grown.origin.get("anchors")}
         print_json(report | {"point": grown.point, "steps": grown.history.steps, "out": str(out)})
         return
     print(f"Took {grown.history.steps:,} steps in {grown.history.seconds:.1f} s.")
     if added:
         print(f"The policy has {grown.domain.anchors} anchors, and stands at the one for {target}.")
+        if copied:
+            print("Training did not improve on the best old member, so that anchor is its copy.")
     else:
         print("An old member does about as well, so the policy stands at it, with no new anchor.")
     print(f"It is in {out}")

@@ -77,6 +77,10 @@ class Table:
         specialist = self.references[SPECIALIST].returns
         return estimate(statistics.recovered, paired[..., clear], specialist[:, clear])
 
+    @property
+    def has_recovered(self) -> bool:
+        return any(self.recovered(row) is not None for row in self.rows)
+
     def clear_variants(self, method: str) -> Array | None:
         """A mask of those where the specialist clearly beats the unadapted policy, if both ran."""
         specialist, unadapted = self.references.get(SPECIALIST), self._unadapted[method]
@@ -152,10 +156,12 @@ class Table:
         )
         masks = {method: self.clear_variants(method) for method in adapted}
         counts = [f"{m.sum()} of {m.size} for {name}" for name, m in masks.items() if m is not None]
-        text = (
-            "Recovered counts the variants where the specialist clearly beats the unadapted policy"
-        )
-        return [f"{text}: {', '.join(counts)}."] if counts else []
+        if not counts:
+            return []
+        clear = "the specialist clearly beats the unadapted policy"
+        if not any(mask is not None and mask.any() for mask in masks.values()):
+            return [f'There is no column "recovered", since there is no variant where {clear}.']
+        return [f"Recovered counts the variants where {clear}: {', '.join(counts)}."]
 
     def _row_json(self, row: Row) -> dict[str, Any]:
         def plain(known: Estimate | None) -> dict[str, Any] | None:

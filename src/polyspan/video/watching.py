@@ -48,6 +48,8 @@ def watch(
     """
     path, target = Path(out).expanduser(), task(env)
     sample = target.sampled if sample is None else checked("sample", sample, bool)
+    if isinstance(policy, list | tuple):
+        raise InputError('give several policies by their labels, as in {"before": a, "after": b}')
     given = policy if isinstance(policy, Mapping) else {"": policy}
     policies = {str(label): as_agent(each) for label, each in given.items()}
     checked("the number of policies", len(policies), Annotated[int, Bounds(1, MAX_PANELS)])

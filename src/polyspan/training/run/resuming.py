@@ -43,7 +43,13 @@ def check_unchanged(
         changes.insert(0, "start is not the policy that it began with")
     if changes:
         more = ["..."] * (len(changes) > MOST_NAMED)
-        raise InputError(f"cannot resume {path}: {'; '.join(changes[:MOST_NAMED] + more)}")
+        message = f"cannot resume {path}: {'; '.join(changes[:MOST_NAMED] + more)}"
+        if any(old.get(key) != new.get(key) for key in ("steps", "episodes")):
+            message += (
+                ". A run's budget is fixed: leave it out to resume. To train for longer, start a "
+                f"new run from this one, with --start {path} or start={str(path)!r}"
+            )
+        raise InputError(message)
 
 
 def _flat(table: Table) -> dict[str, str]:

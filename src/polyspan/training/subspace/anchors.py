@@ -45,6 +45,13 @@ def add_anchor(policy: Policy, member: Policy, trained_for: str) -> Policy:
     )
 
 
+def is_copy(grown: Policy, policy: Policy) -> bool:
+    """Whether the anchor that was added to `policy` is its member at its point or at a corner."""
+    points = np.hstack([policy.point[:, None], policy.domain.corners()]).T
+    new = grown.member.layers[-1].weight
+    return any(np.array_equal(policy.at(each).member.layers[-1].weight, new) for each in points)
+
+
 def without_anchor(policy: Policy, index: int) -> Policy:
     """Remove a grown anchor that neither the policy's point nor that of any task uses."""
 
