@@ -13,6 +13,7 @@ from probes import random_policy
 
 import polyspan as ps
 from polyspan.envs.excitation import random_options
+from polyspan.policy.fidelity import Fidelity
 from polyspan.policy.loading import as_agent
 
 
@@ -30,6 +31,11 @@ class Integrator:
     def __call__(self, observation):
         self.total += 0.05 * float(observation[1])
         return [self.total]
+
+
+class Gain:
+    def __init__(self, gain):
+        self.gain = gain
 
 
 class Recurrent:
@@ -103,7 +109,8 @@ def test_a_sloppy_controller_equals_its_tidy_twin(sloppy):
         (lambda seen: None, "Pendulum-v1", "expected numbers"),
         (lambda seen: 2, "CartPole-v1", "2 is not in Discrete"),
         (lambda seen: 0.4, "CartPole-v1", "0.4 is not in Discrete"),
-        (lambda seen, goal: 0, "CartPole-v1", r"takes \(seen, goal\)"),
+        (lambda seen, goal: 0, "CartPole-v1", r"takes \(seen, goal\); wrap it in a function"),
+        (Gain, "CartPole-v1", "Gain needs arguments.*a function with no parameters"),
         (3, "CartPole-v1", "not int"),
         ("loops.py:PI", "CartPole-v1", "not its file, as in loops:PI"),
         ("loops.py", "CartPole-v1", "as in loops:NAME"),
@@ -116,6 +123,40 @@ def test_a_sloppy_controller_equals_its_tidy_twin(sloppy):
 def test_a_wrong_controller_is_refused_with_the_cause(controller, env, message):
     with pytest.raises(ps.InputError, match=message):
         ps.evaluate(controller, env)
+
+
+@pytest.mark.parametrize(
+    ("name", "message"),
+    [
+        ("loop.PI", "in loop.py, write loop:PI$"),
+        ("loop", "in loop.py, write loop:NAME$"),
+        ("loop.safetensors", "no policy file at loop.safetensors$"),
+        ("ppo", "ppo.zip is a zip archive.*module:function"),
+        ("copy", r"did you mean copy.safetensors\?"),
+    ],
+)
+def test_a_name_that_is_nearly_right_gets_a_hint(name, message, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    for file in ("loop.py", "ppo.zip", "copy.safetensors"):
+        (tmp_path / file).write_bytes(b"PK\x03\x04")
+    with pytest.raises(ps.InputError, match=message):
+        as_agent(name)
+
+
+@pytest.mark.parametrize(
+    ("action_error", "copy_return", "ending"),
+    [
+        (0.01, -10.4, "differ by 1.00%."),
+        (0.2, -10.0, "differ by 20.00%. That is over the limit of 10%."),
+        (0.01, -12.0, "lower by more than the limit of 5%."),
+        (0.01, -9.4, "higher by more than the limit of 5%, which may be chance."),
+        (0.01, np.nan, "the returns cannot be compared."),
+    ],
+)
+def test_a_copy_that_is_not_faithful_says_why(action_error, copy_return, ending):
+    fidelity = Fidelity(action_error, -10.0, copy_return, 0.5, 20, False, 1000)
+    assert str(fidelity).endswith(ending)
+    assert fidelity.faithful == (copy_return == -10.4)
 
 
 def test_a_nan_never_reaches_the_system():
@@ -244,6 +285,8 @@ def test_a_plain_model_may_give_actions_or_logits_and_have_a_state(tmp_path):
 def test_exporting_a_controller_points_to_imitating_it(tmp_path):
     with pytest.raises(ps.InputError, match=r"ps\.imitate"):
         ps.export(Integrator(), tmp_path / "loop.h")
+    with pytest.raises(ps.InputError, match="`polyspan imitate` copies it"):
+        ps.export("loops:PI", tmp_path / "loop.h")
 
 
 def test_a_started_policy_is_a_controller_too():

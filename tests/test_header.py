@@ -271,6 +271,14 @@ def test_odd_names_compile_together_and_alone(tmp_path):
     compile_in(tmp_path, "gcc", *STRICT, "-fsyntax-only", "use.c", "-xc", "int.h")
 
 
+def test_the_printed_sample_has_only_what_the_c_function_takes(tmp_path):
+    policy = next(each for each in POLICIES.values() if each.step.carry_size)
+    text = str(ps.export(policy, tmp_path / "leg.h", subspace=True))
+    assert "state: as leg_reset leaves it" in text and "next_state" not in text
+    [point] = re.findall(r"  point = (.*)", text)
+    np.testing.assert_allclose(json.loads(point), policy.point, atol=1e-6)
+
+
 def test_two_policies_of_one_name_do_not_compile_together(tmp_path):
     for side, point in (("left", [1, 0]), ("right", [0, 1])):
         ps.export(built(SENSORS, MOTORS).at(point), tmp_path / side / "leg.h")

@@ -36,9 +36,28 @@ class Fidelity:
     @property
     def faithful(self) -> bool:
         """Whether the returns are within 5% of each other, and the action error is at most 10%."""
+        return self._returns_are_close and self.action_error <= ACTION_TOLERANCE
+
+    @property
+    def _returns_are_close(self) -> bool:
         difference = abs(self.copy_return - self.controller_return)
-        close = difference <= RETURN_TOLERANCE * abs(self.controller_return)
-        return close and self.action_error <= ACTION_TOLERANCE
+        return difference <= RETURN_TOLERANCE * abs(self.controller_return)
+
+    def _shortfalls(self) -> list[str]:
+        """A sentence for each condition of `faithful` that the copy misses."""
+        sentences = []
+        if self.action_error > ACTION_TOLERANCE:
+            sentences.append(f"That is over the limit of {ACTION_TOLERANCE:.0%}.")
+        gain = self.copy_return - self.controller_return
+        if math.isnan(gain):
+            sentences.append("An episode failed, so the returns cannot be compared.")
+        elif not self._returns_are_close:
+            sentences.append(
+                f"The copy's return is {'higher' if gain > 0 else 'lower'} by more than the limit "
+                f"of {RETURN_TOLERANCE:.0%}"
+                + (", which may be chance." if abs(gain) < 2 * self.standard_error else ".")
+            )
+        return sentences
 
     def to_json(self) -> dict[str, Any]:
         """Plain data, with None for a NaN."""
@@ -51,8 +70,9 @@ class Fidelity:
         return cls(*(math.nan if value is None else value for value in values))  # type: ignore[arg-type]
 
     def __str__(self) -> str:
-        return (
+        figures = (
             f"The copy scores {self.copy_return:.5g} and the controller "
             f"{self.controller_return:.5g} (± {self.standard_error:.2g} s.e. of the difference, "
             f"{self.episodes} episodes). Their actions differ by {self.action_error:.2%}."
         )
+        return " ".join([figures, *self._shortfalls()])

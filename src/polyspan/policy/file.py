@@ -22,6 +22,7 @@ KEY = "polyspan.policy"
 # An AttributeError is how safetensors reports a dtype that NumPy lacks.
 UNREADABLE = (safetensors.SafetensorError, AttributeError, RecursionError, TypeError, ValueError)
 ARCHIVE_STARTS = (b"PK\x03\x04", b"\x80\x02", b"\x80\x03", b"\x80\x04", b"\x80\x05")
+OBJECT_NAME = re.compile(r"[^\W\d][\w.]*:[^\W\d][\w.]*")  # module:object
 ONNX_START = re.compile(rb"\x08[\x03-\x1f][\x12:]")  # the IR version, then the producer or graph
 
 
@@ -36,7 +37,7 @@ def write(path: Path, description: Mapping[str, Any], tensors: Mapping[str, Arra
 
 def read(path: Path) -> tuple[dict[str, Any], dict[str, Array]]:
     if not path.is_file():
-        raise InputError(f"there is no policy file at {path}")
+        raise InputError(f"there is no policy file at {path}{_hint_for_missing(path)}")
     try:
         with safetensors.safe_open(path, framework="numpy") as file:
             record = json.loads((file.metadata() or {})[KEY])
@@ -53,6 +54,17 @@ def read(path: Path) -> tuple[dict[str, Any], dict[str, Array]]:
     if not intact:
         raise InputError(f"{path} is damaged: its checksum does not match its content")
     return record, tensors
+
+
+def _hint_for_missing(path: Path) -> str:
+    """What was probably meant. Stable-Baselines3 adds `.zip` to a name, so people leave it out."""
+    for ending in (POLICY, ONNX, ".zip"):
+        if (meant := Path(f"{path}{ending}")).is_file():
+            what = _other_format(meant) if ending == ".zip" else None
+            return f", and {meant} is {what}" if what else f"; did you mean {meant}?"
+    if OBJECT_NAME.fullmatch(str(path)) and path.suffix.lower() not in FORMATS:
+        return "; if that names a controller, `polyspan imitate` copies it into a policy"
+    return ""
 
 
 def _other_format(path: Path) -> str | None:

@@ -2,13 +2,13 @@
 
 import inspect
 import os
-import re
 from pathlib import Path
 from typing import Any, TypeAlias
 
 from polyspan.errors import InputError
 from polyspan.policy.agent import Agent, PolicyAgent
-from polyspan.policy.endings import ONNX
+from polyspan.policy.endings import FORMATS, ONNX
+from polyspan.policy.file import OBJECT_NAME
 from polyspan.policy.policy import Policy, load
 from polyspan.settings import import_object
 
@@ -16,7 +16,6 @@ from polyspan.settings import import_object
 # `predict`; the name of one as `module:object`; or an ONNX file.
 AnyController: TypeAlias = Any
 USUAL_METHODS = ("act", "update", "compute", "control", "step")  # that give a controller's action
-OBJECT_NAME = re.compile(r"[^\W\d][\w.]*:[^\W\d][\w.]*")
 
 
 def as_agent(given: AnyController) -> Policy | Agent:
@@ -24,8 +23,8 @@ def as_agent(given: AnyController) -> Policy | Agent:
     name = None
     if is_object_name(given):
         name, given = given, import_object(given)
-    elif isinstance(given, str) and given.endswith(".py"):
-        raise InputError(f"name the controller in that file too, as in {Path(given).stem}:NAME")
+    elif isinstance(given, str):
+        _check_not_a_module(given)
     if _is_factory(given):
         given = given()
     if isinstance(given, Policy | Agent):
@@ -53,11 +52,29 @@ def runs_side_by_side(agent: Policy | Agent) -> bool:
     return (PolicyAgent(agent) if isinstance(agent, Policy) else agent).side_by_side
 
 
+def _check_not_a_module(given: str) -> None:
+    """Refuse `pid.py`, `pid` and `pid.PID`, where `pid:PID` was meant."""
+    if given.endswith(".py"):
+        raise InputError(f"name the controller in that file too, as in {Path(given).stem}:NAME")
+    module, dot, name = given.partition(".")
+    if not module.isidentifier() or not Path(f"{module}.py").is_file() or Path(given).exists():
+        return
+    is_file_name = f".{name.lower()}" in (*FORMATS, ".zip", ".pt", ".pth")
+    if not dot or (name.isidentifier() and not is_file_name):
+        raise InputError(
+            f"there is no policy file at {given}; for a controller in {module}.py, write "
+            f"{module}:{name or 'NAME'}"
+        )
+
+
 def _is_factory(given: Any) -> bool:
     """Whether it is a class, or a function with no parameters, which could not be a controller."""
     if inspect.isclass(given):
         if not _accepts(given, 0):
-            raise InputError(f"the class {given.__name__} needs arguments; give an object of it")
+            raise InputError(
+                f"the class {given.__name__} needs arguments; give an object of it, or a function "
+                "with no parameters that makes one. A command takes either as module:name"
+            )
         return True
     return inspect.isfunction(given) and not _accepts(given, 1) and _accepts(given, 0)
 
@@ -81,7 +98,8 @@ def _check_callable(given: Any, name: str | None) -> None:
     if function is given and not _accepts(function, 1) and not _takes_a_mask(function):
         raise InputError(
             f"a controller is called with the observation alone, but {what} takes "
-            f"{inspect.signature(function)}"
+            f"{inspect.signature(function)}; wrap it in a function of the observation, or in a "
+            "class with `__call__` and `reset` if it has state"
         )
     if callable(reset := getattr(given, "reset", None)) and not _accepts(reset, 0):
         raise InputError(

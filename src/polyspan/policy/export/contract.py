@@ -137,10 +137,13 @@ class Contract:
             f"Inside: the normaliser, the action bounds{fixed}",
             f"Training wrappers that are not inside: {', '.join(self.wrappers) or 'none'}",
             "Sample inputs",
-            *(f"  {name} = {_shown(value)}" for name, value in self.sample_inputs.items()),
+            *self._sample_lines(self.sample_inputs),
             "Sample outputs",
-            *(f"  {name} = {_shown(value)}" for name, value in self.sample_outputs.items()),
+            *self._sample_lines(self.sample_outputs),
         ]
+
+    def _sample_lines(self, sample: Mapping[str, Array]) -> list[str]:
+        return [f"  {name} = {_shown(value)}" for name, value in sample.items()]
 
     def _interface(self) -> list[str]:
         def port(name: str, dtype: str, axes: tuple[int, ...], meaning: object) -> str:

@@ -10,9 +10,19 @@ from typing import Any
 import numpy as np
 
 from polyspan import __version__
+from polyspan.arrays import Array
 from polyspan.policy.export.c_function import Function
 from polyspan.policy.export.c_syntax import block, comment, identifier, loop, numbers, table
-from polyspan.policy.export.contract import CONTROLLER, FORMAT, MASK, MASK_MEANING, Contract
+from polyspan.policy.export.contract import (
+    CONTROLLER,
+    FORMAT,
+    MASK,
+    MASK_MEANING,
+    NEXT_STATE,
+    POINT,
+    STATE,
+    Contract,
+)
 from polyspan.policy.policy import Policy
 from polyspan.policy.spaces import Space
 
@@ -48,6 +58,16 @@ class HeaderContract(Contract):
     def to_json(self) -> dict[str, Any]:
         memory = {"flash_bytes": self.flash_bytes, "ram_bytes": self.ram_bytes}
         return super().to_json() | {"function": self.function} | memory
+
+    def _sample_lines(self, sample: Mapping[str, Array]) -> list[str]:
+        """In C the state is a struct that the caller never reads, and there is no batch axis."""
+        shown = {
+            name: value if name == POINT else value[0]
+            for name, value in sample.items()
+            if name not in (STATE, NEXT_STATE)
+        }
+        lines = super()._sample_lines(shown)
+        return lines + [f"  state: as {self.prefix}_reset leaves it"] * (STATE in sample)
 
     def _interface(self) -> list[str]:
         lines = [self.function, "Inputs", *_layout("observation", self.observations)]
