@@ -431,6 +431,24 @@ def test_a_poor_fit_with_no_ranges_asks_for_them_and_names_the_worst_column():
     assert "none has a range" in notes and ("(x)" in notes or "(v)" in notes)
 
 
+class Pushed(Stage):
+    """It starts at rest."""
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.state[1] = 0.0
+        return self.state, {}
+
+
+def test_an_unchanged_system_has_no_prediction_errors_at_rest_or_beyond_the_fitted_logs():
+    unknown = ps.task(Pushed, kwargs={"stiffness": ps.Range(0.5, 2)})
+    fit, env = ps.calibrate(unknown, recorded(Pushed, 60, size=0.01)), Pushed()
+    env.reset()
+    env.state = np.array([6.0, 0.0])
+    observations = [env.state, *(env.step([0.0])[0] for _ in range(30))]
+    assert np.nanmax(fit.prediction_errors(ps.Recording(observations, np.zeros(30)))) < 0.05
+
+
 def test_a_pair_that_breaks_the_simulator_is_pointed_out():
     with pytest.raises((TypeError, ValueError), match=r"got stiffness as a pair.*ps\.Range"):
         ps.calibrate(ps.task(Stage, kwargs={"stiffness": (0.5, 3)}), recorded(Stage, 20))

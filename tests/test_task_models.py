@@ -82,7 +82,7 @@ def test_a_mujoco_env_draws_its_factors_in_place_at_each_reset():
         (lambda: ps.task("Pendulum-v1", model="arm.xml"), "takes no model"),
         (lambda: ps.task(Slider, kwargs={"mass": 2}), "takes no kwargs"),
         (lambda: ps.task(gym.make("Reacher-v5"), mass=2), "only if polyspan makes it"),
-        (lambda: ps.task("MountainCar-v0", mass=2), "it is a MujocoEnv"),
+        (lambda: ps.task("MountainCar-v0", mass=2), "constructor.s arguments: --kwargs"),
         (lambda: ps.task("Reacher-v5", moter=2), "did you mean 'motor'"),
     ],
 )

@@ -72,6 +72,10 @@ class Predictor(ABC):
         """A more accurate predictor for `point` ± `widths`, or None if there is none."""
         return None
 
+    def covering(self, observations: Array) -> "Predictor":
+        """This predictor, with any limits on its predictions moved beyond these observations."""
+        return self
+
     def delivered(self, system: System, segments: LogSegments, earlier: int = 0) -> Array:
         """The actions (N, earlier + T, actuators) that get through the system's faults."""
         count, length, width = segments.actions.shape

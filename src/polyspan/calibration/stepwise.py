@@ -33,10 +33,14 @@ class Stepwise:
             self.made = prepared.predictor(self.unknowns, point, rng), prepared.logs.may_be_zero
         predictor, may_be_zero = self.made
         recording = recording.for_spaces(self.unknowns.sensors, predictor.actuators)
+        # A new episode may go further than those of the fit, which is no sign of a change.
+        predictor = predictor.covering(recording.observations)
         logs = Logs([recording], lead_of(task), may_be_zero)
         logs.spread = spread
         rows, result = logs.tiles(1, 1), np.full(len(recording), np.nan)
-        rows = rows[rows >= predictor.memory]
+        # A zero in the first row may be a lost reading or a start at rest, so the state is unknown.
+        unknown_start = (logs.lost[0] & ~logs.dead).any()
+        rows = rows[rows >= predictor.memory + unknown_start]
         for first in range(0, len(rows), STEPS_AT_ONCE):
             some = rows[first : first + STEPS_AT_ONCE]
             problem = Problem(predictor, logs, logs.segments(some, 1), fits_starts=False)

@@ -5,6 +5,8 @@ fit, a regression learns its steps, and the regression is put into recorded stat
 Each round narrows the values, which makes the regression more accurate.
 """
 
+import copy
+
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
@@ -136,6 +138,12 @@ class SurrogatePredictor(Predictor):
         narrower = np.zeros(len(point))
         narrower[varied] = np.maximum(np.where(outside, self.widths, self.widths / 4), least)
         return self.around(point, narrower)
+
+    def covering(self, observations: Array) -> "SurrogatePredictor":
+        seen, wider = observations[:, : self.sensors.width], copy.copy(self)
+        low, high = self.reach
+        wider.reach = np.minimum(low, seen.min(axis=0)), np.maximum(high, seen.max(axis=0))
+        return wider
 
     @np.errstate(all="ignore")
     def _rolled_out(self, parameters: Array, windows: Array, actions: Array) -> Prediction:
