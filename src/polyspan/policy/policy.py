@@ -12,7 +12,7 @@ import numpy as np
 from polyspan.arrays import Array
 from polyspan.errors import InputError
 from polyspan.formats import reading
-from polyspan.policy import contents, distances, file
+from polyspan.policy import contents, file
 from polyspan.policy.checks import check_numbers, check_shapes
 from polyspan.policy.coding import Decoder, Encoder
 from polyspan.policy.controller import Controller, carry_of
@@ -203,19 +203,38 @@ class Policy:
         It is the mean, over the parts of the action, of a continuous one's difference as a share
         of its range, or a discrete one's total variation distance: 0 is alike, and 1 is opposite.
         """
-        return distances.between_members(self, points, others)
+        ours, theirs = self.behaviours(points), self.behaviours(others)
+        totals = np.array([np.abs(theirs - each).sum(axis=(1, 2)) for each in ours])
+        return totals / (2 * max(1, self.probes.shape[1]) * self.action_space.width)
 
     def behaviour_distance(self) -> float:
         """The mean of `behaviour_distances` between the far ends of the subspace."""
-        return distances.between_corners(self)
+        ends = self.domain.corners()
+        if (count := ends.shape[1]) < 2:
+            return 0.0
+        return float(self.behaviour_distances(ends, ends).sum() / (count * (count - 1)))
 
     def behaviours(self, points: Array) -> Array:
         """The expected actions on the probes: (points, rows, probes)."""
-        return distances.behaviours(self, points)
+        distribution, count = self.decoder.distribution, points.shape[1]
+        if not self.probes.size:
+            return np.zeros((count, 0, 0))
+        members, inputs = self.members(points), np.tile(self.probes, count)
+        outputs, _ = members.run(np, self.activation, self.step.picture, inputs)
+        expected = distribution.expected(np, outputs)
+        bounded = np.flatnonzero(distribution.bounded)
+        expected[bounded] = expected[bounded].clip(-1, 1)
+        return np.array(np.split(expected, count, axis=1))
 
     def weight_distance(self) -> float:
         """The mean distance between two anchors' parameters, relative to an anchor's norm."""
-        return distances.between_weights(self)
+        if self.domain.anchors == 1:
+            return 0.0
+        parts = [part.reshape(len(part), -1) for layer in self.actor.all_layers for part in layer]
+        products = sum((part @ part.T for part in parts), np.zeros((self.domain.anchors,) * 2))
+        norms = np.diag(products)
+        squares = (norms[:, None] + norms - 2 * products)[np.triu_indices(len(norms), 1)]
+        return float(np.sqrt(squares.clip(0)).mean() / np.sqrt(norms).mean())
 
     def save(self, path: PathLike) -> None:
         """Write the whole subspace and its point to one file, atomically."""
