@@ -138,6 +138,7 @@ def test_the_state_is_read_from_an_observation_only_where_that_holds_it():
         ({"terminated": lambda _, data: data.qpos[0]}, "terminated must return booleans"),
         ({"observe": lambda _, data: data.site("top").xpos}, "no such site.*'top'.*'tip'"),
         ({"observe": lambda _, data: data.qpos_}, "unknown field of MjData 'qpos_'.*'qpos'"),
+        ({"frame_skip": 7}, "frame_skip would be ignored; set substeps"),
         ({"start": lambda _, data, rng: data.qpos + 1}, "start must set data.qpos"),
         ({"start": lambda self, _, rng: setattr(self, "aim", rng.random())}, "change self.aim"),
         ({"start": lambda _, data, rng: data.model.site_pos.fill(1)}, "change the model.*mocap"),

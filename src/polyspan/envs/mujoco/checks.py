@@ -54,6 +54,9 @@ def _check_attributes(robot: Robot) -> None:
         raise InputError("its dt is the model's timestep times substeps; set those instead")
     robot.limit = checked("limit", robot.limit, Annotated[int, Bounds(1, 2**31 - 1)])
     robot.substeps = checked("substeps", robot.substeps, Annotated[int, Bounds(1, 100_000)])
+    for gymnasiums, ours in (("frame_skip", "substeps"), ("max_episode_steps", "limit")):
+        if getattr(robot, gymnasiums, getattr(robot, ours)) != getattr(robot, ours):
+            raise InputError(f"its {gymnasiums} would be ignored; set {ours} instead")
     checked("start_spread", robot.start_spread, Weight)
     for part, patterns in robot.parts.items():
         checked(f"the geom names of the part {part!r}", patterns, tuple[str, ...])
