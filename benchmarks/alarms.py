@@ -2,14 +2,13 @@
 
     python benchmarks/alarms.py STUDY
 
-STUDY is the folder of `polyspan study benchmarks/benchmark.toml`, whose `span` policies are used.
+STUDY is the folder of `polyspan study benchmarks/results.toml`, whose `span` policies are used.
 """
 
-import csv
 import sys
-from pathlib import Path
 
 import numpy as np
+from store import study_policies
 
 import polyspan as ps
 
@@ -18,17 +17,8 @@ CHANGES = {
     "Acrobot-v1": ("link-mass-x1.5", "link-length-x1.5", "inertia-x1.5"),
     "Pendulum-v1": ("mass-x1.5", "length-x1.5"),
 }
-SEEDS, UNCHANGED, SERVICE = range(5), 20_000, 1000  # episodes: for each policy, for each monitor
+UNCHANGED, SERVICE = 10_000, 1000  # episodes: for each policy, for each monitor
 ROUNDS, BEFORE, AFTER = 10, 50, 100  # for each policy and change
-
-
-def policies(study, task):
-    with (study / "results.csv").open(encoding="utf-8", newline="") as file:
-        rows = [
-            row for row in csv.DictReader(file) if (row["task"], row["method"]) == (task, "span")
-        ]
-    files = {int(row["seed"]): row["policy"] for row in rows}
-    return [ps.load(study / files[seed]) for seed in SEEDS]
 
 
 def returns(policy, task, episodes, seed):
@@ -63,7 +53,7 @@ if __name__ == "__main__":
         sys.exit(__doc__)
     unchanged, changed = [], []
     for name, variants in CHANGES.items():
-        trained = policies(Path(sys.argv[1]), name)
+        trained = [*study_policies(sys.argv[1], name, "span", by="seed").values()]
         stock = [returns(policy, name, UNCHANGED, seed) for seed, policy in enumerate(trained)]
         false = sum(
             len(alarms(policy, service))
@@ -75,7 +65,7 @@ if __name__ == "__main__":
         for variant in variants:
             task = ps.task(name, variant=variant)
             after = [
-                returns(policy, task, ROUNDS * AFTER, len(SEEDS) + seed)
+                returns(policy, task, ROUNDS * AFTER, len(trained) + seed)
                 for seed, policy in enumerate(trained)
             ]
             waits = np.concatenate(

@@ -1,18 +1,17 @@
 """No flags and 300,000 steps, on ten environments that are not built in.
 
     python benchmarks/defaults.py run polyspan --seeds 0 1 2
-    PYTHONPATH=OLD/src python benchmarks/defaults.py run 0.3.0 --seeds 0
     .peers/bin/python benchmarks/defaults.py run sb3 --seeds 0
     python benchmarks/defaults.py run random --seeds 0
     python benchmarks/defaults.py table
 
-Each run adds a line to results/defaults.jsonl, and runs that are already there are skipped. It
-needs gym-electric-motor, MinAtar, popgym and Gymnasium's `box2d` and `mujoco` extras.
+Each run adds a line to results/defaults.jsonl, and runs that are already there are skipped.
+`forget LIBRARY` deletes a library's lines. It needs gym-electric-motor, MinAtar, popgym and
+Gymnasium's `box2d` and `mujoco` extras.
 """
 
 import argparse
 import json
-import math
 import re
 import time
 import warnings
@@ -27,7 +26,6 @@ PAGE = Path(__file__).parents[1] / "docs" / "defaults.md"
 HEADINGS = "### The five on which the defaults were chosen", "### The five that were held out"
 LIBRARIES = {
     "polyspan": "polyspan",
-    "0.3.0": "polyspan 0.3.0",
     "sb3": "Stable-Baselines3",
     "random": "Random actions",
 }
@@ -149,6 +147,11 @@ def run(library, names, seeds):
             print(row, flush=True)
 
 
+def forget(library):
+    kept = [json.dumps(row) + "\n" for row in results() if row["library"] != library]
+    RESULTS.write_text("".join(kept))
+
+
 def scores(library, name):
     return [row["score"] for row in results() if (row["library"], row["env"]) == (library, name)]
 
@@ -165,21 +168,9 @@ def cell(values):
 
 
 def summary(names):
-    """Wins against Stable-Baselines3, and the mean score beside that of 0.3.0."""
-    wins, scaled = [], []
-    for name in names:
-        ours, old, peer, random = (fmean(scores(each, name) or [math.nan]) for each in LIBRARIES)
-        if not math.isnan(ours + peer):
-            wins.append(ours >= peer)
-        if not math.isnan(ours + old + random):
-            scaled.append([(x - random) / (max(ours, old) - random) for x in (ours, old)])
-    sentences = []
-    if wins:
-        sentences.append(f"At or above Stable-Baselines3 on {sum(wins)} of {len(wins)}.")
-    if scaled:
-        ours, old = map(fmean, zip(*scaled, strict=True))
-        sentences.append(f"The mean scaled score is {ours:.2f}, and {old:.2f} for 0.3.0.")
-    return " ".join(sentences)
+    pairs = [(scores("polyspan", name), scores("sb3", name)) for name in names]
+    wins = [fmean(ours) >= fmean(peer) for ours, peer in pairs if ours and peer]
+    return f"At or above Stable-Baselines3 on {sum(wins)} of the {len(wins)} that both ran."
 
 
 def table():
@@ -200,12 +191,14 @@ def table():
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("command", choices=("run", "table"))
+    parser.add_argument("command", choices=("run", "forget", "table"))
     parser.add_argument("library", nargs="?", choices=LIBRARIES, default="polyspan")
     parser.add_argument("--envs", nargs="+", choices=EPISODES, default=list(EPISODES))
     parser.add_argument("--seeds", nargs="+", type=int, default=[0, 1, 2])
     arguments = parser.parse_args()
     if arguments.command == "run":
         run(arguments.library, arguments.envs, arguments.seeds)
+    elif arguments.command == "forget":
+        forget(arguments.library)
     else:
         table()

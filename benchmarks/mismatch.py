@@ -88,12 +88,6 @@ SYSTEMS = {
         "crosstalk": system("HalfCheetah-v5", Crosstalk(0.15), 0.01, 0, gravity=0.7),
         "sensor-gain": system("HalfCheetah-v5", SensorGain(1.15, 6), 0.01, 1, damping=1.4),
     },
-    "Hopper-v5": {
-        "dead-zone": system("Hopper-v5", DeadZone(0.1), 0.005, 0, torso=1.5),
-        "saturation": system("Hopper-v5", Saturation(0.9), 0.005, 2, friction=0.7),
-        "crosstalk": system("Hopper-v5", Crosstalk(0.15), 0.005, 0, gravity=1.3),
-        "sensor-gain": system("Hopper-v5", SensorGain(1.15, 3), 0.005, 1, foot=1.3),
-    },
     "Pendulum-v1": {
         "dead-zone": system("Pendulum-v1", DeadZone(0.25), 0.02, 0, mass=1.4),
         "saturation": system("Pendulum-v1", Saturation(2.0), 0.02, 2, length=1.2),
@@ -101,7 +95,7 @@ SYSTEMS = {
         "sensor-gain": system("Pendulum-v1", SensorGain(1.15, 1), 0.02, 3, mass=0.8),
     },
 }
-HALF_CHEETAH, HOPPER, PENDULUM = SYSTEMS.values()  # the names that mismatch.toml reads
+HALF_CHEETAH, PENDULUM = SYSTEMS.values()  # the names that mismatch.toml reads
 DEVELOPMENT = {
     "HalfCheetah-v5": {
         "dead-zone": system("HalfCheetah-v5", DeadZone(0.2), 0.015, 1, thigh=1.4),

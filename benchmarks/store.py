@@ -1,15 +1,25 @@
-"""Results and policies in a folder, so that a long benchmark can be stopped and go on.
+"""Results in a folder, so that a long benchmark can be stopped and go on.
 
 Several processes may share the folder. Each takes the jobs that no other is working on.
 """
 
+import csv
 import json
+import sys
 import time
 from pathlib import Path
 
 import filelock
 
 import polyspan as ps
+
+
+def study_policies(study, task, method, by):
+    """A method's policies in the folder of results.toml's study, `by` "seed" or by "variant"."""
+    with (Path(__file__).parent / "results" / "results.csv").open(newline="") as file:
+        lines = [x for x in csv.DictReader(file) if (x["task"], x["method"]) == (task, method)]
+    files = {line[by]: line["policy"] for line in lines}
+    return {key: ps.load(Path(study, file)) for key, file in files.items()}
 
 
 class Busy(Exception):
@@ -21,11 +31,6 @@ class Store:
         self.folder = Path(folder)
         self.folder.mkdir(parents=True, exist_ok=True)
 
-    def policy(self, name, train):
-        path = self.folder / f"{name}.safetensors"
-        self._once(path, lambda: train().save(path))
-        return ps.load(path)
-
     def result(self, name, compute):
         """What `compute` returns, as JSON, with the CPU `seconds` that it took."""
         path = self.folder / f"{name}.json"
@@ -34,7 +39,7 @@ class Store:
             began = time.process_time()
             found = compute()
             path.write_text(json.dumps(found | {"seconds": time.process_time() - began}))
-            print(name, path.read_text(), flush=True)
+            print(name, path.read_text(), file=sys.stderr)
 
         self._once(path, write)
         return json.loads(path.read_text())

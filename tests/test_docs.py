@@ -36,9 +36,10 @@ def test_the_site_builds_strictly_with_every_public_name_and_needs_no_network(py
         assert not re.search(r'<(script|link|img)[^>]*(src|href)="(https?:)?//', text), path
 
 
-def test_the_results_page_opens_with_the_table_of_the_stored_results(python):
-    table = python(ROOT / "benchmarks/gaps.py").stdout
-    assert table.count("\n") > 9 and table in (ROOT / "docs/results.md").read_text("utf-8")
+def test_the_results_page_has_the_tables_of_the_stored_results(python):
+    tables = python(ROOT / "benchmarks/tables.py").stdout.split("\n\n")
+    page = (ROOT / "docs/results.md").read_text("utf-8")
+    assert len(tables) == 3 and all(table in page for table in tables)
 
 
 def snippets(page):

@@ -77,10 +77,14 @@ def on_every_core(script, **work):
         return list(pool.map(lambda core: contestant(script, **work, core=core), range(CORES)))
 
 
-def command(cache, *words, checkout=BENCHMARKS.parent):
-    """The seconds that a whole `polyspan` process takes, with that folder of compiled programs."""
+def command(cache, *words, checkout=None):
+    """The seconds that a whole `polyspan` process takes, with that folder of compiled programs.
+
+    It is the installed polyspan, unless another `checkout` is given.
+    """
     process = sys.executable, "-m", "polyspan", *words
-    variables = {"JAX_COMPILATION_CACHE_DIR": str(cache), "PYTHONPATH": str(checkout / "src")}
+    variables = {"JAX_COMPILATION_CACHE_DIR": str(cache)}
+    variables |= {"PYTHONPATH": str(checkout / "src")} if checkout else {}
     return timed(output, *process, **variables)[0]
 
 

@@ -5,7 +5,7 @@ import tempfile
 from pathlib import Path
 from statistics import median
 
-from parts.harness import BENCHMARKS, OPTIONS, command, head, row
+from parts.harness import OPTIONS, command, head, row
 
 TRAIN = "train Pendulum-v1 --steps 8192 --out {out}"
 # Only `train` compiles, so it alone has a cold start. These are short, and get more rounds.
@@ -23,11 +23,10 @@ STUDY = "study CartPole-v1 --dry-run --out {out}"
 
 def times():
     baseline = [OPTIONS.baseline] if OPTIONS.baseline else []
-    head("Seconds, whole process", "This checkout", *["Baseline", "Ratio"] * len(baseline))
+    head("Seconds, whole process", "Installed", *["Baseline", "Ratio"] * len(baseline))
     with tempfile.TemporaryDirectory() as scratch:
         checkouts = {
-            Path(scratch, str(index)): checkout
-            for index, checkout in enumerate([BENCHMARKS.parent, *baseline])
+            Path(scratch, str(index)): checkout for index, checkout in enumerate([None, *baseline])
         }
         # The first runs leave a policy for the other commands, and fill the caches.
         for folder, checkout in checkouts.items():
