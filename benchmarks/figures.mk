@@ -29,8 +29,8 @@ speeds: $(OUT)/speed.md
 $(OUT)/installed:
 	$(PYTHON) -m venv $(OUT)/venv
 	$(BIN)/pip wheel --quiet --no-deps --wheel-dir $(OUT)/wheel .
-	$(BIN)/pip install --quiet --constraint benchmarks/peers.txt "$$(echo $(OUT)/wheel/*.whl)[dev]" \
-		stable-baselines3 popgym minatar gym-electric-motor "mujoco[sysid]"
+	$(BIN)/pip install --quiet "$$(echo $(OUT)/wheel/*.whl)[dev]" "mujoco[sysid]" \
+		popgym minatar gym-electric-motor $$(grep -E '^(torch|stable-baselines3)=' benchmarks/peers.txt)
 	rm -f $(RESULTS)/calibration.jsonl
 	$(RUN)/defaults.py forget polyspan
 	git describe --always --dirty --exclude '*' > $@
