@@ -33,7 +33,7 @@ $(OUT)/installed:
 		popgym minatar gym-electric-motor $$(grep -E '^(torch|stable-baselines3)=' benchmarks/peers.txt)
 	rm -f $(RESULTS)/calibration.jsonl
 	$(RUN)/defaults.py forget polyspan
-	git describe --always --dirty --exclude '*' > $@
+	touch $@
 
 $(RETURNS:%=$(OUT)/%.md) $(OUT)/speed.md: | $(OUT)/installed
 
