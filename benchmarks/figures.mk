@@ -16,7 +16,7 @@ CALIBRATE := $(RUN)/calibration.py --policies $(OUT)/calibration
 STUDY = $(BIN)/polyspan study benchmarks/$(1).toml --out $(OUT)/study > $@ \
 	&& cp $(OUT)/study/results.csv $(RESULTS)/$(1).csv
 RETURNS := demo results mismatch black-box growing alarms searches calibration controllers \
-	defaults networks sac tuning
+	defaults networks sac
 
 .DELETE_ON_ERROR:
 .PHONY: returns speeds
@@ -30,7 +30,7 @@ $(OUT)/installed:
 	$(PYTHON) -m venv $(OUT)/venv
 	$(BIN)/pip wheel --quiet --no-deps --wheel-dir $(OUT)/wheel .
 	$(BIN)/pip install --quiet "$$(echo $(OUT)/wheel/*.whl)[dev]" "mujoco[sysid]" \
-		popgym minatar gym-electric-motor $$(grep -E '^(torch|stable-baselines3)=' benchmarks/peers.txt)
+		popgym minatar $$(grep -E '^(torch|stable-baselines3)=' benchmarks/peers.txt)
 	rm -f $(RESULTS)/calibration.jsonl
 	$(RUN)/defaults.py forget polyspan
 	touch $@
@@ -74,10 +74,7 @@ $(OUT)/networks.md:
 	$(RUN)/speed.py network-returns > $@
 
 $(OUT)/sac.md:
-	$(RUN)/speed.py sac-pendulum sac-cheetah > $@
-
-$(OUT)/tuning.md:
-	$(RUN)/tuning.py $(OUT)/tuning > $@
+	$(RUN)/speed.py sac-pendulum > $@
 
 $(OUT)/speed.md:
 	$(RUN)/speed.py rejax rltools > $@

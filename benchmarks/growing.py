@@ -24,15 +24,24 @@ def score(policy, task):
     return ps.evaluate(policy, task, EPISODES, seed=7).mean
 
 
+def grown(policy, task):
+    return ps.grow(policy, task, seed=SEED, workers=0, progress=False)
+
+
 def grown_alone(policy, task):
-    grown = ps.grow(policy, task, seed=SEED, workers=0, progress=False)
-    return {"return": score(grown, task)}
+    return {"return": score(grown(policy, task), task)}
+
+
+def grown_on_the_stock_task(policy, tasks):
+    """The control: as many steps, with no sight of the variants."""
+    control = grown(policy, ENV)
+    return {"returns": [score(control, task) for task in tasks]}
 
 
 def grown_in_sequence(policy, tasks):
-    grown = ps.grow(policy, tasks, steps=SEQUENCE_STEPS, seed=SEED, workers=0, progress=False)
-    members = [grown.at(each["point"]) for each in grown.origin["tasks"]]
-    return {"anchors": grown.domain.anchors, "returns": list(map(score, members, tasks))}
+    found = ps.grow(policy, tasks, steps=SEQUENCE_STEPS, seed=SEED, workers=0, progress=False)
+    members = [found.at(each["point"]) for each in found.origin["tasks"]]
+    return {"anchors": found.domain.anchors, "returns": list(map(score, members, tasks))}
 
 
 if __name__ == "__main__":
@@ -44,8 +53,10 @@ if __name__ == "__main__":
     tasks = {name: ps.task(ENV, variant=name) for name in specialists}
     alone = [store.result(name, partial(grown_alone, policy, task)) for name, task in tasks.items()]
     sequence = store.result("sequence", partial(grown_in_sequence, policy, [*tasks.values()]))
+    control = store.result("control", partial(grown_on_the_stock_task, policy, tasks.values()))
     returns = {
         "Before": [score(policy, task) for task in tasks.values()],
+        "An anchor for the stock task": control["returns"],
         "An anchor for each variant": [each["return"] for each in alone],
         f"In sequence, {sequence['anchors']} anchors": sequence["returns"],
         "Specialists": list(map(score, specialists.values(), tasks.values())),

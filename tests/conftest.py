@@ -1,12 +1,24 @@
 import os
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 from hypothesis import settings
 
 settings.register_profile("seeded", derandomize=True, max_examples=40, deadline=None, database=None)
 settings.load_profile("seeded")
+
+
+@pytest.fixture(autouse=True, scope="module")
+def release_compiled_programs():
+    """Linux allows a process 65,530 memory mappings, and each compiled program takes many."""
+    yield
+    mappings = Path("/proc/self/maps")
+    if mappings.exists() and mappings.read_text().count("\n") > 25_000:
+        import jax
+
+        jax.clear_caches()
 
 
 @pytest.fixture(scope="session")

@@ -66,7 +66,7 @@ def test_an_ensemble_member_learns_from_its_own_environments_only(updates):
 @pytest.mark.slow
 def test_skills_become_distinguishable_only_with_their_weight(method, seed):
     without, paid = (
-        ps.train(Wander, method=method(beta=beta), steps=6000, seed=seed, **SMALL)
+        ps.train(Wander, method=method(beta=beta), steps=9000, seed=seed, **SMALL)
         for beta in (0, 1)
     )
     errors = [policy.history.metrics["skill_error"][-5:].mean() for policy in (without, paid)]

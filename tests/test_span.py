@@ -91,7 +91,7 @@ def test_with_ranges_the_anchors_go_where_the_policy_does_worst(seed):
     assert policy.origin["anchors"][0] == str(ps.task(Aim(), gain=(0.25, 2.4)))
     assert policy.origin["anchors"][1].endswith("to 2.4)")
     assert table[table[:, 0].argmin(), 1] > 0.6 * table[:, 0].min()
-    assert table.max(axis=1).min() > 0.6 * table[:, 0].min()
+    assert table.max(axis=1).min() > 0.7 * table[:, 0].min()
     assert ps.evaluate(policy, ps.task(Aim(), gain=0.8)).mean > -0.1  # unadapted, on the median
 
 

@@ -40,7 +40,7 @@ def pendulum_returns():
 
 def cheetah_returns():
     head("SAC on HalfCheetah, 150,000 steps", "Mean return", "Each seed")
-    work = CHEETAH | {"steps": 150_000, "seeds": [0], "episodes": 10}
+    work = CHEETAH | {"steps": 150_000, "seeds": [0, 1], "episodes": 10}
     show("polyspan", contestant("ours_sac", **work))
 
 
