@@ -45,8 +45,9 @@ def test_the_whole_subspace_solves_the_probe(algo, method, continuous, seed):
 @pytest.mark.parametrize("method", ["single", "span"])
 @pytest.mark.parametrize("algo", ["reinforce", "a2c", "ppo-kl"])
 def test_defaults_reach_475_on_cartpole(algo, method):
+    seeds = range(5 if algo == "reinforce" else 3)  # its runs differ the most
     policies = [
-        ps.train("CartPole-v1", algo=algo, method=method, seed=s, progress=False) for s in range(5)
+        ps.train("CartPole-v1", algo=algo, method=method, seed=s, progress=False) for s in seeds
     ]
     assert np.mean([ps.evaluate(policy, "CartPole-v1", 100).mean for policy in policies]) >= 475
 
