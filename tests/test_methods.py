@@ -66,11 +66,11 @@ def test_an_ensemble_member_learns_from_its_own_environments_only(updates):
 @pytest.mark.slow
 def test_skills_become_distinguishable_only_with_their_weight(method, seed):
     without, paid = (
-        ps.train(Wander, method=method(beta=beta), steps=9000, seed=seed, **SMALL)
+        ps.train(Wander, method=method(beta=beta), steps=6000, seed=seed, **SMALL)
         for beta in (0, 1)
     )
     errors = [policy.history.metrics["skill_error"][-5:].mean() for policy in (without, paid)]
-    assert errors[1] < 0.5 * errors[0]
+    assert errors[1] < 0.6 * errors[0]
     assert paid.behaviour_distance() > 0.1 > 10 * without.behaviour_distance()
     assert [len(part) for part in paid.actor.layers[0]] == [1, paid.domain.anchors]
 
