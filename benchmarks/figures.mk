@@ -16,7 +16,7 @@ CALIBRATE := $(RUN)/calibration.py --policies $(OUT)/calibration
 STUDY = $(BIN)/polyspan study benchmarks/$(1).toml --out $(OUT)/study > $@ \
 	&& cp $(OUT)/study/results.csv $(RESULTS)/$(1).csv
 RETURNS := demo results mismatch black-box growing alarms searches calibration controllers \
-	defaults networks sac
+	defaults networks sac textbook
 
 .DELETE_ON_ERROR:
 .PHONY: returns speeds
@@ -75,6 +75,10 @@ $(OUT)/networks.md:
 
 $(OUT)/sac.md:
 	$(RUN)/speed.py sac-pendulum > $@
+
+$(OUT)/textbook.md:
+	$(BIN)/polyspan train CartPole-v1 --preset textbook --out $(OUT)/textbook > $@
+	cp $(OUT)/textbook/returns.png docs/algorithms/textbook.png
 
 $(OUT)/speed.md:
 	$(RUN)/speed.py rejax rltools > $@
